@@ -1,0 +1,32 @@
+"""A PyTorch Lightning model zoo for video moment retrieval."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vmr_zoo.errors import InputError
+    from vmr_zoo.metrics import evaluate
+    from vmr_zoo.models import DRNet, load
+    from vmr_zoo.types import Moment
+
+__version__ = "0.1.0"
+__all__ = ["DRNet", "InputError", "Moment", "evaluate", "load"]
+
+# Imported on first use: torch and Lightning take seconds to load.
+_HOMES = {
+    "DRNet": "models",
+    "InputError": "errors",
+    "Moment": "types",
+    "evaluate": "metrics",
+    "load": "models",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vmr_zoo' has no attribute {name!r}")
+    return getattr(import_module(f"vmr_zoo.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,81 @@
+"""Interval algebra. A span is `[start, end]` along the last axis, and pairs of arguments broadcast."""
+
+import torch
+from torch import Tensor
+
+__all__ = ["from_centre_width", "generalized_iou", "iou", "nms", "snap", "to_centre_width"]
+
+
+def length(spans: Tensor) -> Tensor:
+    return spans[..., 1] - spans[..., 0]
+
+
+def intersection(a: Tensor, b: Tensor) -> Tensor:
+    return (torch.minimum(a[..., 1], b[..., 1]) - torch.maximum(a[..., 0], b[..., 0])).clamp(min=0)
+
+
+def union(a: Tensor, b: Tensor) -> Tensor:
+    return length(a) + length(b) - intersection(a, b)
+
+
+def hull(a: Tensor, b: Tensor) -> Tensor:
+    """The length of the shortest span that holds both."""
+    return torch.maximum(a[..., 1], b[..., 1]) - torch.minimum(a[..., 0], b[..., 0])
+
+
+def share(part: Tensor, whole: Tensor) -> Tensor:
+    """`part / whole` with no epsilon to shift an exact 0.5, and a finite gradient where both are 0."""
+    return part / torch.where(whole > 0, whole, 1)
+
+
+def iou(a: Tensor, b: Tensor) -> Tensor:
+    """Intersection over union, in [0, 1]. It is 0 for two empty spans."""
+    return share(intersection(a, b), union(a, b))
+
+
+def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU less the share of the hull that neither span covers, in [-1, 1]."""
+    extent = hull(a, b)
+    return iou(a, b) - share(extent - union(a, b), extent)
+
+
+def to_centre_width(spans: Tensor) -> Tensor:
+    return torch.stack([spans.mean(-1), length(spans)], dim=-1)
+
+
+def from_centre_width(centre_width: Tensor) -> Tensor:
+    centre, width = centre_width.unbind(-1)
+    return torch.stack([centre - width / 2, centre + width / 2], dim=-1)
+
+
+def snap(spans: Tensor, step: float) -> Tensor:
+    """Round both ends to multiples of `step`. A span that would vanish becomes the cell under its centre."""
+    rounded = (spans / step).round()
+    cell = (spans.mean(-1) / step).floor()
+    vanished = length(rounded).unsqueeze(-1) <= 0
+    return torch.where(vanished, torch.stack([cell, cell + 1], dim=-1), rounded) * step
+
+
+def nms(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: int) -> tuple[Tensor, ...]:
+    """Greedy non-maximum suppression, for a whole batch at once.
+
+    Args:
+        spans: (batch, candidates, 2).
+        scores: (batch, candidates).
+        mask: (batch, candidates), True for real candidates.
+        threshold: A span goes if its IoU with a better one that stays is above this.
+        top_k: How many spans to keep.
+
+    Returns:
+        The spans, scores and mask of the `top_k` places, best first.
+    """
+    rows = torch.arange(len(spans), device=spans.device)
+    picks, found = [], []
+    for _ in range(top_k):
+        best = scores.masked_fill(~mask, -torch.inf).argmax(1)
+        picks.append(best)
+        found.append(mask.any(1))
+        mask = mask & (iou(spans, spans[rows, best, None]) <= threshold)
+        mask[rows, best] = False
+    chosen = rows[:, None], torch.stack(picks, dim=1)
+    return spans[chosen], scores[chosen], torch.stack(found, dim=1)

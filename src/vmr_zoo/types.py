@@ -1,0 +1,113 @@
+"""What flows between the readers, the models and the metrics. All times are in seconds."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+__all__ = ["Annotation", "Answer", "Batch", "Moment", "Prediction"]
+
+RATED_CLIP_SECONDS = 2.0
+"""QVHighlights rates highlights on clips of this length, and its submission format scores the same clips."""
+
+
+class Moment(NamedTuple):
+    """A retrieved span. A higher score is a better match."""
+
+    start: float
+    end: float
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """One query and its labels, as published.
+
+    Attributes:
+        windows: The true `(start, end)` spans; empty in an unlabelled split.
+        ratings: For each rated 2 s clip, by index, each annotator's rating from 0 to 4.
+    """
+
+    qid: int | str
+    vid: str
+    query: str
+    duration: float
+    windows: tuple[tuple[float, float], ...] = ()
+    ratings: dict[int, tuple[float, ...]] = field(default_factory=dict)
+
+    def rating_table(self) -> list[tuple[float, ...]]:
+        """(2 s clips, annotators) over the whole video, with 0 for clips that nobody rated."""
+        unrated = (0.0,) * len(next(iter(self.ratings.values())))
+        return [self.ratings.get(clip, unrated) for clip in range(int(self.duration / RATED_CLIP_SECONDS))]
+
+
+class Answer(NamedTuple):
+    """What a model says about one query: a line of `predictions.jsonl`.
+
+    Attributes:
+        moments: Best first.
+        saliency: A highlight score for each 2 s clip, if the model gives them.
+    """
+
+    qid: int | str
+    moments: list[Moment]
+    saliency: list[float] | None = None
+
+
+@dataclass
+class Batch:
+    """The input of every model. Each mask is True where its sequence is real, and padding is 0.
+
+    Attributes:
+        annotations: The sentences, ids and published labels, which are what metrics score against.
+        video: (batch, clips, video_dim).
+        text: (batch, words, text_dim).
+        duration: (batch,).
+        clip_spans: (batch, clips, 2), the time that each clip covers.
+        windows: (batch, windows, 2), the true spans to train on.
+        ratings: (batch, clips), each clip's mean highlight rating; 0 where there is none.
+        same_video: (batch, batch), True where two samples ask about one video.
+    """
+
+    annotations: list[Annotation]
+    video: Tensor
+    video_mask: Tensor
+    text: Tensor
+    text_mask: Tensor
+    duration: Tensor
+    clip_spans: Tensor
+    windows: Tensor
+    window_mask: Tensor
+    ratings: Tensor
+    same_video: Tensor
+
+    def __len__(self) -> int:
+        return len(self.annotations)
+
+    def relative(self, spans: Tensor) -> Tensor:
+        """Turn (batch, n, 2) spans in seconds into shares of each video's duration."""
+        return spans / self.duration[:, None, None]
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        values = {item.name: getattr(self, item.name) for item in fields(self) if item.type is Tensor}
+        return replace(self, **{k: v.to(device, non_blocking=non_blocking) for k, v in values.items()})
+
+
+@dataclass
+class Prediction:
+    """The output of every model.
+
+    Attributes:
+        spans: (batch, k, 2), best first.
+        scores: (batch, k).
+        mask: (batch, k), False where a sample has fewer than k spans.
+        saliency: (batch, clips), how well each clip fits the sentence.
+        kept: (batch, clips), True for the clips that a noise mask lets through.
+    """
+
+    spans: Tensor
+    scores: Tensor
+    mask: Tensor
+    saliency: Tensor | None = None
+    kept: Tensor | None = None
