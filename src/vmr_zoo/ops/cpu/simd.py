@@ -1,0 +1,153 @@
+# mypy: ignore-errors
+"""A vector of 16 floats for numba, with arithmetic and the few functions that Mamba needs.
+
+Left to itself, LLVM vectorises a loop only when it can rule out aliasing, and never across a call to `exp`.
+An explicit vector type takes the guess away, and LLVM maps it onto AVX-512, AVX2 or NEON registers.
+"""
+
+import operator
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+LOG2_E = 1.4426950408889634
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+
+
+class _Vector(types.Type):
+    def __init__(self):
+        super().__init__(name=f"float32x{LANES}")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager, numba_type):
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+_vector = _Vector()
+
+
+def _address(context, builder, signature, args):
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    parts = zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    return builder.bitcast(pointer, _FLOATS.as_pointer())
+
+
+@intrinsic
+def load(_, array, index):
+    """The 16 floats from `array[index]` on. The last axis must be contiguous; bounds are not checked."""
+
+    def emit(context, builder, signature, args):
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return _vector(array, index), emit
+
+
+@intrinsic
+def store(_, array, index, value):
+    """The counterpart of `load`."""
+
+    def emit(context, builder, signature, args):
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return types.void(array, index, _vector), emit
+
+
+@intrinsic
+def splat(_, value):
+    """A number in every lane. A vector stays as it is."""
+
+    def emit(context, builder, signature, args):
+        if value == _vector:
+            return args[0]
+        number = context.cast(builder, args[0], value, types.float32)
+        first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+        return builder.shuffle_vector(first, first, _INTEGERS(0))
+
+    return _vector(value), emit
+
+
+def _define_operator(instruction, *operators):
+    @intrinsic
+    def apply(_, a, b):
+        # "contract" allows fused multiply-adds, but not the reordering that would undo `exp2`'s rounding.
+        def emit(context, builder, signature, args):
+            return getattr(builder, instruction)(*args, flags=("contract",))
+
+        return _vector(a, b), emit
+
+    def implement(a, b):
+        return (lambda a, b: apply(splat(a), splat(b))) if _vector in (a, b) else None
+
+    for function in operators:
+        overload(function)(implement)
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub)
+_define_operator("fmul", operator.mul)
+_define_operator("fdiv", operator.truediv)
+
+
+@intrinsic
+def _if_less(_, a, b, then, otherwise):
+    def emit(context, builder, signature, args):
+        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
+
+    return _vector(a, b, then, otherwise), emit
+
+
+@intrinsic
+def _add_to_exponent(_, x, low_bits):
+    def emit(context, builder, signature, args):
+        value, power = (builder.bitcast(arg, _INTEGERS) for arg in args)
+        return builder.bitcast(builder.add(value, builder.shl(power, _INTEGERS(23))), _FLOATS)
+
+    return _vector(x, low_bits), emit
+
+
+@njit(forceinline=True)
+def accumulate(array, index, value):
+    store(array, index, load(array, index) + value)
+
+
+@njit(forceinline=True)
+def exp2(x):
+    """2**x to 3e-7. The exponent is held within 80 of zero, clear of slow denormals. NaN stays NaN."""
+    x = _if_less(x, splat(-80), splat(-80), x)
+    x = _if_less(splat(80), x, splat(80), x)
+    shifted = x + 12582912.0  # Adding 1.5 * 2**23 leaves round(x) in the mantissa's low bits.
+    f = x - (shifted - 12582912.0)
+    power = 1 + f * (0.693146978 + f * (0.240222421 + f * (0.055507337 + f * (0.009671513 + f * 0.001326473))))
+    return _add_to_exponent(power, shifted)
+
+
+@njit(forceinline=True)
+def sigmoid(x):
+    return 1 / (1 + exp2(x * -LOG2_E))
+
+
+@njit(forceinline=True)
+def silu_and_slope(x):
+    s = sigmoid(x)
+    return x * s, s * (1 + x * (1 - s))
+
+
+@njit(forceinline=True)
+def softplus(x):
+    """max(x, 0) + log(1 + e) with e = exp(-|x|). The log is the series of 2 atanh(e / (2 + e))."""
+    zero = splat(0)
+    e = exp2(_if_less(x, zero, x, zero - x) * LOG2_E)
+    s = e / (2 + e)
+    q = s * s
+    series = 2 + q * (2 / 3 + q * (2 / 5 + q * (2 / 7 + q * (2 / 9 + q * (2 / 11 + q * (2 / 13))))))
+    return _if_less(x, zero, zero, x) + s * series
