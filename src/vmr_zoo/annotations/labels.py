@@ -1,0 +1,58 @@
+"""Label files."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from vmr_zoo.annotations.charades import read_charades_sta
+from vmr_zoo.annotations.rows import field, numbers, read_rows
+from vmr_zoo.errors import require
+from vmr_zoo.types import Annotation
+
+
+def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
+    """Read a label file as published, without repairing its spans.
+
+    Args:
+        path: QVHighlights-style JSON Lines, or a Charades-STA `.txt` file with the Charades CSV beside it.
+    """
+    path = Path(path)
+    records = read_charades_sta(path) if path.suffix.lower() == ".txt" else read_rows(path, _annotation)
+    require(bool(records), f"{path} holds no queries.")
+    return records
+
+
+def _annotation(row: dict[str, Any]) -> Annotation:
+    (duration,) = numbers([field(row, "duration", int, float)], "the duration")
+    require(duration > 0, f"the duration must be positive, in seconds, but is {duration}.")
+    listed = _optional_list(row, "relevant_windows")
+    windows = (numbers(window, "each of relevant_windows to be [start, end]", 2) for window in listed)
+    return Annotation(
+        qid=row["qid"],
+        vid=str(field(row, "vid", str, int)),
+        query=field(row, "query", str).strip(),
+        duration=duration,
+        windows=tuple((start, end) for start, end in windows),
+        ratings=_ratings(row),
+    )
+
+
+def _ratings(row: dict[str, Any]) -> dict[int, tuple[float, ...]]:
+    scores = _optional_list(row, "saliency_scores")
+    if not scores:
+        return {}
+    clips = field(row, "relevant_clip_ids", list)
+    ratings = [numbers(clip, "each of saliency_scores to be a list of ratings") for clip in scores]
+    require(
+        len(clips) == len(ratings) and all(type(clip) is int and clip >= 0 for clip in clips),
+        "relevant_clip_ids must give one clip index for each of saliency_scores.",
+    )
+    require(
+        all(ratings) and len(set(map(len, ratings))) == 1,
+        "each of saliency_scores must hold the same number of ratings, one per annotator.",
+    )
+    return dict(zip(clips, ratings, strict=True))
+
+
+def _optional_list(row: dict[str, Any], key: str) -> list[Any]:
+    return [] if row.get(key) is None else field(row, key, list)

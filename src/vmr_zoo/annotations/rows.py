@@ -1,0 +1,59 @@
+"""The rows of a JSON Lines file, and checks on their values."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import numbered_lines
+
+T = TypeVar("T")
+
+
+@contextmanager
+def at_line(path: Path, number: int) -> Iterator[None]:
+    """Put the file and the line in front of any complaint."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}, line {number}: {error}") from None
+
+
+def read_rows(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
+    """Parse each line's object. Each has its own qid, where 12 and "12" are the same."""
+    records = []
+    first_seen: dict[str, int] = {}
+    for number, line in numbered_lines(path):
+        with at_line(path, number):
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise InputError(f"not valid JSON ({error}). Write one object per line.") from None
+            require(isinstance(row, dict), "expected one JSON object per line.")
+            qid = field(row, "qid", int, str)
+            earlier = first_seen.setdefault(str(qid), number)
+            require(earlier == number, f"qid {qid} is on line {earlier} too. Give each query one line.")
+            records.append(parse(row))
+    return records
+
+
+def field(row: dict[str, Any], key: str, *kinds: type) -> Any:
+    require(key in row, f'"{key}" is missing.')
+    if type(row[key]) not in kinds:
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise InputError(f'"{key}" must be of type {names}, but is {row[key]!r:.60}.')
+    return row[key]
+
+
+def numbers(values: Any, what: str, count: int | None = None) -> tuple[float, ...]:
+    """`values` as finite floats. `what` says what they should have been."""
+    if (
+        not isinstance(values, list)
+        or count not in (None, len(values))
+        or not all(type(value) in (int, float) and abs(value) <= sys.float_info.max for value in values)
+    ):
+        raise InputError(f"expected {what} as finite numbers, but got {values!r:.60}.")
+    return tuple(map(float, values))

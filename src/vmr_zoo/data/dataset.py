@@ -1,0 +1,57 @@
+"""The queries of one split, with their features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from vmr_zoo.data.features import FeatureStore
+from vmr_zoo.data.samples import CLIP_TOLERANCE, Preprocessing, Sample
+from vmr_zoo.errors import InputError
+from vmr_zoo.types import Annotation
+
+
+@dataclass
+class MomentDataset(Dataset[Sample]):
+    """Reads a sample's features when it is asked for.
+
+    Attributes:
+        annotations: Whose videos and labels to give.
+        queries: Whose sentences to give with them: the same records, unless queries are shuffled.
+        video: A store per stream.
+    """
+
+    annotations: Sequence[Annotation]
+    queries: Sequence[Annotation]
+    video: Sequence[FeatureStore]
+    text: FeatureStore
+    text_dim: int
+    preprocessing: Preprocessing
+
+    def __len__(self) -> int:
+        return len(self.annotations)
+
+    def __getitem__(self, index: int) -> Sample:
+        annotation = self.annotations[index]
+        text = _read(self.text, self.queries[index].qid, self.text_dim)
+        return self.preprocessing(annotation, self._joined_streams(annotation.vid), text)
+
+    def _joined_streams(self, vid: str) -> Tensor:
+        widths = self.preprocessing.stream_dims or ()
+        streams = [_read(store, vid, width) for store, width in zip(self.video, widths, strict=True)]
+        clips = min(map(len, streams))
+        if max(map(len, streams)) - clips > CLIP_TOLERANCE:
+            counts = (f"{store.locate(vid)} has {len(x)}" for store, x in zip(self.video, streams, strict=True))
+            raise InputError(f"Streams must have the same clips, but {' and '.join(counts)}.")
+        return torch.cat([stream[:clips] for stream in streams], dim=1)
+
+
+def _read(store: FeatureStore, id_: int | str, width: int) -> Tensor:
+    features = store.read(id_)
+    if features.shape[1] != width:
+        raise InputError(
+            f"{store.locate(id_)} has shape {tuple(features.shape)}, but others in {store.path} are (steps, {width})."
+        )
+    return features

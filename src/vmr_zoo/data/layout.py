@@ -1,0 +1,81 @@
+"""Where a data set's files may lie under its root."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vmr_zoo.errors import InputError
+
+
+@dataclass(frozen=True)
+class Source:
+    """One thing that a data set needs.
+
+    Attributes:
+        what: What belongs there.
+        paths: The names it goes by, relative to the root. The first that exists is taken.
+        origin: A sentence on where to get it.
+    """
+
+    what: str
+    paths: Sequence[str]
+    origin: str
+
+    def search(self, root: Path) -> Path | None:
+        return next((root / path for path in self.paths if (root / path).exists()), None)
+
+    def find(self, root: Path) -> Path:
+        if found := self.search(root):
+            return found
+        raise InputError(f"Missing in {root}: {self.what}. Looked for {', '.join(self.paths)}. {self.origin}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The sources of a data set: labels by split, video features by stream, and text features."""
+
+    labels: Mapping[str, Source]
+    streams: Mapping[str, Source]
+    default_streams: Sequence[str]
+    text: Source
+
+    def stream(self, name: str) -> Source:
+        """A stream that the data set knows by this name, or else the folder or HDF5 file of that name."""
+        return self.streams.get(name) or video_features(name, [name], OWN_DATA)
+
+    def text_at(self, name: str | None) -> Source:
+        """The usual text features, unless a folder or HDF5 file is named."""
+        return text_features([name], OWN_DATA) if name else self.text
+
+
+OWN_DATA = "docs/data.md describes the layout."
+
+
+def video_features(name: str, stems: Sequence[str], origin: str) -> Source:
+    what = f"the '{name}' features, a (clips, width) array per video as {{vid}}.npz, {{vid}}.npy or in HDF5"
+    return Source(what, _stores(stems), origin)
+
+
+def text_features(stems: Sequence[str], origin: str) -> Source:
+    what = "the text features, a (words, width) array per query as qid{qid}.npz, qid{qid}.npy or in HDF5"
+    return Source(what, _stores(stems), origin)
+
+
+def _stores(stems: Sequence[str]) -> list[str]:
+    suffixes = ("", ".hdf5", ".h5")
+    return [stem + suffix for stem in stems for suffix in (("",) if Path(stem).suffix in suffixes[1:] else suffixes)]
+
+
+DATA_FOLDER = Layout(
+    labels={
+        split: Source(
+            f"the {split} split, JSON Lines with qid, vid, query, duration and relevant_windows",
+            [f"{split}.jsonl"],
+            OWN_DATA,
+        )
+        for split in ("train", "val", "test")
+    },
+    streams={},
+    default_streams=["video"],
+    text=text_features(["text"], OWN_DATA),
+)

@@ -1,0 +1,89 @@
+"""From one query's raw features to a sample, and from samples to a batch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from vmr_zoo.errors import require
+from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, Batch
+
+CLIP_TOLERANCE = 2
+"""Feature extractors disagree on a video's last clips. Counts further apart than this are a mistake."""
+
+
+class Sample(NamedTuple):
+    annotation: Annotation
+    video: Tensor  # (clips, video_dim)
+    text: Tensor  # (words, text_dim)
+    clip_spans: Tensor  # (clips, 2), in seconds
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What happens to raw features before a model sees them. A checkpoint carries it, for `retrieve()`.
+
+    Attributes:
+        stream_dims: The widths of the streams joined in a clip, each of which is scaled to unit length.
+            None for a single stream.
+        clip_seconds: The length of a clip. None spreads the clips evenly over the video.
+        max_clips: A video with more clips is average-pooled to this many.
+    """
+
+    stream_dims: tuple[int, ...] | None = None
+    clip_seconds: float | None = None
+    max_clips: int | None = None
+
+    def __call__(self, annotation: Annotation, video: Tensor, text: Tensor) -> Sample:
+        clips, duration = len(video), annotation.duration
+        covered = duration
+        if self.clip_seconds is not None:
+            covered = clips * self.clip_seconds
+            require(
+                abs(covered - duration) < (CLIP_TOLERANCE + 1) * self.clip_seconds,
+                f"Video {annotation.vid} lasts {duration:g} s, but its {clips} clips of {self.clip_seconds:g} s "
+                f"cover {covered:g} s. Check the duration, and clip_seconds.",
+            )
+
+        streams = video.split(list(self.stream_dims), dim=-1) if self.stream_dims else [video]
+        video = torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
+        if self.max_clips is not None and clips > self.max_clips:
+            video = F.adaptive_avg_pool1d(video.T, self.max_clips).T
+        edges = torch.arange(len(video) + 1) * (covered / len(video))
+        return Sample(annotation, video, F.normalize(text, dim=-1), edges.unfold(0, 2, 1))
+
+
+def collate(samples: Sequence[Sample]) -> Batch:
+    annotations = [sample.annotation for sample in samples]
+    video, video_mask = _pad([sample.video for sample in samples])
+    text, text_mask = _pad([sample.text for sample in samples])
+    windows, window_mask = _pad([torch.tensor(x.windows).reshape(-1, 2) for x in annotations])
+    return Batch(
+        annotations=annotations,
+        video=video,
+        video_mask=video_mask,
+        text=text,
+        text_mask=text_mask,
+        duration=torch.tensor([x.duration for x in annotations], dtype=torch.float32),
+        clip_spans=_pad([sample.clip_spans for sample in samples])[0],
+        windows=windows,
+        window_mask=window_mask,
+        ratings=_pad([_clip_ratings(sample) for sample in samples])[0],
+        same_video=torch.tensor([[a.vid == b.vid for b in annotations] for a in annotations]),
+    )
+
+
+def _pad(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
+    padded = pad_sequence([row.float() for row in rows], batch_first=True)
+    return padded, torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
+
+
+def _clip_ratings(sample: Sample) -> Tensor:
+    """The mean rating of the rated clip under each clip's centre."""
+    means = {clip: sum(ratings) / len(ratings) for clip, ratings in sample.annotation.ratings.items()}
+    rated_clips = (sample.clip_spans.mean(-1) / RATED_CLIP_SECONDS).long().tolist()
+    return torch.tensor([means.get(clip, 0.0) for clip in rated_clips])

@@ -1,0 +1,74 @@
+"""Every metric at once, for a file or for a model's answers."""
+
+from collections.abc import Sequence
+from os import PathLike
+
+from torch import Tensor
+
+from vmr_zoo.annotations import read_annotations, read_predictions
+from vmr_zoo.errors import InputError
+from vmr_zoo.metrics.highlights import LEVELS, Highlights
+from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
+from vmr_zoo.types import Annotation, Answer
+
+Scores = dict[str, float | None]
+"""Percentages by metric name; None for a length bucket that holds no query."""
+
+HEADLINE = (
+    *("R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "R5@0.7", "mIoU"),
+    *("mAP", "mAP@0.5", "mAP@0.7", "mAP@0.75", "mAP-short", "mAP-middle", "mAP-long"),
+    *("HL-mAP", "HL-Hit1"),
+)
+"""The scores that a training run logs."""
+
+
+def evaluate(predictions: str | PathLike[str], annotations: str | PathLike[str]) -> Scores:
+    """Score a prediction file from any model against a label file with the same queries."""
+    answers = {str(answer.qid): answer for answer in read_predictions(predictions)}
+    labels = {str(label.qid): label for label in read_annotations(annotations)}
+
+    def refuse(qids: list[str], problem: str, remedy: str) -> None:
+        if qids:
+            raise InputError(f"{problem} for {len(qids)} of the queries, such as qid {qids[0]}. {remedy}")
+
+    same_split = "Give the predictions and the labels of one whole split."
+    unlabelled = [qid for qid, label in labels.items() if not label.windows]
+    refuse(unlabelled, f"{annotations} has no relevant_windows", "Score against a labelled split.")
+    refuse([qid for qid in answers if qid not in labels], f"{annotations} has no labels", same_split)
+    refuse([qid for qid in labels if qid not in answers], f"{predictions} has no line", same_split)
+    silent = [qid for qid, answer in answers.items() if answer.saliency is None]
+    if len(silent) < len(answers):
+        refuse(silent, f"{predictions} has no pred_saliency_scores", "Give them for all queries or none.")
+    return score([(label, answers[qid]) for qid, label in labels.items()])
+
+
+def score(results: Sequence[tuple[Annotation, Answer]]) -> Scores:
+    """Score each answer against its labels. Highlights are scored where there are ratings and saliency."""
+    per_query: dict[str, Tensor] = {}
+    windows = Windows.of([answer.moments for _, answer in results], [label.windows for label, _ in results])
+    for bucket in (None, *BUCKETS):
+        suffix = f"-{bucket}" if bucket else ""
+        per_query |= {name + suffix: x for name, x in _moment_scores(windows.within(bucket)).items()}
+
+    rated = [(answer.saliency, label) for label, answer in results if label.ratings and answer.saliency is not None]
+    if rated:
+        highlights = Highlights.of([saliency for saliency, _ in rated], [x.rating_table() for _, x in rated])
+        for level in LEVELS:
+            per_query[highlight_name(level, "mAP")] = highlights.average_precision(level)
+            per_query[highlight_name(level, "Hit1")] = highlights.hits(level)
+    return {name: 100 * float(x.mean()) if len(x) else None for name, x in per_query.items()}
+
+
+def highlight_name(level: str, metric: str) -> str:
+    return f"HL-{metric}" if level == "VeryGood" else f"HL-{level}-{metric}"
+
+
+def _moment_scores(windows: Windows) -> dict[str, Tensor]:
+    precision = windows.average_precision(THRESHOLDS)
+    return {
+        **{f"R1@{threshold}": windows.hits(1, threshold) for threshold in (0.1, 0.3, *THRESHOLDS)},
+        **{f"R5@{threshold}": windows.hits(5, threshold) for threshold in (0.1, 0.3, 0.5, 0.7)},
+        "mIoU": windows.best_iou(1),
+        "mAP": precision.mean(1),
+        **{f"mAP@{threshold}": x for threshold, x in zip(THRESHOLDS, precision.T, strict=True)},
+    }

@@ -1,0 +1,78 @@
+"""Highlight detection metrics.
+
+Each takes `update(preds, target)`: for every query, a score per clip, and its (clips, annotators) ratings as
+`Annotation.rating_table()` gives them.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmr_zoo.errors import require
+from vmr_zoo.metrics.base import PerQuery, QueryMean, interpolated, pad
+
+LEVELS = {"Fair": 2, "Good": 3, "VeryGood": 4}
+
+
+class Highlights(NamedTuple):
+    """The clip scores and ratings of many queries, padded with 0 to one length."""
+
+    scores: Tensor  # (queries, clips)
+    score_mask: Tensor
+    ratings: Tensor  # (queries, clips, annotators)
+    rating_mask: Tensor
+
+    @classmethod
+    def of(cls, preds: PerQuery, target: PerQuery) -> Self:
+        scores, score_mask = pad(preds, "a score per clip")
+        ratings, rating_mask = pad(target, "(clips, annotators) ratings")
+        require(
+            scores.ndim == 2 and ratings.ndim == 3,
+            "Expected a score per clip, and (clips, annotators) ratings, for each query.",
+        )
+        clips = max(scores.shape[1], ratings.shape[1])
+        padded = (F.pad(x.movedim(1, -1), (0, clips - x.shape[1])) for x in (scores, score_mask, ratings, rating_mask))
+        return cls(*(x.movedim(-1, 1) for x in padded))
+
+    def hits(self, level: str) -> Tensor:
+        """(queries,): 1 where any annotator rates the top-scoring clip at the level or above."""
+        top = self.scores.masked_fill(~self.score_mask, -torch.inf).argmax(1)
+        best_rating = self.ratings[torch.arange(len(top)), top].amax(1)
+        return ((best_rating >= LEVELS[level]) & self.score_mask.any(1)).double()
+
+    def average_precision(self, level: str) -> Tensor:
+        """(queries,): the mean over annotators of the interpolated precision wherever recall rises.
+
+        Clips with equal scores make one point of the curve, and scores that a query lacks count as 0.
+        """
+        scores, order = self.scores.masked_fill(~self.rating_mask, -torch.inf).sort(dim=1, descending=True)
+        found = (self.ratings.take_along_dim(order[..., None], dim=1) >= LEVELS[level]).cumsum(1).mT.double()
+        is_point = (scores > F.pad(scores[:, 1:], (0, 1), value=-torch.inf))[:, None]
+
+        precision = interpolated(is_point * found / torch.arange(1, found.shape[2] + 1))
+        found_before = F.pad((is_point * found).cummax(2).values[..., :-1], (1, 0))
+        rises = is_point & (found > found_before)
+        return ((precision * rises).sum(2) / rises.sum(2).clamp(min=1)).mean(1)
+
+
+class _HighlightMetric(QueryMean):
+    def __init__(self, level: str = "VeryGood", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require(level in LEVELS, f"Choose a level among {list(LEVELS)}, not {level!r}.")
+        self.level = level
+
+
+class HighlightMAP(_HighlightMetric):
+    """HL-mAP. A highlight is a clip rated at least `level`: "Fair" (2), "Good" (3) or "VeryGood" (4)."""
+
+    def per_query(self, preds: PerQuery, target: PerQuery) -> Tensor:
+        return Highlights.of(preds, target).average_precision(self.level)
+
+
+class HitAtOne(_HighlightMetric):
+    """HL-Hit1: the share of queries whose top-scoring clip some annotator rates at least `level`."""
+
+    def per_query(self, preds: PerQuery, target: PerQuery) -> Tensor:
+        return Highlights.of(preds, target).hits(self.level)

@@ -1,0 +1,128 @@
+"""Moment retrieval metrics.
+
+Each takes `update(preds, target)`: for every query, its `[start, end, score]` rows in the model's order, and
+its true `[start, end]` rows.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from vmr_zoo import spans
+from vmr_zoo.errors import require
+from vmr_zoo.metrics.base import PerQuery, QueryMean, interpolated, pad
+
+THRESHOLDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95)
+BUCKETS = {"short": (0, 10), "middle": (10, 30), "long": (30, 150)}
+MAP_TOP_K = 10
+
+
+class Windows(NamedTuple):
+    """The predicted and true windows of many queries, padded."""
+
+    preds: Tensor  # (queries, k, 3)
+    pred_mask: Tensor
+    truth: Tensor  # (queries, windows, 2)
+    truth_mask: Tensor
+
+    @classmethod
+    def of(cls, preds: PerQuery, target: PerQuery) -> Self:
+        windows = cls(*pad(preds, "[start, end, score] rows", 3), *pad(target, "true [start, end] rows", 2))
+        require(bool((spans.length(windows.preds) >= 0).all()), "A predicted window ends before it starts.")
+        require(bool(windows.truth_mask.any(1).all()), "A query has no true window to score against.")
+        return windows
+
+    def within(self, bucket: str | None) -> "Windows":
+        """Keep the true windows of one length bucket, and the queries that have any."""
+        if bucket is None:
+            return self
+        shortest, longest = BUCKETS[bucket]
+        length = spans.length(self.truth)
+        mask = self.truth_mask & (shortest < length) & (length <= longest)
+        return Windows(*(x[mask.any(1)] for x in self._replace(truth_mask=mask)))
+
+    def best_iou(self, n: int) -> Tensor:
+        """(queries,): the best IoU of any of the first `n` windows listed with any true one."""
+        preds, truth = self.preds[:, :n, None, :2], self.truth[:, None]
+        # The official recall divides by the hull, and its mAP by the union. For spans that overlap these
+        # differ in rounding alone, but that decides a hit when the IoU sits on a threshold.
+        iou = spans.share(spans.intersection(preds, truth), spans.hull(preds, truth))
+        return (iou * (self.pred_mask[:, :n, None] & self.truth_mask[:, None])).amax((1, 2))
+
+    def hits(self, n: int, threshold: float) -> Tensor:
+        """(queries,): 1 where one of the first `n` windows listed reaches the threshold."""
+        return (self.best_iou(n) >= threshold).double()
+
+    def average_precision(self, thresholds: Sequence[float]) -> Tensor:
+        """(queries, thresholds): interpolated AP of the first ten windows listed, taken in order of score."""
+        preds, listed = self.preds[:, :MAP_TOP_K], self.pred_mask[:, :MAP_TOP_K]
+        order = preds[..., 2].masked_fill(~listed, -torch.inf).argsort(dim=1, descending=True, stable=True)
+        preds = preds.take_along_dim(order[..., None], dim=1)
+        # Reversed, so that `max` settles a tie on the last true window, as the official evaluator does.
+        truth, truth_mask = self.truth.flip(1), self.truth_mask.flip(1)
+        iou = spans.iou(preds[:, :, None, :2], truth[:, None]).masked_fill(~listed[..., None], -1)
+
+        bars = torch.tensor(thresholds, dtype=torch.float64)[:, None]
+        free = truth_mask[:, None].repeat(1, len(bars), 1)
+        matches = []
+        for candidate in iou.unbind(1):
+            best, window = torch.where(free, candidate[:, None], -1).max(2, keepdim=True)
+            matches.append(best >= bars)
+            free.scatter_(2, window, free.gather(2, window) & ~matches[-1])
+
+        hit = torch.cat(matches, dim=2).double()
+        precision = hit.cumsum(2) / torch.arange(1, hit.shape[2] + 1)
+        return (interpolated(precision) * hit).sum(2) / truth_mask.sum(1, keepdim=True)
+
+
+class _MomentMetric(QueryMean):
+    def __init__(self, thresholds: Sequence[float], bucket: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require(
+            len(thresholds) > 0 and all(0 < threshold <= 1 for threshold in thresholds),
+            f"IoU thresholds must lie in (0, 1], but got {list(thresholds)}.",
+        )
+        require(bucket is None or bucket in BUCKETS, f"Choose a bucket among {list(BUCKETS)}, not {bucket!r}.")
+        self.thresholds, self.bucket = tuple(thresholds), bucket
+
+
+class RecallAtIoU(_MomentMetric):
+    """R@n: the share of queries where one of the first `n` windows listed has IoU >= `threshold`.
+
+    Args:
+        bucket: "short", "middle" or "long", to score against true windows of (0, 10], (10, 30] or
+            (30, 150] seconds alone.
+    """
+
+    def __init__(self, n: int = 1, threshold: float = 0.5, bucket: str | None = None, **kwargs: Any) -> None:
+        super().__init__([threshold], bucket, **kwargs)
+        require(n >= 1, f"n must be at least 1, but is {n}.")
+        self.n = n
+
+    def per_query(self, preds: PerQuery, target: PerQuery) -> Tensor:
+        return Windows.of(preds, target).within(self.bucket).hits(self.n, *self.thresholds)
+
+
+class MomentMAP(_MomentMetric):
+    """Mean average precision, averaged over `thresholds`: by default 0.5, 0.55 ... 0.95.
+
+    Args:
+        bucket: As in `RecallAtIoU`.
+    """
+
+    def __init__(
+        self, thresholds: float | Sequence[float] = THRESHOLDS, bucket: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__([thresholds] if isinstance(thresholds, int | float) else thresholds, bucket, **kwargs)
+
+    def per_query(self, preds: PerQuery, target: PerQuery) -> Tensor:
+        return Windows.of(preds, target).within(self.bucket).average_precision(self.thresholds).mean(1)
+
+
+class MeanIoU(QueryMean):
+    """mIoU: the first window listed, against the true window that it matches best."""
+
+    def per_query(self, preds: PerQuery, target: PerQuery) -> Tensor:
+        return Windows.of(preds, target).best_iou(1)

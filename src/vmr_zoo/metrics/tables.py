@@ -1,0 +1,35 @@
+"""Scores as tables on standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from vmr_zoo.metrics.evaluator import Scores, highlight_name
+from vmr_zoo.metrics.highlights import LEVELS
+from vmr_zoo.metrics.moments import BUCKETS
+
+
+def print_columns(columns: Mapping[str, Mapping[str, float | None]], rows: Iterable[str]) -> None:
+    """One column for each set of scores, and one row for each of the named metrics."""
+    _print("metric", list(columns), {row: [scores[row] for scores in columns.values()] for row in rows})
+
+
+def print_all_scores(scores: Scores) -> None:
+    """Moment scores by length bucket, then highlight scores by level, where there are any."""
+    suffixes = ["", *(f"-{bucket}" for bucket in BUCKETS)]
+    names = [name for name in scores if f"{name}-short" in scores]
+    _print("moments", ["all", *BUCKETS], {name: [scores[name + x] for x in suffixes] for name in names})
+    if "HL-mAP" in scores:
+        rows = {f"HL-{name}": [scores[highlight_name(level, name)] for level in LEVELS] for name in ("mAP", "Hit1")}
+        _print("highlights", list(LEVELS), rows)
+
+
+def _print(corner: str, header: Sequence[str], rows: Mapping[str, Sequence[float | None]]) -> None:
+    table = Table(corner, box=box.SIMPLE_HEAD)
+    for title in header:
+        table.add_column(title, justify="right")
+    for name, values in rows.items():
+        table.add_row(name, *("n/a" if value is None else f"{value:.2f}" for value in values))
+    Console(markup=False).print(table)

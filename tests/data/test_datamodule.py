@@ -1,0 +1,169 @@
+import pickle
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from vmr_zoo import InputError
+from vmr_zoo.data import CharadesSTA, MomentDataModule, QVHighlights
+from vmr_zoo.data.features import text_store, video_store
+from vmr_zoo.data.splits import repaired
+from vmr_zoo.types import Annotation
+
+ROW = {"qid": 5, "vid": "-a.1", "query": "q", "duration": 8, "relevant_windows": [[2, 6]]}
+VIDEO = np.array([[3, 4], [0, 5], [5, 0], [4, 3]])
+
+
+@pytest.fixture
+def root(tmp_path, write_jsonl):
+    write_jsonl("test.jsonl", [ROW | {"relevant_clip_ids": [1, 2], "saliency_scores": [[4, 2], [1, 1]]}])
+    save(tmp_path / "text", "qid5", np.ones((2, 4)), "npy")
+    return tmp_path
+
+
+def save(store, name, array, kind):
+    if kind == "hdf5":
+        with h5py.File(store.with_suffix(".hdf5"), "a") as file:
+            file[name] = array
+        return
+    store.mkdir(exist_ok=True)
+    if kind == "npy":
+        np.save(store / f"{name}.npy", array)
+    else:
+        np.savez(store / f"{name}.npz", other=np.zeros(1), features=array)
+
+
+def first_batch(root, **options):
+    return next(iter(MomentDataModule(root, **options).test_dataloader()))
+
+
+@pytest.mark.parametrize("kind", ["npz", "npy", "hdf5"])
+@pytest.mark.parametrize("dtype", ["int8", "float16", ">f8"])
+def test_every_store_and_dtype_gives_the_same_batch(kind, dtype, root):
+    save(root / "video", "-a.1", VIDEO.astype(dtype), kind)
+    batch = first_batch(root)
+    assert_close(batch.video[0], torch.tensor(VIDEO / 5).float())
+    assert_close(batch.text[0], torch.full((2, 4), 0.5))
+    assert batch.clip_spans.tolist() == [[[0, 2], [2, 4], [4, 6], [6, 8]]]
+    assert batch.ratings.tolist() == [[0, 3, 1, 0]]
+
+
+def test_streams_are_trimmed_scaled_apart_and_joined(root):
+    save(root / "a", "-a.1", VIDEO, "npz")
+    save(root / "b", "-a.1", np.full((5, 1), 70.0), "hdf5")
+    assert MomentDataModule(root, ["a", "b.hdf5"]).video_dim == 3
+    assert_close(first_batch(root, video_features=["a", "b"]).video[0, 0], torch.tensor([0.6, 0.8, 1]))
+
+    save(root / "c", "-a.1", np.ones((8, 1)), "npy")
+    with pytest.raises(InputError, match=r"-a\.1\.npz has 4 and .*-a\.1\.npy has 8"):
+        first_batch(root, video_features=["a", "c"])
+
+
+def test_clip_length_and_pooling(root):
+    save(root / "video", "-a.1", VIDEO, "npz")
+    batch = first_batch(root, clip_seconds=2.5, max_clips=2)
+    assert batch.clip_spans.tolist() == [[[0, 5], [5, 10]]]
+    assert_close(batch.video[0], torch.tensor([[0.3, 0.9], [0.9, 0.3]]))
+    with pytest.raises(InputError, match=r"lasts 8 s, but its 4 clips of 0\.5 s cover 2 s"):
+        first_batch(root, clip_seconds=0.5)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (np.ones(4), r"shape \(4,\)"),
+        (np.ones((0, 2)), "non-empty"),
+        (np.array([[np.nan, 1]]), "NaN"),
+        (np.array([["a"]]), "must hold numbers"),
+        (np.array([{}]), "allow_pickle"),
+    ],
+)
+def test_a_bad_array_is_named(array, message, root):
+    save(root / "video", "-a.1", array, "npy")
+    with pytest.raises(InputError, match=rf"-a\.1\.npy.*{message}"):
+        first_batch(root)
+
+
+def test_a_truncated_file_is_named(root):
+    save(root / "video", "-a.1", VIDEO, "npz")
+    path = root / "video/-a.1.npz"
+    path.write_bytes(path.read_bytes()[:100])
+    with pytest.raises(InputError, match=r"Cannot read .*-a\.1\.npz"):
+        first_batch(root)
+
+
+def test_an_open_hdf5_store_works_in_forked_and_spawned_workers(root):
+    save(root / "video", "-a.1", VIDEO, "hdf5")
+    assert torch.equal(first_batch(root, num_workers=1).video, first_batch(root).video)
+    dataset = MomentDataModule(root).dataset("test")
+    assert torch.equal(pickle.loads(pickle.dumps(dataset))[0].video, dataset[0].video)
+
+
+def test_missing_features_are_found_before_the_first_step(data_folder):
+    (data_folder / "text/qid3.npz").unlink()
+    (data_folder / "text/qid9.npz").unlink()
+    with pytest.raises(InputError, match=r"text/qid3\.npz, and 1 more .*\(words, width\)"):
+        MomentDataModule(data_folder).setup("fit")
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (MomentDataModule, r"train\.jsonl.*docs/data\.md"),
+        (QVHighlights, r"highlight_train_release\.jsonl.*github\.com/jayleicn/moment_detr"),
+        (CharadesSTA, r"charades_sta_train\.txt.*github\.com/jiyanggao/TALL"),
+    ],
+)
+def test_missing_labels_say_where_they_are_published(module, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        module(tmp_path).setup("fit")
+
+
+def test_missing_features_say_where_they_are_published(tmp_path, write_jsonl):
+    write_jsonl("highlight_test_release.jsonl", [ROW])
+    with pytest.raises(InputError, match=r"'slowfast' features.*slowfast_features.*moment_detr_features\.tar\.gz"):
+        QVHighlights(tmp_path).setup("predict")
+
+
+def test_repair_cuts_and_drops_and_says_how_many(caplog):
+    records = [
+        Annotation(0, "v", "q", 10, ((-1, 4), (6, 12), (1, 2))),
+        Annotation(1, "v", "q", 10, ((7, 3), (10, 11))),
+    ]
+    assert [record.windows for record in repaired(records)] == [((0, 4), (6, 10), (1, 2))]
+    assert "2 windows cut to their video, 2 empty or reversed ones dropped, 1 queries left out" in caplog.text
+
+
+def test_only_training_labels_are_repaired(data_folder, write_jsonl):
+    row = {"qid": 0, "vid": "synthetic_train_0", "query": "q", "duration": 8, "relevant_windows": [[2, 9]]}
+    shutil.copy(write_jsonl("data/train.jsonl", [row]), data_folder / "test.jsonl")
+    data = MomentDataModule(data_folder)
+    assert data.dataset("train")[0].annotation.windows == ((2, 8),)
+    assert data.dataset("test")[0].annotation.windows == ((2, 9),)
+
+
+def test_shuffled_queries_come_from_other_videos_and_spare_training(data_folder):
+    plain, shuffled = MomentDataModule(data_folder), MomentDataModule(data_folder, shuffle_queries=True)
+    assert shuffled.dataset("train").queries == plain.dataset("train").queries
+    texts = {x.annotation.qid: x.text for x in plain.dataset("test")}
+    test = shuffled.dataset("test")
+    for sample, original, query in zip(test, plain.dataset("test"), test.queries, strict=True):
+        assert sample.annotation == original.annotation and torch.equal(sample.video, original.video)
+        assert query.vid != sample.annotation.vid and torch.equal(sample.text, texts[query.qid])
+
+
+@pytest.mark.realdata
+def test_charades_holds_out_whole_training_videos(real_data):
+    data = CharadesSTA(real_data / "annotations/charades")
+    train, val = data.annotations("train"), data.annotations("val")
+    assert len(train) + len(val) == 12404 and 0.04 < len(val) / 12404 < 0.06
+    assert not {x.vid for x in train} & {x.vid for x in val}
+
+
+@pytest.mark.realdata
+def test_published_feature_files_load(real_data):
+    assert video_store(real_data / "formats/vid_slowfast").read("K0f_DpVOjfA").shape == (8, 2304)
+    assert text_store(real_data / "formats/txt_clip").read("K0f_DpVOjfA").shape == (3, 512)
