@@ -1,0 +1,40 @@
+"""DRNet's Context Interaction Operator."""
+
+from torch import Tensor, nn
+
+from vmr_zoo.components.mamba import Mamba
+from vmr_zoo.components.masking import checked_mask, zero_padding
+from vmr_zoo.ops import BackendName
+
+
+class CIO(nn.Module):
+    """One bidirectional Mamba layer: a block per direction, summed, in a pre-norm residual.
+
+    Args:
+        dim: The width of input and output.
+        dropout: Applied to the sum of the two blocks.
+        state_dim, conv_size, expand, backend: As in `Mamba`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        dropout: float = 0.0,
+        state_dim: int = 16,
+        conv_size: int = 4,
+        expand: int = 2,
+        backend: BackendName = "auto",
+    ) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.forward_block = Mamba(dim, state_dim, conv_size, expand, backend)
+        self.backward_block = Mamba(dim, state_dim, conv_size, expand, backend)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
+        mask = checked_mask(x, mask)
+        x = zero_padding(x, mask)
+        normed = self.norm(x)
+        context = self.forward_block(normed, mask) + self.backward_block(normed, mask, reverse=True)
+        return x + self.dropout(context)

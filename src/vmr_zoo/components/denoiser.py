@@ -1,0 +1,83 @@
+"""DRNet's Text-Conditioned Denoising (TCD), section 3.1 of the paper."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vmr_zoo.components.attention import CrossAttention
+from vmr_zoo.components.dynamic_conv import DynamicConv
+from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
+from vmr_zoo.components.masking import full_mask
+from vmr_zoo.components.parts import Part
+from vmr_zoo.errors import require
+
+
+class Denoised(NamedTuple):
+    """F' of the paper, with the scores and the mask that made it."""
+
+    text: Tensor  # (batch, words, dim)
+    video: Tensor  # (batch, clips, dim), with a learned fill vector in place of each noisy clip
+    summary: Tensor  # (batch, global tokens, dim)
+    logits: Tensor  # (batch, clips); S of eq. 7 is their sigmoid
+    kept: Tensor  # (batch, clips); M of eq. 8, and False on padding
+
+
+class TextConditionedDenoiser(nn.Module):
+    """Score each clip against the sentence, and blank those that have nothing to do with it.
+
+    Args:
+        dim: The width of clips and words.
+        depth: Layers over `[text, video, global]`.
+        layer: Their class.
+        cross_attention: Whether clips first attend to the words. False is ablation B1.
+        dynamic_kernels: Whether the sentence makes the kernels of eq. 6. False, ablation B2, learns them.
+        global_tokens: L_g. 0 is ablation B3.
+        kernels: N_k.
+        pooled_words: L_k.
+        threshold: Mu of eq. 8. A video's best clip is kept even if it scores lower.
+        dropout: Within the cross-attention and the layers.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        depth: int = 3,
+        layer: Part = DEFAULT_LAYER,
+        cross_attention: bool = True,
+        dynamic_kernels: bool = True,
+        global_tokens: int = 1,
+        kernels: int = 64,
+        pooled_words: int = 8,
+        threshold: float = 0.5,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        require(0 <= threshold < 1, f"The noise threshold must lie in [0, 1), but is {threshold}.")
+        self.threshold = threshold
+        self.attention = CrossAttention(dim, dropout) if cross_attention else None
+        self.global_tokens = nn.Parameter(torch.randn(global_tokens, dim)) if global_tokens else None
+        self.encoder = JointEncoder(dim, depth, layer, dropout)
+        self.conv = DynamicConv(dim, kernels, pooled_words) if dynamic_kernels else nn.Linear(dim, kernels)
+        self.merge = nn.Linear(kernels, dim)
+        self.score = nn.Linear(dim, 1)
+        self.fill = nn.Parameter(0.5 * torch.randn(dim))
+
+    def forward(self, video: Tensor, video_mask: Tensor, text: Tensor, text_mask: Tensor) -> Denoised:
+        """Denoise (batch, clips, dim) by (batch, words, dim)."""
+        if self.attention is not None:
+            video = self.attention(video, text, text_mask)
+        summary = text[:, :0] if self.global_tokens is None else self.global_tokens.expand(len(text), -1, -1)
+        text, video, summary = self.encoder((text, text_mask), (video, video_mask), (summary, full_mask(summary)))
+
+        dynamic = isinstance(self.conv, DynamicConv)
+        video = video + self.merge(self.conv(video, text, text_mask) if dynamic else self.conv(video))  # eq. 6
+        logits = self.score(video).squeeze(-1).float()
+        scores = logits.sigmoid()  # eq. 7
+        best = logits.masked_fill(~video_mask, -torch.inf).argmax(1, keepdim=True)
+        kept = (scores > self.threshold).scatter(1, best, True) & video_mask  # eq. 8
+
+        # Straight through: the value of the hard mask, the gradient of the scores.
+        gate = (kept + (scores - scores.detach()))[..., None]
+        # The fill lies under every clip, so that it trains even while nothing is masked.
+        return Denoised(text, self.fill + gate * video, summary, logits, kept)

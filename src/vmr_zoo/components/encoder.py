@@ -1,0 +1,30 @@
+"""A stack of layers over several sequences laid end to end."""
+
+import torch
+from torch import Tensor, nn
+
+from vmr_zoo.components.parts import Part, build_part
+
+DEFAULT_LAYER = "vmr_zoo.components.CIO"
+
+
+class JointEncoder(nn.Module):
+    """`depth` layers and a final norm. A layer is built from `dim` and `dropout`, and takes `(x, mask)`."""
+
+    def __init__(self, dim: int, depth: int, layer: Part = DEFAULT_LAYER, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(build_part(layer, dim=dim, dropout=dropout) for _ in range(depth))
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, *sequences: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
+        """Join `(x, mask)` pairs along time (eq. 5), encode them, and give each `x` back on its own."""
+        parts, masks = zip(*sequences, strict=True)
+        x, mask = torch.cat(parts, dim=1), torch.cat(masks, dim=1)
+
+        # Each sample's padding moves to its end, so that a layer need not handle holes.
+        order = (~mask).argsort(dim=1, stable=True)
+        x, mask = x.gather(1, order[..., None].expand_as(x)), mask.gather(1, order)
+        for layer in self.layers:
+            x = layer(x, mask)
+        x = self.norm(x).gather(1, order.argsort(dim=1)[..., None].expand_as(x))
+        return x.split([part.shape[1] for part in parts], dim=1)

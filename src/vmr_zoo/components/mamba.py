@@ -1,0 +1,62 @@
+"""One Mamba block."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from vmr_zoo.components.masking import checked_mask
+from vmr_zoo.ops import BackendName, choose_backend
+
+
+class Mamba(nn.Module):
+    """A Mamba block (Gu and Dao, 2023) that takes a mask and runs in either direction.
+
+    Its parameters have the names, shapes and initialisation of `mamba_ssm.Mamba`, so state dicts move
+    between the two.
+
+    Args:
+        dim: The width of input and output.
+        state_dim: The state's size per inner channel.
+        conv_size: Taps of the causal convolution.
+        expand: The inner width, as a multiple of `dim`.
+        backend: The code that runs the convolution and the scan.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        state_dim: int = 16,
+        conv_size: int = 4,
+        expand: int = 2,
+        backend: BackendName = "auto",
+    ) -> None:
+        super().__init__()
+        inner, rank = expand * dim, math.ceil(dim / 16)
+        self.backend = backend
+        self.selection_sizes = (rank, state_dim, state_dim)
+
+        self.in_proj = nn.Linear(dim, 2 * inner, bias=False)
+        self.conv1d = nn.Conv1d(inner, inner, conv_size, groups=inner)
+        self.x_proj = nn.Linear(inner, sum(self.selection_sizes), bias=False)
+        self.dt_proj = nn.Linear(rank, inner)
+        with torch.no_grad():
+            self.dt_proj.weight.uniform_(-(rank**-0.5), rank**-0.5)
+            # Step sizes start log-uniform in [0.001, 0.1]; the bias is their inverse softplus.
+            self.dt_proj.bias.uniform_(math.log(0.001), math.log(0.1)).exp_().expm1_().log_()
+        self.A_log = nn.Parameter(torch.arange(1.0, state_dim + 1).log().repeat(inner, 1))
+        self.D = nn.Parameter(torch.ones(inner))
+        self.out_proj = nn.Linear(inner, dim, bias=False)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None, reverse: bool = False) -> Tensor:
+        """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
+        mask = checked_mask(x, mask)
+        ops = choose_backend(self.backend, x)
+        assert self.conv1d.bias is not None
+
+        u, z = self.in_proj(x).chunk(2, dim=-1)
+        u = ops.causal_conv(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, mask, reverse)
+        low_rank, B, C = self.x_proj(u).split(self.selection_sizes, dim=-1)
+        delta = nn.functional.linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.
+        y = ops.selective_scan(u, delta, -self.A_log.exp(), B, C, self.D, z, self.dt_proj.bias, mask, reverse)
+        return self.out_proj(y)

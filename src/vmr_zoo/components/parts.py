@@ -1,0 +1,32 @@
+"""Pluggable parts, named by class path so that a constructor's arguments stay plain values."""
+
+import inspect
+from pkgutil import resolve_name
+from typing import Any
+
+from torch import nn
+
+from vmr_zoo.errors import InputError, require
+
+Part = str | dict[str, Any]
+"""A class path, or `{"class_path": ..., "init_args": {...}}`."""
+
+
+def build_part(part: Part, **arguments: Any) -> nn.Module:
+    """Build the module that `part` names. Its own init args take precedence over `arguments`."""
+    spec: dict[str, Any] = {"class_path": part} if isinstance(part, str) else part
+    require(
+        "class_path" in spec and set(spec) <= {"class_path", "init_args"},
+        f"A part is a class path, or a mapping with class_path and init_args, but got {part!r}.",
+    )
+    path, arguments = spec["class_path"], arguments | (spec.get("init_args") or {})
+    try:
+        cls = resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot import {path!r}: {error}. Give the class's full path.") from None
+    require(isinstance(cls, type) and issubclass(cls, nn.Module), f"{path!r} is not an nn.Module class.")
+    try:
+        inspect.signature(cls).bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"Cannot build {path} from {', '.join(arguments)}: {error}.") from None
+    return cls(**arguments)

@@ -1,0 +1,22 @@
+"""Clip-sentence similarity, for video and text features that share a space."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmr_zoo.components.masking import masked_mean
+
+SIMILARITY_CUES = 3
+
+
+def similarity_cues(video: Tensor, video_mask: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
+    """(batch, clips, 3): each clip's cosine with the sentence, as it is and set against the rest of its video.
+
+    The three are the cosine, its distance below the video's best, and its z-score within the video. The first
+    two are scaled to a spread of about 1.
+    """
+    cosine = F.cosine_similarity(video, masked_mean(text, text_mask)[:, None], dim=-1)[..., None]
+    best = cosine.masked_fill(~video_mask[..., None], -1).amax(1, keepdim=True)
+    centred = cosine - masked_mean(cosine, video_mask)[:, None]
+    spread = masked_mean(centred.square(), video_mask).sqrt()[:, None]
+    return torch.cat([5 * cosine, 5 * (cosine - best), centred / (spread + 1e-3)], dim=-1)

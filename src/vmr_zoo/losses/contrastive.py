@@ -1,0 +1,57 @@
+"""Contrast of clips with sentences, within a video and across a batch."""
+
+import torch
+import torch.nn.functional as F
+from einops import einsum
+from torch import Tensor, nn
+
+from vmr_zoo.errors import require
+from vmr_zoo.losses.reduction import mean_per_sample
+
+
+class _ContrastiveLoss(nn.Module):
+    def __init__(self, temperature: float = 0.07) -> None:
+        super().__init__()
+        require(temperature > 0, f"The temperature must be positive, but is {temperature}.")
+        self.temperature = temperature
+
+
+class IntraVideoContrastiveLoss(_ContrastiveLoss):
+    """DRNet's eq. 14: each relevant clip must fit its sentence better than the video's less relevant clips."""
+
+    def forward(self, clips: Tensor, sentences: Tensor, relevance: Tensor, mask: Tensor) -> Tensor:
+        """Average the loss over each sample's relevant clips.
+
+        Args:
+            clips: (batch, clips, dim).
+            sentences: (batch, dim).
+            relevance: (batch, clips), 0 outside the moment, and higher for a better clip within it.
+            mask: (batch, clips).
+        """
+        logits = F.cosine_similarity(clips.float(), sentences.float()[:, None], dim=-1) / self.temperature
+        # In order of relevance a clip's negatives are a prefix, so a running sum replaces all pairs.
+        ranked, order = relevance.float().masked_fill(~mask, torch.inf).sort(1)
+        prefixes = F.pad(logits.gather(1, order).logcumsumexp(1), (1, 0), value=-torch.inf)
+        negatives = prefixes.gather(1, torch.searchsorted(ranked, relevance.float().contiguous()))
+        return mean_per_sample(F.softplus(negatives - logits), mask & (relevance > 0))
+
+
+class InterVideoContrastiveLoss(_ContrastiveLoss):
+    """DRNet's eq. 15: each clip of a moment must fit its own sentence better than the batch's others."""
+
+    def forward(self, clips: Tensor, sentences: Tensor, foreground: Tensor, same_video: Tensor) -> Tensor:
+        """Average the loss over each sample's foreground clips.
+
+        Args:
+            clips: (batch, clips, dim).
+            sentences: (batch, dim).
+            foreground: (batch, clips).
+            same_video: (batch, batch). Another sentence about the same video may be true of the same
+                clips, so it is no negative.
+        """
+        with torch.autocast(clips.device.type, enabled=False):
+            clips, sentences = F.normalize(clips.float(), dim=-1), F.normalize(sentences.float(), dim=-1)
+            logits = einsum(clips, sentences, "b t d, s d -> b t s") / self.temperature
+        own = torch.eye(len(clips), dtype=torch.bool, device=clips.device)
+        log_odds = logits.masked_fill((same_video & ~own)[:, None], -torch.inf).log_softmax(-1)
+        return mean_per_sample(-log_odds.diagonal(dim1=0, dim2=2).T, foreground)

@@ -1,0 +1,27 @@
+"""Losses on where the moment is. Spans are shares of the video."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmr_zoo.losses.reduction import mean_per_sample
+from vmr_zoo.spans import generalized_iou, to_centre_width
+
+
+def global_losses(spans: Tensor, windows: Tensor, window_mask: Tensor) -> tuple[Tensor, Tensor]:
+    """The L1 and gIoU terms of eq. 11, from each of (batch, tokens, 2) spans to its nearest true window."""
+    distance = (to_centre_width(spans)[:, :, None] - to_centre_width(windows)[:, None]).abs().mean(-1)
+    l1, nearest = distance.masked_fill(~window_mask[:, None], torch.inf).min(2)
+    return l1.mean(), (1 - generalized_iou(spans, windows.take_along_dim(nearest[..., None], dim=1))).mean()
+
+
+def boundary_losses(spans: Tensor, targets: Tensor, foreground: Tensor) -> tuple[Tensor, Tensor]:
+    """The smooth L1 and gIoU terms of eq. 12, for (batch, clips, 2) spans, over the foreground clips."""
+    l1 = F.smooth_l1_loss(spans, targets, reduction="none").sum(-1)
+    return mean_per_sample(l1, foreground), mean_per_sample(1 - generalized_iou(spans, targets), foreground)
+
+
+def foreground_loss(logits: Tensor, foreground: Tensor, mask: Tensor, background_weight: float) -> Tensor:
+    """The binary cross-entropy of eq. 13, for (batch, clips) logits, with background clips weighted down."""
+    entropy = F.binary_cross_entropy_with_logits(logits.float(), foreground.float(), reduction="none")
+    return mean_per_sample(torch.where(foreground, entropy, background_weight * entropy), mask)

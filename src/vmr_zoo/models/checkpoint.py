@@ -1,0 +1,48 @@
+"""The checkpoint format: Lightning's, with a stamp of our own."""
+
+from dataclasses import asdict
+from os import PathLike
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, NamedTuple, Self
+
+import torch
+
+from vmr_zoo.data.samples import Preprocessing
+from vmr_zoo.errors import InputError, check_format_version, require
+
+FORMAT_VERSION = 1
+_KEY = "vmr_zoo"
+
+
+class Stamp(NamedTuple):
+    """What a checkpoint says about itself beyond its weights and constructor arguments."""
+
+    model: str  # The class's name, without a module, so that code may move.
+    preprocessing: Preprocessing
+
+    def write(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_KEY] = {
+            "format_version": FORMAT_VERSION,
+            "model": self.model,
+            "preprocessing": asdict(self.preprocessing),
+        }
+
+    @classmethod
+    def read(cls, checkpoint: Any, source: object = "The checkpoint") -> Self:
+        require(isinstance(checkpoint, dict) and _KEY in checkpoint, f"{source} was not saved by vmr-zoo.")
+        stamp = checkpoint[_KEY]
+        check_format_version(stamp["format_version"], FORMAT_VERSION, source)
+        return cls(stamp["model"], Preprocessing(**stamp["preprocessing"]))
+
+
+def read_checkpoint(path: str | PathLike[str]) -> tuple[Stamp, dict[str, Any]]:
+    """A checkpoint's stamp and contents. Only tensors and plain values are ever unpickled."""
+    require(Path(path).is_file(), f"There is no checkpoint file at {path}.")
+    try:
+        checkpoint = torch.load(Path(path), map_location="cpu", weights_only=True, mmap=True)
+    except (OSError, RuntimeError, EOFError, UnpicklingError):
+        raise InputError(
+            f"Cannot read {path}: it is truncated, not a checkpoint, or holds more than tensors and plain values."
+        ) from None
+    return Stamp.read(checkpoint, path), checkpoint

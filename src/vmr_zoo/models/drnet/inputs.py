@@ -1,0 +1,49 @@
+"""DRNet's inputs: features to embedded clips and words."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vmr_zoo.components.embedding import FeatureProjection, LearnedPositions
+from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.components.similarity import SIMILARITY_CUES, similarity_cues
+from vmr_zoo.types import Batch
+
+
+class Embedded(NamedTuple):
+    video: Tensor  # (batch, clips, dim)
+    text: Tensor  # (batch, words, dim)
+    sentence: Tensor  # (batch, dim), the mean of the projected words: T_s
+
+
+class InputEmbedding(nn.Module):
+    """Project both modalities to `dim`, and add their positions (eqs. 2 and 3). `DRNet` explains the options."""
+
+    def __init__(
+        self, video_dim: int, text_dim: int, dim: int, dropout: float, centre_video: bool, similarity: bool
+    ) -> None:
+        super().__init__()
+        self.centre_video = centre_video
+        self.similarity = similarity and video_dim == text_dim
+        self.video = FeatureProjection(video_dim, dim, dropout, cue_dim=2 + self.similarity * SIMILARITY_CUES)
+        self.text = FeatureProjection(text_dim, dim, dropout)
+        self.video_positions = LearnedPositions(dim)
+        self.text_positions = LearnedPositions(dim)
+
+    def forward(self, batch: Batch) -> Embedded:
+        cues = times = batch.relative(batch.clip_spans)
+        if self.similarity:
+            similarity = similarity_cues(batch.video, batch.video_mask, batch.text, batch.text_mask)
+            cues = torch.cat([times, similarity], dim=-1)
+        clips = batch.video
+        if self.centre_video:
+            clips = clips - masked_mean(clips, batch.video_mask)[:, None]
+
+        words = self.text(batch.text)
+        word_places = (batch.text_mask.cumsum(1) - 0.5) / batch.text_mask.sum(1, keepdim=True)
+        return Embedded(
+            video=self.video(clips, cues) + self.video_positions(times.mean(-1)),
+            text=words + self.text_positions(word_places),
+            sentence=masked_mean(words, batch.text_mask),
+        )

@@ -1,0 +1,186 @@
+"""DRNet as a LightningModule: its settings, its losses (eq. 16) and its inference."""
+
+import torch.nn.functional as F
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor
+
+from vmr_zoo.components.denoiser import TextConditionedDenoiser
+from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
+from vmr_zoo.components.feedback import SentenceReconstructor
+from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
+from vmr_zoo.components.parts import Part
+from vmr_zoo.errors import require
+from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
+from vmr_zoo.losses.localisation import boundary_losses, foreground_loss, global_losses
+from vmr_zoo.losses.reconstruction import consistency_loss
+from vmr_zoo.losses.targets import clip_targets
+from vmr_zoo.models.base import MomentModel
+from vmr_zoo.models.decoding import rank_spans
+from vmr_zoo.models.drnet.inputs import InputEmbedding
+from vmr_zoo.models.drnet.network import DRNetNetwork
+from vmr_zoo.models.optimisation import Schedule, adamw
+from vmr_zoo.types import Batch, Prediction
+
+
+class DRNet(MomentModel):
+    """Denoise-then-Retrieve: mask the clips that the sentence is not about, then find the moment in the rest.
+
+    The defaults are the paper's, for QVHighlights.
+
+    Args:
+        video_dim: The width of a clip's features.
+        text_dim: The width of a word's features.
+        hidden_dim: D.
+        denoiser_layers: Layers in text-conditioned denoising (TCD). 0 removes it, with its mask and the
+            global tokens: ablation A1.
+        feedback_layers: Layers in text-reconstruction feedback (TRF). 0 removes it: A2.
+        decoder_layers: Layers in the decoder. 0 leaves its heads alone: A3.
+        layer: The class of those layers. `vmr_zoo.components.TransformerLayer` is A5.
+        cross_attention: False is B1.
+        dynamic_kernels: False is B2.
+        global_tokens: L_g. 0 is B3.
+        kernels: N_k, which is also the heads' width.
+        pooled_words: L_k.
+        noise_threshold: Mu. Clips that score no higher are masked.
+        input_dropout: On the video and text features.
+        dropout: Within the layers.
+        centre_video: Subtract each video's mean clip. Not in the paper.
+        similarity_input: Give each clip its cosine with the sentence, if `video_dim` equals `text_dim`. For
+            features that share a space. Not in the paper.
+        text_weight: Lambda_t, eq. 10.
+        global_l1_weight: Eq. 11.
+        global_iou_weight: Eq. 11.
+        boundary_l1_weight: Eq. 12.
+        boundary_iou_weight: Eq. 12.
+        foreground_weight: Lambda_c, eq. 13.
+        background_weight: What a background clip counts in eq. 13, beside 1 for a foreground clip.
+        intra_weight: Eq. 14.
+        inter_weight: Eq. 15.
+        temperature: Tau, eqs. 14 and 15.
+        mask_weight: Of a cross-entropy between the noise scores and the moment, which the paper lacks.
+        mask_background_weight: What a background clip counts there. The lower, the more the mask keeps.
+        nms_threshold: A span is dropped if its IoU with a better one is above this.
+        top_k: Spans per query.
+        round_to: Round the spans' ends to multiples of this many seconds.
+        lr: AdamW's learning rate.
+        weight_decay: AdamW's weight decay.
+        schedule: What the learning rate does over the run.
+        warmup_steps: Steps over which the learning rate first rises.
+    """
+
+    def __init__(
+        self,
+        video_dim: int,
+        text_dim: int,
+        hidden_dim: int = 1024,
+        *,
+        denoiser_layers: int = 3,
+        feedback_layers: int = 3,
+        decoder_layers: int = 3,
+        layer: Part = DEFAULT_LAYER,
+        cross_attention: bool = True,
+        dynamic_kernels: bool = True,
+        global_tokens: int = 1,
+        kernels: int = 64,
+        pooled_words: int = 8,
+        noise_threshold: float = 0.5,
+        input_dropout: float = 0.5,
+        dropout: float = 0.1,
+        centre_video: bool = False,
+        similarity_input: bool = False,
+        text_weight: float = 2.0,
+        global_l1_weight: float = 5.0,
+        global_iou_weight: float = 1.0,
+        boundary_l1_weight: float = 10.0,
+        boundary_iou_weight: float = 1.0,
+        foreground_weight: float = 10.0,
+        background_weight: float = 0.1,
+        intra_weight: float = 2.0,
+        inter_weight: float = 2.0,
+        temperature: float = 0.07,
+        mask_weight: float = 10.0,
+        mask_background_weight: float = 0.1,
+        nms_threshold: float = 0.7,
+        top_k: int = 10,
+        round_to: float | None = None,
+        lr: float = 3e-4,
+        weight_decay: float = 1e-4,
+        schedule: Schedule = "constant",
+        warmup_steps: int = 0,
+    ) -> None:
+        super().__init__(video_dim, text_dim)
+        self.save_hyperparameters()
+        for name, value in self.hparams.items():
+            require(
+                not isinstance(value, int | float) or value >= 0,
+                f"{name} must not be negative, but is {value}.",
+            )
+        for name in ("video_dim", "text_dim", "hidden_dim", "kernels", "pooled_words", "top_k"):
+            require(self.hparams[name] > 0, f"{name} must be positive.")
+
+        dim = hidden_dim
+        denoiser = None
+        if denoiser_layers:
+            denoiser = TextConditionedDenoiser(
+                dim,
+                denoiser_layers,
+                layer,
+                cross_attention=cross_attention,
+                dynamic_kernels=dynamic_kernels,
+                global_tokens=global_tokens,
+                kernels=kernels,
+                pooled_words=pooled_words,
+                threshold=noise_threshold,
+                dropout=dropout,
+            )
+        self.network = DRNetNetwork(
+            embedding=InputEmbedding(video_dim, text_dim, dim, input_dropout, centre_video, similarity_input),
+            denoiser=denoiser,
+            reconstructor=SentenceReconstructor(dim, feedback_layers, layer, dropout) if feedback_layers else None,
+            decoder=JointEncoder(dim, decoder_layers, layer, dropout),
+            global_head=GlobalHead(dim) if denoiser and global_tokens else None,
+            boundary_head=BoundaryHead(dim, kernels),
+            foreground_head=ForegroundHead(dim, kernels, pooled_words),
+        )
+        self.intra_loss = IntraVideoContrastiveLoss(temperature)
+        self.inter_loss = InterVideoContrastiveLoss(temperature)
+
+    def forward(self, batch: Batch) -> Prediction:
+        """Each clip proposes a span, and its foreground score ranks it."""
+        output, settings = self.network(batch), self.hparams
+        spans, scores, mask = rank_spans(
+            batch,
+            output.relative_spans,
+            output.foreground_logits,
+            settings["nms_threshold"],
+            settings["top_k"],
+            settings["round_to"],
+        )
+        saliency = F.cosine_similarity(output.clips.float(), output.sentence.float()[:, None], dim=-1)
+        return Prediction(spans, scores.sigmoid(), mask, saliency, output.denoised and output.denoised.kept)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The terms of eq. 16, and the noise mask's."""
+        output, settings, mask = self.network(batch, feedback=True), self.hparams, batch.video_mask
+        foreground, true_spans, relevance = clip_targets(batch)
+
+        terms = {
+            "foreground": foreground_loss(output.foreground_logits, foreground, mask, settings["background_weight"]),
+            "intra": self.intra_loss(output.clips, output.sentence, relevance, mask),
+            "inter": self.inter_loss(output.clips, output.sentence, foreground, batch.same_video),
+        }
+        terms["boundary_l1"], terms["boundary_iou"] = boundary_losses(output.relative_spans, true_spans, foreground)
+        if output.relative_global_spans is not None:
+            terms["global_l1"], terms["global_iou"] = global_losses(
+                output.relative_global_spans, batch.relative(batch.windows), batch.window_mask
+            )
+        if output.rebuilt_sentence is not None:
+            terms["text"] = consistency_loss(output.rebuilt_sentence, output.sentence)
+        if output.denoised is not None:
+            terms["mask"] = foreground_loss(
+                output.denoised.logits, foreground, mask, settings["mask_background_weight"]
+            )
+        return {name: settings[f"{name}_weight"] * term for name, term in terms.items()}
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        return adamw(self, *(self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")))

@@ -1,0 +1,33 @@
+"""The optimiser and its schedule."""
+
+import math
+from typing import Literal
+
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch.nn import Parameter
+from torch.optim import AdamW
+from torch.optim.lr_scheduler import LambdaLR
+
+Schedule = Literal["constant", "cosine"]
+
+
+def adamw(
+    model: LightningModule, lr: float, weight_decay: float, schedule: Schedule, warmup_steps: int
+) -> OptimizerLRSchedulerConfig:
+    """AdamW with a linear warm-up. Weight decay spares biases, norms and Mamba's `A_log` and `D`."""
+    decayed: list[Parameter] = []
+    spared: list[Parameter] = []
+    for name, parameter in model.named_parameters():
+        (decayed if parameter.ndim > 1 and not name.endswith("A_log") else spared).append(parameter)
+    groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": spared, "weight_decay": 0.0}]
+    optimizer = AdamW(groups, lr=lr)
+    steps = max(model.trainer.estimated_stepping_batches, 1) if schedule == "cosine" else math.inf
+
+    def factor(step: int) -> float:
+        return min(1, (step + 1) / (warmup_steps + 1)) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+
+    return {
+        "optimizer": optimizer,
+        "lr_scheduler": {"scheduler": LambdaLR(optimizer, factor), "interval": "step"},
+    }
