@@ -1,0 +1,24 @@
+# DRNet on QVHighlights with SlowFast + CLIP features (Table 1 of the paper).
+# The sizes and the other loss weights are DRNet's defaults, which are the paper's: see docs/drnet.md.
+format_version: 1
+recipe: drnet_qvh
+monitor: val/mAP
+model:
+  class_path: vmr_zoo.DRNet
+  init_args:
+    hidden_dim: 1024
+    intra_weight: 2.0
+    inter_weight: 2.0
+    round_to: 2.0
+    lr: 3.0e-4
+data:
+  class_path: vmr_zoo.data.QVHighlights
+  init_args:
+    video_features: [slowfast, clip]
+    batch_size: 32
+    num_workers: 2
+trainer:
+  default_root_dir: runs/drnet_qvh
+  max_epochs: 200
+  precision: bf16-mixed
+  gradient_clip_val: 0.1

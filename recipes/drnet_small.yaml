@@ -1,0 +1,32 @@
+# DRNet for a laptop CPU and any data folder. docs/results.md has its scores.
+format_version: 1
+recipe: drnet_small
+monitor: val/mAP
+model:
+  class_path: vmr_zoo.DRNet
+  init_args:
+    hidden_dim: 64
+    denoiser_layers: 2
+    feedback_layers: 1
+    decoder_layers: 2
+    layer:
+      class_path: vmr_zoo.components.CIO
+      init_args: {state_dim: 8, expand: 1}
+    kernels: 32
+    centre_video: true
+    similarity_input: true
+    mask_background_weight: 0.4
+    lr: 1.0e-3
+    weight_decay: 0.05
+    schedule: cosine
+    warmup_steps: 40
+data:
+  class_path: vmr_zoo.data.MomentDataModule
+  init_args:
+    batch_size: 16
+    max_clips: 256
+trainer:
+  default_root_dir: runs/drnet_small
+  max_epochs: 10
+  gradient_clip_val: 1.0
+  log_every_n_steps: 10

@@ -1,0 +1,80 @@
+import json
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from vmr_zoo.cli import main
+from vmr_zoo.data.samples import Preprocessing, collate
+from vmr_zoo.data.synthetic import write_synthetic_data
+from vmr_zoo.types import Annotation
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def repository():
+    return Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "VMR_ZOO_DATA" not in os.environ:
+        pytest.skip("VMR_ZOO_DATA is not set")
+    return Path(os.environ["VMR_ZOO_DATA"])
+
+
+@pytest.fixture
+def data_folder(tmp_path):
+    write_synthetic_data(tmp_path / "data", videos=(6, 2, 3), video_dim=12, text_dim=8)
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def write_jsonl(tmp_path):
+    def write(name, rows):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def vmr_zoo(capsys, tmp_path, monkeypatch):
+    """Runs the command line in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def make_batch():
+    """A batch from (clips, words, windows) triples. A triple always gives the same features; a clip is 2 s."""
+
+    def make(*shapes, video_dim=12, text_dim=12):
+        samples = []
+        for clips, words, windows in shapes:
+            generator = torch.Generator().manual_seed(1000 * clips + words)
+            video = torch.randn(clips, video_dim, generator=generator)
+            text = torch.randn(words, text_dim, generator=generator)
+            annotation = Annotation(len(samples), f"video{clips}", "", 2.0 * clips, tuple(windows))
+            samples.append(Preprocessing()(annotation, video, text))
+        return collate(samples)
+
+    return make
