@@ -1,7 +1,8 @@
 """What flows between the readers, the models and the metrics. All times are in seconds."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -90,8 +91,14 @@ class Batch:
         return spans / self.duration[:, None, None]
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
-        values = {item.name: getattr(self, item.name) for item in fields(self) if item.type is Tensor}
-        return replace(self, **{k: v.to(device, non_blocking=non_blocking) for k, v in values.items()})
+        return self._map(lambda x: x.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        changes: dict[str, Any] = {name: function(x) for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, **changes)
 
 
 @dataclass

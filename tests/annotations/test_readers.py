@@ -89,3 +89,9 @@ def test_charades_text_gets_the_ids_of_the_json_release(split, count, real_data)
     assert len(text) == count
     numbered = [(x.qid, x.vid, x.query, x.duration) for x in text if isinstance(x.qid, int)]
     assert numbered == [(x.qid, x.vid, x.query, x.duration) for x in release]
+
+
+def test_the_number_of_annotators_must_not_vary(write_jsonl):
+    rows = [ROW | {"qid": n, "relevant_clip_ids": [0], "saliency_scores": [[4] * n]} for n in (2, 3)]
+    with pytest.raises(InputError, match="qid 2 has one with 2 and qid 3 has one with 3"):
+        read_annotations(write_jsonl("labels.jsonl", rows))

@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -137,6 +138,12 @@ def test_repair_cuts_and_drops_and_says_how_many(caplog):
     assert "2 windows cut to their video, 2 empty or reversed ones dropped, 1 queries left out" in caplog.text
 
 
+def test_splits_that_each_count_from_zero_are_refused(data_folder, write_jsonl):
+    write_jsonl("data/val.jsonl", [ROW | {"qid": "0", "vid": "synthetic_val_0"}])
+    with pytest.raises(InputError, match=r"qid 0 is one sentence in .*train\.jsonl and another in .*val\.jsonl"):
+        MomentDataModule(data_folder).setup("fit")
+
+
 def test_only_training_labels_are_repaired(data_folder, write_jsonl):
     row = {"qid": 0, "vid": "synthetic_train_0", "query": "q", "duration": 8, "relevant_windows": [[2, 9]]}
     shutil.copy(write_jsonl("data/train.jsonl", [row]), data_folder / "test.jsonl")
@@ -151,7 +158,8 @@ def test_shuffled_queries_come_from_other_videos_and_spare_training(data_folder)
     texts = {x.annotation.qid: x.text for x in plain.dataset("test")}
     test = shuffled.dataset("test")
     for sample, original, query in zip(test, plain.dataset("test"), test.queries, strict=True):
-        assert sample.annotation == original.annotation and torch.equal(sample.video, original.video)
+        assert sample.annotation == replace(original.annotation, query=query.query)
+        assert torch.equal(sample.video, original.video)
         assert query.vid != sample.annotation.vid and torch.equal(sample.text, texts[query.qid])
 
 

@@ -86,6 +86,7 @@ def test_a_checkpoint_that_does_not_fit_is_named(small, tmp_path):
     write_synthetic_data(tmp_path / "wider", videos=(2, 2, 2), video_dim=20, text_dim=8)
     assert "video_dim=12 (here 20)" in small("test", "--data.root=wider", status=1).err
     assert "decoder_layers=2 (here 1)" in small("test", "--model.decoder_layers=1", status=1).err
+    assert "centre_video=True (here False)" in small("test", "--model.centre_video=false", status=1).err
     assert "no checkpoint file at none.ckpt" in small("test", "--ckpt_path=none.ckpt", status=1).err
 
 
@@ -97,11 +98,43 @@ def test_a_checkpoint_that_does_not_fit_is_named(small, tmp_path):
         ("--model.decoder_layers=-1", "decoder_layers must not be negative"),
         ("--monitor=val/map", "--monitor val/map is not among"),
         ("--format_version=2", "Upgrade"),
+        ("--model.dropout=2", "dropout probability"),
+        ("--model.hiden_dim=3", "hiden_dim"),
+        ("--model.lr=fast", "fast"),
+        ("--trainer.gradient_clip_algorithm=gentle", "gentle"),
+        ("--trainer.precision=bf16-true", "must stay in float32"),
+        ("--trainer={accelerator: cpu, devices: 2}", "one device"),
     ],
 )
 def test_a_wrong_setting_is_one_message(flag, message, small):
     last_line = small("fit", flag, status=1).err.splitlines()[-1]
     assert last_line.startswith("error: ") and message in last_line
+
+
+def test_forgetting_the_data_is_one_message(vmr_zoo, repository):
+    result = vmr_zoo("fit", "--config", repository / "recipes/drnet_small.yaml")
+    assert (result.status, result.err) == (1, "error: Give the folder that holds the data, with --data.root DIR.\n")
+
+
+def test_a_layer_takes_flags_and_a_run_takes_more_callbacks(small):
+    flags = "--model.layer.init_args.state_dim=3", "--trainer.callbacks+=ModelCheckpoint"
+    small("fit", *flags)
+    weights = torch.load(RUNS / "version_0/best.ckpt")["state_dict"]
+    assert weights["network.decoder.layers.0.forward_block.A_log"].shape[1] == 3
+    small("test", *flags)
+    small("test")
+
+
+def test_a_resumed_run_keeps_the_best_checkpoint_and_leaves_the_first_run_alone(small):
+    small("fit", "--model.lr=0")  # So no later epoch is better.
+    before = {path: path.read_bytes() for path in (RUNS / "version_0").iterdir()}
+    resume = "--ckpt_path", RUNS / "version_0/last.ckpt"
+    assert "has done 1 epochs" in small("fit", *resume, status=1).err
+    assert "lr=0.0 (here 0.5)" in small("fit", *resume, "--trainer.max_epochs=3", "--model.lr=0.5", status=1).err
+
+    small("fit", *resume, "--trainer.max_epochs=3")
+    assert [torch.load(RUNS / f"version_1/{name}.ckpt")["epoch"] for name in ("best", "last")] == [0, 2]
+    assert before == {path: path.read_bytes() for path in (RUNS / "version_0").iterdir()}
 
 
 def test_a_broken_file_met_by_a_worker_is_one_message(small, data_folder):

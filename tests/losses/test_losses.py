@@ -22,7 +22,7 @@ def test_targets_on_paper(make_batch):
 def test_the_global_span_answers_to_its_nearest_real_window():
     windows = T([[[0.0, 0.1], [0.5, 0.9], [0.4, 0.6]]])
     l1, iou = global_losses(T([[[0.4, 0.6]]]), windows, T([[True, True, False]]))
-    assert l1.item() == approx((0.2 + 0.2) / 2)
+    assert l1.item() == approx(0.2 + 0.2)
     assert iou.item() == approx(1 - 0.1 / 0.5)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from torchmetrics import MetricCollection
 
 from vmr_zoo import InputError
 from vmr_zoo.metrics import HighlightMAP, HitAtOne, MeanIoU, MomentMAP, RecallAtIoU
@@ -106,3 +107,12 @@ def test_highlight_metrics_equal_a_plain_loop_on_ties_and_ragged_input(seed):
 def test_bad_input_is_refused(preds, target, message):
     with pytest.raises(InputError, match=message):
         MomentMAP().update(preds, target)
+
+
+def test_metrics_that_agree_on_the_first_batch_stay_apart_in_a_collection():
+    collection = MetricCollection(
+        {"a": RecallAtIoU(), "b": RecallAtIoU(1, 0.7), "c": RecallAtIoU(5, 0.7), "d": MeanIoU()}
+    )
+    collection.update([[[20, 30, 1]]], [[[0, 10]]])
+    collection.update([[[0, 6, 1], [0, 10, 0]]], [[[0, 10]]])
+    assert collection.compute() == {"a": 50, "b": 0, "c": 50, "d": 30}

@@ -19,6 +19,12 @@ def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
     path = Path(path)
     records = read_charades_sta(path) if path.suffix.lower() == ".txt" else read_rows(path, _annotation)
     require(bool(records), f"{path} holds no queries.")
+    annotators = {len(ratings): record.qid for record in records for ratings in record.ratings.values()}
+    require(
+        len(annotators) <= 1 and 0 not in annotators,
+        f"{path}: each of saliency_scores must hold one rating per annotator, but "
+        + " and ".join(f"qid {qid} has one with {count}" for count, qid in annotators.items()),
+    )
     return records
 
 
@@ -46,10 +52,6 @@ def _ratings(row: dict[str, Any]) -> dict[int, tuple[float, ...]]:
     require(
         len(clips) == len(ratings) and all(type(clip) is int and clip >= 0 for clip in clips),
         "relevant_clip_ids must give one clip index for each of saliency_scores.",
-    )
-    require(
-        all(ratings) and len(set(map(len, ratings))) == 1,
-        "each of saliency_scores must hold the same number of ratings, one per annotator.",
     )
     return dict(zip(clips, ratings, strict=True))
 

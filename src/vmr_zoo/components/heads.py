@@ -37,9 +37,9 @@ class BoundaryHead(nn.Module):
 class ForegroundHead(nn.Module):
     """Whether each clip lies in the moment (eq. 13). The sentence makes the first layer's kernels."""
 
-    def __init__(self, dim: int, width: int, pooled_words: int) -> None:
+    def __init__(self, dim: int, width: int) -> None:
         super().__init__()
-        self.first = DynamicConv(dim, width, pooled_words)
+        self.first = DynamicConv(dim, kernels=width, pooled_words=width)
         self.second = TemporalConv(width, width)
         self.last = TemporalConv(width, 1)
 

@@ -14,12 +14,11 @@ Part = str | dict[str, Any]
 
 def build_part(part: Part, **arguments: Any) -> nn.Module:
     """Build the module that `part` names. Its own init args take precedence over `arguments`."""
-    spec: dict[str, Any] = {"class_path": part} if isinstance(part, str) else part
-    require(
-        "class_path" in spec and set(spec) <= {"class_path", "init_args"},
-        f"A part is a class path, or a mapping with class_path and init_args, but got {part!r}.",
-    )
-    path, arguments = spec["class_path"], arguments | (spec.get("init_args") or {})
+    spec: dict[str, Any] = {"class_path": part} if isinstance(part, str) else dict(part)
+    require("class_path" in spec, f"A part is a class path, or a mapping with a class_path, but got {part!r}.")
+    path, init_args = spec.pop("class_path"), spec.pop("init_args", None) or {}
+    # jsonargparse puts the value of a flag such as `--model.layer.init_args.expand` beside `init_args`.
+    arguments = arguments | init_args | spec
     try:
         cls = resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from vmr_zoo.components.masking import checked_mask, zero_padding
+from vmr_zoo.errors import require
 
 
 class TransformerLayer(nn.Module):
@@ -10,6 +11,7 @@ class TransformerLayer(nn.Module):
 
     def __init__(self, dim: int, dropout: float = 0.0, heads: int = 8, expand: int = 4) -> None:
         super().__init__()
+        require(dim % heads == 0, f"The width, {dim}, must be a multiple of the {heads} heads.")
         self.layer = nn.TransformerEncoderLayer(dim, heads, expand * dim, dropout, batch_first=True, norm_first=True)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:

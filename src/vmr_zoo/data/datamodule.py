@@ -81,11 +81,11 @@ class MomentDataModule(LightningDataModule):
     @cached_property
     def text_dim(self) -> int:
         """The width of a word, read from the data."""
-        return _width(self._text, self.text_source, [record.qid for record in self._any_split])
+        return _width(self._text, self.text_source, [record.qid for record in self._all_records])
 
     @cached_property
     def preprocessing(self) -> Preprocessing:
-        vids = [record.vid for record in self._any_split]
+        vids = [record.vid for record in self._all_records]
         widths = (_width(store, source, vids) for store, source in zip(self._video, self.video_sources, strict=True))
         return Preprocessing(tuple(widths), self.clip_seconds, self.max_clips)
 
@@ -133,11 +133,19 @@ class MomentDataModule(LightningDataModule):
         )
 
     @cached_property
-    def _any_split(self) -> list[Annotation]:
-        """Records to read the widths from. Prediction needs the test split alone, so any split will do."""
+    def _all_records(self) -> list[Annotation]:
+        """Those of whichever splits are there: prediction needs the test split alone."""
         paths = [path for source in self.layout.labels.values() if (path := source.search(self.root))]
-        paths = paths or [self.layout.labels["train"].find(self.root)]
-        return [record for path in paths for record in read_annotations(path)]
+        seen: dict[str, tuple[Path, Annotation]] = {}
+        for path in paths or [self.layout.labels["train"].find(self.root)]:
+            for record in read_annotations(path):
+                first_path, first = seen.setdefault(str(record.qid), (path, record))
+                if first.query != record.query:
+                    raise InputError(
+                        f"qid {record.qid} is one sentence in {first_path} and another in {path}. Text features are "
+                        "filed by qid, so number the queries across all splits."
+                    )
+        return [record for _, record in seen.values()]
 
     @cached_property
     def _video(self) -> list[FeatureStore]:

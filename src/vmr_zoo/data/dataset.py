@@ -1,7 +1,7 @@
 """The queries of one split, with their features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -34,8 +34,9 @@ class MomentDataset(Dataset[Sample]):
         return len(self.annotations)
 
     def __getitem__(self, index: int) -> Sample:
-        annotation = self.annotations[index]
-        text = _read(self.text, self.queries[index].qid, self.text_dim)
+        query = self.queries[index]
+        annotation = replace(self.annotations[index], query=query.query)
+        text = _read(self.text, query.qid, self.text_dim)
         return self.preprocessing(annotation, self._joined_streams(annotation.vid), text)
 
     def _joined_streams(self, vid: str) -> Tensor:

@@ -1,25 +1,48 @@
 """The callbacks of every run."""
 
 import logging
+import shutil
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from vmr_zoo.annotations import write_predictions
 from vmr_zoo.errors import require
+from vmr_zoo.experiments.runs import BEST
+from vmr_zoo.files import atomic
 from vmr_zoo.models import MomentModel
 
 log = logging.getLogger(__name__)
 
 
-def checkpoints(run: Path, monitor: str) -> list[Callback]:
-    """`best.ckpt` by a validation score, and `last.ckpt` after every epoch."""
-    return [
-        ModelCheckpoint(run, "best", monitor=monitor, mode="max", enable_version_counter=False),
-        ModelCheckpoint(run, "last", save_on_train_epoch_end=True, enable_version_counter=False),
-    ]
+class BestCheckpoint(ModelCheckpoint):
+    """`best.ckpt`, by a validation score. A resumed run starts with the best of the run that it continues."""
+
+    def __init__(self, run: Path, monitor: str, resumed_from: str | None) -> None:
+        super().__init__(run, "best", monitor=monitor, mode="max", enable_version_counter=False)
+        self.earlier_best = Path(resumed_from).with_name(BEST) if resumed_from else None
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        score = state_dict["best_model_score"]
+        if score is None or not (self.earlier_best and self.earlier_best.is_file()):
+            return
+        path = Path(str(self.dirpath), BEST)
+        with atomic(path) as draft:
+            shutil.copyfile(self.earlier_best, draft)
+        moved = dict.fromkeys(["best_model_path", "kth_best_model_path"], str(path))
+        super().load_state_dict(state_dict | moved | {"dirpath": self.dirpath, "best_k_models": {str(path): score}})
+
+
+class LastCheckpoint(ModelCheckpoint):
+    """`last.ckpt`, after every epoch."""
+
+    def __init__(self, run: Path) -> None:
+        super().__init__(run, "last", save_on_train_epoch_end=True, enable_version_counter=False)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Forget the earlier run's file, which is not ours to replace."""
 
 
 class ValidationSummary(Callback):
@@ -48,7 +71,8 @@ class PredictionWriter(Callback):
         self.path = path
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        write_predictions(self.path, cast(MomentModel, pl_module).results)
-        log.info(f"Wrote {self.path}")
+        results = cast(MomentModel, pl_module).results
+        write_predictions(self.path, results)
+        log.info(f"Wrote answers to {len(results)} queries to {self.path}")
 
     on_validation_end = on_predict_end = on_test_end

@@ -1,52 +1,31 @@
 """`fit`, `validate`, `test` and `predict`: LightningCLI, with run folders and a checkpoint for every score."""
 
 import logging
-import warnings
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
 from lightning import Callback, Trainer
-from lightning.pytorch.callbacks import ProgressBar, RichProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
 from vmr_zoo import __version__
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.errors import InputError, check_format_version, require
+from vmr_zoo.errors import InputError, check_format_version
 from vmr_zoo.experiments import runs
-from vmr_zoo.experiments.callbacks import PredictionWriter, ValidationSummary, checkpoints
+from vmr_zoo.experiments.callbacks import BestCheckpoint, LastCheckpoint, PredictionWriter, ValidationSummary
+from vmr_zoo.experiments.messages import BriefParser, quiet_lightning
 from vmr_zoo.experiments.precision import supported_precision
+from vmr_zoo.experiments.restoring import WIDTHS, StartingPoint
 from vmr_zoo.files import atomic
 from vmr_zoo.metrics.tables import print_columns
-from vmr_zoo.models import MomentModel
-from vmr_zoo.models.checkpoint import read_checkpoint
-from vmr_zoo.models.loading import check_fit
+from vmr_zoo.models.base import MomentModel, check_trainer
 
 FORMAT_VERSION = 1
-_WIDTHS = ("video_dim", "text_dim")
 
 log = logging.getLogger(__name__)
-
-
-class _BriefParser(LightningArgumentParser):
-    def format_usage(self) -> str:
-        return f"usage: {self.prog} --config RECIPE --data.root DIR [options]\n"
-
-
-def _silence_lightning() -> None:
-    """Drop what Lightning says on every run and no user need act on."""
-    for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    for message in (
-        "LightningCLI's args parameter",
-        ".*does not have many workers",
-        "(Checkpoint|Experiment logs) directory .* exists",
-        "Be aware that when using `ckpt_path`",
-        ".*LeafSpec.* is deprecated",
-    ):
-        warnings.filterwarnings("ignore", message)
-    warnings.filterwarnings("ignore", category=DeprecationWarning, module="lightning")
 
 
 class RecipeCLI(LightningCLI):
@@ -61,21 +40,21 @@ class RecipeCLI(LightningCLI):
 
     def __init__(self, arguments: list[str]) -> None:
         self.arguments = arguments
-        with warnings.catch_warnings():
-            _silence_lightning()
+        self.start: StartingPoint | None = None
+        with quiet_lightning():
             super().__init__(
                 MomentModel,
                 MomentDataModule,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
                 args=arguments,
-                trainer_defaults={"devices": 1, "default_root_dir": "runs", "enable_model_summary": False},
+                trainer_defaults={"devices": 1, "enable_model_summary": False},
                 seed_everything_default=0,
                 save_config_callback=None,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,  # Models save plain constructor arguments themselves.
                 parser_kwargs={"prog": "vmr-zoo"},
-                parser_class=_BriefParser,
+                parser_class=BriefParser,
             )
 
     @property
@@ -86,28 +65,31 @@ class RecipeCLI(LightningCLI):
         parser.add_argument("--recipe", type=str | None, help="The name by which this recipe finds its runs.")
         parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
         parser.add_argument("--format_version", type=int, default=FORMAT_VERSION, help="Of this config file.")
-        for width in _WIDTHS:
+        for width in WIDTHS:
             parser.link_arguments(f"data.{width}", f"model.init_args.{width}", apply_on="instantiate")
 
     def _parse_ckpt_path(self) -> None:
         """Skip Lightning's step, which lets a checkpoint override `--model.*` flags in silence."""
 
     def before_instantiate_classes(self) -> None:
-        settings = self.settings
+        settings, trainer = self.settings, self.settings.trainer
         check_format_version(settings.format_version, FORMAT_VERSION, "The config")
+        trainer.default_root_dir = str(Path(trainer.default_root_dir or "runs").expanduser())
         if root := settings.data.get("init_args.root"):
             settings.data.init_args.root = str(Path(root).expanduser().resolve())
 
         if settings.ckpt_path is None and self.subcommand != "fit":
             settings.ckpt_path = str(self._default_checkpoint())
         if settings.ckpt_path is not None:
-            self._adopt_checkpoint(settings.ckpt_path)
+            self.start = StartingPoint(settings.ckpt_path)
+            self.start.adopt(settings.model, lambda name: self._is_flag(f"model.{name}"))
+            if self.subcommand == "fit":
+                self.start.check_unfinished(trainer.max_epochs)
 
-        wanted = settings.trainer.precision
-        if not self._on_command_line("trainer.precision"):
-            settings.trainer.precision = supported_precision(wanted, settings.trainer.accelerator)
-        if settings.trainer.precision != wanted:
-            log.info(f"This machine has no fast {wanted}, so the run uses {settings.trainer.precision}.")
+        supported = supported_precision(trainer.precision, trainer.accelerator)
+        if supported != trainer.precision and not self._is_flag("trainer.precision"):
+            log.info(f"This machine has no fast {trainer.precision}, so the run uses {supported}.")
+            trainer.precision = supported
 
     def _default_checkpoint(self) -> Path:
         """That of the run whose config was given, or else the recipe's newest."""
@@ -118,68 +100,67 @@ class RecipeCLI(LightningCLI):
         root = Path(settings.trainer.default_root_dir)
         return runs.newest_checkpoint(root, settings.recipe, settings.data.get("init_args.root"))
 
-    def _adopt_checkpoint(self, path: str) -> None:
-        """Build the model as the checkpoint says, except for flags on the command line."""
-        stamp, checkpoint = read_checkpoint(path)
-        log.info(f"Using the checkpoint {path}")
-        model = self.settings.model
-        wanted = model.class_path.rpartition(".")[-1]
-        require(stamp.model == wanted, f"{path} holds a {stamp.model}, but the recipe is for a {wanted}.")
-        for name, value in checkpoint["hyper_parameters"].items():
-            flagged = self._on_command_line(f"model.{name}", f"model.init_args.{name}")
-            if name not in _WIDTHS and not flagged and vars(model.init_args).get(name) != value:
-                log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
-                model.init_args[name] = value
-
-    def _on_command_line(self, *keys: str) -> bool:
-        flags = [argument.partition("=")[0] + "." for argument in self.arguments]
-        return any(flag.startswith(f"--{key}.") for flag in flags for key in keys)
+    def _is_flag(self, key: str) -> bool:
+        """Whether the command line itself sets `key`, or something below it."""
+        flags = (argument.partition("=")[0].replace(".init_args", "") + "." for argument in self.arguments)
+        return any(flag.startswith(f"--{key}.") for flag in flags)
 
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
-        except ValueError as error:
-            # jsonargparse buries a constructor's complaint under a dump of all its arguments.
-            if isinstance(error.__cause__, InputError):
-                raise error.__cause__ from None
+        except InputError:
             raise
+        except ValueError as error:
+            # A constructor refused a setting. jsonargparse buries that under a dump of all the others.
+            raise InputError(str(error.__cause__ or error)) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        # Mistakes in the data surface here, before a folder is made for a run that cannot start.
         self.datamodule.setup(self.config.subcommand)
-        if self.settings.ckpt_path is not None:
-            check_fit(self.settings.ckpt_path, self.model, self.datamodule)
+        if self.start:
+            self.start.check(self.model, self.datamodule)
+
         options = self._get(self.config_init, "trainer")
         self.run = runs.new_run(Path(options.default_root_dir))
+        if options.logger in (None, True):
+            kwargs["logger"] = CSVLogger(self.run.parent, name="", version=runs.number(self.run))
+        if self.subcommand != "fit":
+            kwargs["enable_checkpointing"] = False
+        try:
+            trainer = super().instantiate_trainer(callbacks=self._callbacks(options), **kwargs)
+            check_trainer(trainer)
+        except Exception:
+            self.run.rmdir()  # A run that cannot start leaves no folder.
+            raise
+
         with atomic(self.run / runs.CONFIG) as draft:
             config = self._parser(self.subcommand).dump(self.settings, skip_unset=False)
             draft.write_text(f"# vmr-zoo {__version__}\n{config}", encoding="utf-8")
         log.info(f"Writing to {self.run}")
+        return trainer
 
+    def _callbacks(self, options: Namespace) -> list[Callback]:
         given = options.callbacks or []
         callbacks: list[Callback] = given if isinstance(given, list) else [given]
         if options.enable_progress_bar is not False and not any(isinstance(x, ProgressBar) for x in callbacks):
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         if self.subcommand != "fit":
             name = "val_predictions.jsonl" if self.subcommand == "validate" else "predictions.jsonl"
-            callbacks.append(PredictionWriter(self.run / name))
-            kwargs["enable_checkpointing"] = False
-        else:
-            callbacks.append(ValidationSummary(self.settings.monitor))
-            if options.enable_checkpointing is not False:
-                callbacks += checkpoints(self.run, self.settings.monitor)
-        if options.logger in (None, True):
-            kwargs["logger"] = CSVLogger(self.run.parent, name="", version=runs.number(self.run))
-        return super().instantiate_trainer(callbacks=callbacks, **kwargs)
+            unsaving = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
+            return [*unsaving, PredictionWriter(self.run / name)]
+        monitor = self.settings.monitor
+        if options.enable_checkpointing is not False:
+            callbacks += [BestCheckpoint(self.run, monitor, self.settings.ckpt_path), LastCheckpoint(self.run)]
+        return [*callbacks, ValidationSummary(monitor)]
 
     def validate(self, verbose: bool, **kwargs: Any) -> None:
-        self._report("val", self.trainer.validate(verbose=False, **kwargs)[0])
+        _report("val", self.trainer.validate(verbose=False, **kwargs))
 
     def test(self, verbose: bool, **kwargs: Any) -> None:
-        self._report("test", self.trainer.test(verbose=False, **kwargs)[0])
+        _report("test", self.trainer.test(verbose=False, **kwargs))
 
-    def _report(self, split: str, scores: Any) -> None:
-        if f"{split}/mAP" in scores:
-            print_columns({"score": scores}, scores)
-        else:
-            log.warning(f"Nothing was scored: not every query of the {split} split has relevant_windows.")
+
+def _report(split: str, results: Sequence[Mapping[str, float]]) -> None:
+    if results and f"{split}/mAP" in results[0]:
+        print_columns({"score": results[0]}, results[0])
+    else:
+        log.warning(f"Nothing was scored: that needs relevant_windows for every query of the {split} split.")

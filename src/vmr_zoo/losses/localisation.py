@@ -10,7 +10,7 @@ from vmr_zoo.spans import generalized_iou, to_centre_width
 
 def global_losses(spans: Tensor, windows: Tensor, window_mask: Tensor) -> tuple[Tensor, Tensor]:
     """The L1 and gIoU terms of eq. 11, from each of (batch, tokens, 2) spans to its nearest true window."""
-    distance = (to_centre_width(spans)[:, :, None] - to_centre_width(windows)[:, None]).abs().mean(-1)
+    distance = (to_centre_width(spans)[:, :, None] - to_centre_width(windows)[:, None]).abs().sum(-1)
     l1, nearest = distance.masked_fill(~window_mask[:, None], torch.inf).min(2)
     return l1.mean(), (1 - generalized_iou(spans, windows.take_along_dim(nearest[..., None], dim=1))).mean()
 

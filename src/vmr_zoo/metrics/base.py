@@ -23,8 +23,11 @@ class QueryMean(Metric):
     total: Tensor
     count: Tensor
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *settings: object, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        # A MetricCollection merges metrics whose states are equal after one batch, as R1@0.5's and R1@0.7's may
+        # be by chance. A state named after the class and its settings keeps them apart.
+        self.add_state(f"{type(self).__name__}{settings}", torch.tensor(0), dist_reduce_fx="sum")
         self.add_state("total", torch.tensor(0.0, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("count", torch.tensor(0), dist_reduce_fx="sum")
 

@@ -59,7 +59,7 @@ class Highlights(NamedTuple):
 
 class _HighlightMetric(QueryMean):
     def __init__(self, level: str = "VeryGood", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+        super().__init__(level, **kwargs)
         require(level in LEVELS, f"Choose a level among {list(LEVELS)}, not {level!r}.")
         self.level = level
 

@@ -78,8 +78,8 @@ class Windows(NamedTuple):
 
 
 class _MomentMetric(QueryMean):
-    def __init__(self, thresholds: Sequence[float], bucket: str | None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, thresholds: Sequence[float], bucket: str | None, *settings: object, **kwargs: Any) -> None:
+        super().__init__(thresholds, bucket, *settings, **kwargs)
         require(
             len(thresholds) > 0 and all(0 < threshold <= 1 for threshold in thresholds),
             f"IoU thresholds must lie in (0, 1], but got {list(thresholds)}.",
@@ -97,7 +97,7 @@ class RecallAtIoU(_MomentMetric):
     """
 
     def __init__(self, n: int = 1, threshold: float = 0.5, bucket: str | None = None, **kwargs: Any) -> None:
-        super().__init__([threshold], bucket, **kwargs)
+        super().__init__([threshold], bucket, n, **kwargs)
         require(n >= 1, f"n must be at least 1, but is {n}.")
         self.n = n
 

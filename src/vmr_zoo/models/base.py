@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -22,6 +22,15 @@ from vmr_zoo.types import Annotation, Answer, Batch, Moment, Prediction
 Results = list[tuple[Annotation, Answer]]
 
 
+def check_trainer(trainer: Trainer) -> None:
+    """Refuse settings under which scores would be wrong."""
+    require(trainer.num_devices * trainer.num_nodes == 1, "vmr-zoo runs on one device. Set the trainer's devices to 1.")
+    require(
+        trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
+        f"Times must stay in float32. Use precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.",
+    )
+
+
 class MomentModel(LightningModule, ABC):
     """The base of every model. A subclass gives `forward`, `losses` and `configure_optimizers`.
 
@@ -30,8 +39,11 @@ class MomentModel(LightningModule, ABC):
 
     Attributes:
         preprocessing: How the training data was prepared. `retrieve()` does the same.
+        inference_settings: The constructor arguments that may differ from a checkpoint's.
         results: Each query of the latest validation, test or prediction pass, with its answer.
     """
+
+    inference_settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, video_dim: int, text_dim: int) -> None:
         super().__init__()
@@ -58,6 +70,9 @@ class MomentModel(LightningModule, ABC):
         """
         video, text = as_features(video, "video"), as_features(text, "text")
         self.check_widths(video.shape[1], text.shape[1])
+        require(
+            self.dtype == torch.float32, f"Keep the model in float32, not {self.dtype}. Use torch.autocast for speed."
+        )
         require(0 < duration < math.inf, f"duration must be positive, in seconds, but is {duration}.")
         sample = self.preprocessing(Annotation(0, "given", "", float(duration)), video, text)
         batch = collate([sample]).to(self.device)
@@ -77,7 +92,7 @@ class MomentModel(LightningModule, ABC):
         )
 
     def setup(self, stage: str) -> None:
-        require(self.trainer.world_size == 1, "vmr-zoo runs on one device. Set the trainer's devices to 1.")
+        check_trainer(self.trainer)
         if data := self._data:
             self.check_widths(data.video_dim, data.text_dim)
 

@@ -68,6 +68,8 @@ class DRNet(MomentModel):
         warmup_steps: Steps over which the learning rate first rises.
     """
 
+    inference_settings = ("noise_threshold", "nms_threshold", "top_k", "round_to")
+
     def __init__(
         self,
         video_dim: int,
@@ -140,7 +142,7 @@ class DRNet(MomentModel):
             decoder=JointEncoder(dim, decoder_layers, layer, dropout),
             global_head=GlobalHead(dim) if denoiser and global_tokens else None,
             boundary_head=BoundaryHead(dim, kernels),
-            foreground_head=ForegroundHead(dim, kernels, pooled_words),
+            foreground_head=ForegroundHead(dim, kernels),
         )
         self.intra_loss = IntraVideoContrastiveLoss(temperature)
         self.inter_loss = InterVideoContrastiveLoss(temperature)

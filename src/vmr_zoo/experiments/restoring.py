@@ -1,0 +1,62 @@
+"""Reconciling a recipe and its flags with the checkpoint that a run starts from."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from jsonargparse import Namespace
+
+from vmr_zoo.data import MomentDataModule
+from vmr_zoo.errors import require
+from vmr_zoo.models import MomentModel
+from vmr_zoo.models.checkpoint import read_checkpoint
+
+WIDTHS = ("video_dim", "text_dim")
+
+log = logging.getLogger(__name__)
+
+
+class StartingPoint:
+    """The checkpoint at `path`."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.stamp, checkpoint = read_checkpoint(path)
+        self.saved: dict[str, Any] = checkpoint["hyper_parameters"]
+        self.loops: dict[str, Any] = checkpoint["loops"]
+        log.info(f"Using the checkpoint {path}")
+
+    def adopt(self, model: Namespace, is_flag: Callable[[str], bool]) -> None:
+        """Change the `model` section of a config to the checkpoint's settings, except where a flag gives one."""
+        wanted = model.class_path.rpartition(".")[-1]
+        require(
+            self.stamp.model == wanted, f"{self.path} holds a {self.stamp.model}, but the recipe is for a {wanted}."
+        )
+        for name, value in self.saved.items():
+            if name not in WIDTHS and not is_flag(name) and vars(model.init_args).get(name) != value:
+                log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
+                model.init_args[name] = value
+
+    def check(self, model: MomentModel, data: MomentDataModule) -> None:
+        """Refuse a model that the weights were not trained for, and warn of data prepared another way."""
+        changes = [
+            f"{name}={value} (here {model.hparams.get(name)})"
+            for name, value in self.saved.items()
+            if name not in model.inference_settings and model.hparams.get(name) != value
+        ]
+        require(
+            not changes,
+            f"{self.path} was trained with {', '.join(changes)}. Use that run's features and settings, "
+            "or name another checkpoint with --ckpt_path.",
+        )
+        if self.stamp.preprocessing != data.preprocessing:
+            log.warning(
+                f"{self.path} was trained with {self.stamp.preprocessing}, but this data has {data.preprocessing}."
+            )
+
+    def check_unfinished(self, max_epochs: int | None) -> None:
+        done = self.loops["fit_loop"]["epoch_progress"]["current"]["processed"]
+        require(
+            max_epochs is None or not 0 <= max_epochs <= done,
+            f"{self.path} has done {done} epochs. To train on, raise --trainer.max_epochs above that.",
+        )
