@@ -15,8 +15,12 @@ model:
     kernels: 32
     centre_video: true
     similarity_input: true
-    mask_background_weight: 0.4
-    lr: 1.0e-3
+    boundary_iou_weight: 3.0
+    background_weight: 0.5
+    intra_weight: 1.0
+    inter_weight: 0.5
+    mask_background_weight: 0.15
+    lr: 1.5e-3
     weight_decay: 0.05
     schedule: cosine
     warmup_steps: 40
@@ -27,6 +31,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/drnet_small
-  max_epochs: 10
+  max_epochs: 8
   gradient_clip_val: 1.0
   log_every_n_steps: 10

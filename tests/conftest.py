@@ -1,5 +1,7 @@
 import json
 import os
+import re
+from itertools import cycle, islice
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -33,6 +35,20 @@ def real_data():
 def data_folder(tmp_path):
     write_synthetic_data(tmp_path / "data", videos=(6, 2, 3), video_dim=12, text_dim=8)
     return tmp_path / "data"
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    """The data of `vmr-zoo demo`. Tests share it, and must not change it."""
+    folder = tmp_path_factory.mktemp("demo") / "data"
+    write_synthetic_data(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def examples(repository):
+    """The Python blocks of a page of the docs."""
+    return lambda page: re.findall(r"```python\n(.*?)```", (repository / f"docs/{page}.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -73,7 +89,8 @@ def make_batch():
             generator = torch.Generator().manual_seed(1000 * clips + words)
             video = torch.randn(clips, video_dim, generator=generator)
             text = torch.randn(words, text_dim, generator=generator)
-            annotation = Annotation(len(samples), f"video{clips}", "", 2.0 * clips, tuple(windows))
+            sentence = " ".join(islice(cycle(["dog", "jumps", "over", "the", "gate"]), clips, clips + words))
+            annotation = Annotation(len(samples), f"video{clips}", sentence, 2.0 * clips, tuple(windows))
             samples.append(Preprocessing()(annotation, video, text))
         return collate(samples)
 

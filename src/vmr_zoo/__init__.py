@@ -6,17 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmr_zoo.errors import InputError
     from vmr_zoo.metrics import evaluate
-    from vmr_zoo.models import DRNet, load
+    from vmr_zoo.models import DDCNet, DRNet, FixedSpan, QueryOnly, load
     from vmr_zoo.types import Moment
 
 __version__ = "0.1.0"
-__all__ = ["DRNet", "InputError", "Moment", "evaluate", "load"]
+__all__ = ["DDCNet", "DRNet", "FixedSpan", "InputError", "Moment", "QueryOnly", "evaluate", "load"]
 
 # Imported on first use: torch and Lightning take seconds to load.
 _HOMES = {
+    "DDCNet": "models",
     "DRNet": "models",
+    "FixedSpan": "models",
     "InputError": "errors",
     "Moment": "types",
+    "QueryOnly": "models",
     "evaluate": "metrics",
     "load": "models",
 }

@@ -3,22 +3,30 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 from uuid import uuid4
 
 from vmr_zoo.errors import InputError
 
 
-def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines of a UTF-8 file that are not blank, stripped, and numbered from 1."""
+@contextmanager
+def reading(path: Path) -> Iterator[TextIO]:
+    """Open a UTF-8 file, with or without a byte-order mark."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, start=1):
-                if line := line.strip():
-                    yield number, line
+            yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines of a UTF-8 file that are not blank, stripped, and numbered from 1."""
+    with reading(path) as file:
+        for number, line in enumerate(file, start=1):
+            if line := line.strip():
+                yield number, line
 
 
 @contextmanager

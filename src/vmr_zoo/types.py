@@ -63,7 +63,7 @@ class Batch:
     Attributes:
         annotations: The sentences, ids and published labels, which are what metrics score against.
         video: (batch, clips, video_dim).
-        text: (batch, words, text_dim).
+        text: (batch, words, text_dim). Without text features it is (batch, 1, 0), and the video likewise.
         duration: (batch,).
         clip_spans: (batch, clips, 2), the time that each clip covers.
         windows: (batch, windows, 2), the true spans to train on.
@@ -85,6 +85,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.annotations)
+
+    @property
+    def sentences(self) -> list[str]:
+        return [annotation.query for annotation in self.annotations]
 
     def relative(self, spans: Tensor) -> Tensor:
         """Turn (batch, n, 2) spans in seconds into shares of each video's duration."""

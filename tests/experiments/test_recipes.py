@@ -35,7 +35,7 @@ def qvhighlights(root):
 
 
 def charades(root):
-    """The original text files, Lighthouse's feature folders, and 2D-TAN's VGG file."""
+    """The original text files, Lighthouse's feature folders, 2D-TAN's VGG file and CPL's I3D file."""
     root.mkdir()
     for first, split, vids in [
         (0, "train", ["00607", "50E06", "AAAAA", "BBBBB"]),
@@ -47,25 +47,41 @@ def charades(root):
             save(root / f"slowfast/{vid}.npz", "features", 40, 2304)
             save(root / f"clip/{vid}.npz", "features", 39, 512)
             save(root / f"clip_text/qid{qid}.npz", "last_hidden_state", 6, 512)
-            with h5py.File(root / "vgg_rgb_features.hdf5", "a") as file:
-                file[vid] = rng.random((237, 4096), dtype=np.float32)
+            for name, width in [("vgg_rgb_features", 4096), ("i3d_features", 1024)]:
+                with h5py.File(root / f"{name}.hdf5", "a") as file:
+                    file[vid] = rng.random((237, width), dtype=np.float32)
 
 
+def activitynet(root):
+    """The three JSON files, and the challenge's C3D file with a group per video."""
+    root.mkdir()
+    video = {"duration": 82.73, "timestamps": [[0.83, 19.86], [60, 17]], "sentences": ["A woman stands.", " She sits."]}
+    for split, vids in [("train", ["v_a", "v_-b"]), ("val_1", ["v_c", "v_d"]), ("val_2", ["v_d"])]:
+        (root / f"{split}.json").write_text(json.dumps(dict.fromkeys(vids, video)))
+    with h5py.File(root / "sub_activitynet_v1-3.c3d.hdf5", "w") as file:
+        for vid, clips in {"v_a": 309, "v_-b": 14, "v_c": 200, "v_d": 950}.items():
+            file[f"{vid}/c3d_features"] = rng.normal(size=(clips, 500))
+
+
+# The files, the widths of video, text and network, and the qids of the test split.
 BENCHMARKS = {
-    "drnet_qvh": (qvhighlights, 2816),
-    "drnet_charades": (charades, 2816),
-    "drnet_charades_vgg": (charades, 4096),
+    "drnet_qvh": (qvhighlights, (2816, 512, 1024), [20, 21, 22, 23]),
+    "drnet_charades": (charades, (2816, 512, 1024), [12404]),
+    "drnet_charades_vgg": (charades, (4096, 512, 1024), [12404]),
+    "ddcnet_charades": (charades, (1024, 0, 256), [12404]),
+    "ddcnet_activitynet": (activitynet, (500, 0, 256), ["v_d_0", "v_d_1"]),
 }
+TESTED_ELSEWHERE = {"drnet_small", "ddcnet_small", "fixed_span", "query_only"}
 
 
 def test_no_recipe_goes_untested(repository):
-    assert {path.stem for path in (repository / "recipes").glob("*.yaml")} == {*BENCHMARKS, "drnet_small"}
+    assert {path.stem for path in (repository / "recipes").glob("*.yaml")} == {*BENCHMARKS, *TESTED_ELSEWHERE}
 
 
 @pytest.mark.parametrize("size", [TINY, pytest.param([], marks=pytest.mark.slow)], ids=["tiny", "full size"])
 @pytest.mark.parametrize("recipe", BENCHMARKS)
 def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, tmp_path):
-    write_data, video_dim = BENCHMARKS[recipe]
+    write_data, (video_dim, text_dim, hidden_dim), qids = BENCHMARKS[recipe]
     write_data(tmp_path / "root")
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", "root", *size]
     fit = vmr_zoo("fit", *options, "--trainer.max_epochs=1", "--data.batch_size=2", "--trainer.log_every_n_steps=1")
@@ -75,16 +91,12 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
     losses = pd.read_csv(run / "metrics.csv")["train/loss"].dropna()
     assert len(losses) == 2 and np.isfinite(losses).all()
     saved = torch.load(run / "last.ckpt", mmap=True)["hyper_parameters"]
-    assert (saved["video_dim"], saved["text_dim"], saved["hidden_dim"]) == (
-        video_dim,
-        512,
-        16 if size else 1024,
-    )
+    assert (saved["video_dim"], saved["text_dim"], saved["hidden_dim"]) == (video_dim, text_dim, 16 if size else hidden_dim)
 
     test = vmr_zoo("test", *options)
     assert test.status == 0, test.err
     assert "Nothing was scored" in test.err if recipe == "drnet_qvh" else "test/mIoU" in test.out
     rows = [json.loads(line) for line in (run.with_name("version_1") / "predictions.jsonl").read_text().splitlines()]
-    assert [row["qid"] for row in rows] == ([20, 21, 22, 23] if recipe == "drnet_qvh" else [12404])
+    assert [row["qid"] for row in rows] == qids
     for checkpoint in run.glob("*.ckpt"):
-        checkpoint.unlink()  # 1.6 GB each, at full size.
+        checkpoint.unlink()  # DRNet's are 1.6 GB each.

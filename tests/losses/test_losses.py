@@ -66,7 +66,7 @@ def test_intra_loss_equals_equation_14_clip_by_clip():
 def test_inter_loss_on_paper(one_video):
     clips, sentences = T([[[1.0, 0], [0, 1]], [[3, 4], [9, 9]]]), T([[2.0, 0], [0, 5]])
     same_video = torch.eye(2, dtype=torch.bool) | one_video
-    loss = InterVideoContrastiveLoss(0.5)(clips, sentences, T([[True, False]] * 2), same_video)
+    loss = InterVideoContrastiveLoss(0.5)(clips, sentences, T([[True, False]] * 2), T([[True] * 2] * 2), same_video)
     # Own and other cosines are (1, 0) and (0.8, 0.6).
     expected = (math.log(1 + math.exp(-2)) + math.log(1 + math.exp(-0.4))) / 2
     assert loss.item() == approx(0 if one_video else expected)

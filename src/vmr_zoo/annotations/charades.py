@@ -4,7 +4,7 @@ import re
 from itertools import count
 from pathlib import Path
 
-from vmr_zoo.annotations.rows import at_line
+from vmr_zoo.annotations.rows import located
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import numbered_lines
 from vmr_zoo.types import Annotation
@@ -24,7 +24,7 @@ def read_charades_sta(path: Path) -> list[Annotation]:
     qids = count(_FIRST_TEST_QID if "test" in path.stem.lower() else 0)
     records = []
     for number, line in lines:
-        with at_line(path, number):
+        with located(path, f"line {number}"):
             if not (match := _LINE.fullmatch(line)):
                 raise InputError(f"expected 'VID start end##sentence', but got {line!r:.60}.")
             vid, start, end = match[1], float(match[2]), float(match[3])

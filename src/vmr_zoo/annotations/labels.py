@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from vmr_zoo.annotations.charades import read_charades_sta
-from vmr_zoo.annotations.rows import field, numbers, read_rows
+from vmr_zoo.annotations.documents import read_document
+from vmr_zoo.annotations.rows import field, numbers, positive_duration, read_rows
 from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation
 
@@ -14,10 +15,12 @@ def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
     """Read a label file as published, without repairing its spans.
 
     Args:
-        path: QVHighlights-style JSON Lines, or a Charades-STA `.txt` file with the Charades CSV beside it.
+        path: QVHighlights-style JSON Lines; a Charades-STA `.txt` file with the Charades CSV beside it; or a
+            `.json` file of ActivityNet Captions, Charades-CD or CNM.
     """
     path = Path(path)
-    records = read_charades_sta(path) if path.suffix.lower() == ".txt" else read_rows(path, _annotation)
+    reader = {".txt": read_charades_sta, ".json": read_document}.get(path.suffix.lower())
+    records = reader(path) if reader else read_rows(path, _annotation)
     require(bool(records), f"{path} holds no queries.")
     annotators = {len(ratings): record.qid for record in records for ratings in record.ratings.values()}
     require(
@@ -29,8 +32,7 @@ def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
 
 
 def _annotation(row: dict[str, Any]) -> Annotation:
-    (duration,) = numbers([field(row, "duration", int, float)], "the duration")
-    require(duration > 0, f"the duration must be positive, in seconds, but is {duration}.")
+    duration = positive_duration(field(row, "duration", int, float))
     listed = _optional_list(row, "relevant_windows")
     windows = (numbers(window, "each of relevant_windows to be [start, end]", 2) for window in listed)
     return Annotation(

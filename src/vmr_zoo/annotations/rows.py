@@ -14,12 +14,12 @@ T = TypeVar("T")
 
 
 @contextmanager
-def at_line(path: Path, number: int) -> Iterator[None]:
-    """Put the file and the line in front of any complaint."""
+def located(path: Path, place: str) -> Iterator[None]:
+    """Put the file and the place in it in front of any complaint."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}, line {number}: {error}") from None
+        raise InputError(f"{path}, {place}: {error}") from None
 
 
 def read_rows(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
@@ -27,7 +27,7 @@ def read_rows(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
     records = []
     first_seen: dict[str, int] = {}
     for number, line in numbered_lines(path):
-        with at_line(path, number):
+        with located(path, f"line {number}"):
             try:
                 row = json.loads(line)
             except (ValueError, RecursionError) as error:
@@ -57,3 +57,9 @@ def numbers(values: Any, what: str, count: int | None = None) -> tuple[float, ..
     ):
         raise InputError(f"expected {what} as finite numbers, but got {values!r:.60}.")
     return tuple(map(float, values))
+
+
+def positive_duration(value: Any) -> float:
+    (duration,) = numbers([value], "the duration")
+    require(duration > 0, f"the duration must be positive, in seconds, but is {duration}.")
+    return duration

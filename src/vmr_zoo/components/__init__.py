@@ -5,7 +5,9 @@ Sequences are (batch, time, channels), with a (batch, time) mask that is True wh
 
 from vmr_zoo.components.cio import CIO
 from vmr_zoo.components.denoiser import TextConditionedDenoiser
+from vmr_zoo.components.gaussian import GaussianMaskGenerator, Proposals
 from vmr_zoo.components.mamba import Mamba
 from vmr_zoo.components.transformer import TransformerLayer
+from vmr_zoo.components.words import WordEmbedding
 
-__all__ = ["CIO", "Mamba", "TextConditionedDenoiser", "TransformerLayer"]
+__all__ = ["CIO", "GaussianMaskGenerator", "Mamba", "Proposals", "TextConditionedDenoiser", "TransformerLayer", "WordEmbedding"]

@@ -1,10 +1,13 @@
-"""Cross-attention from clips to words."""
+"""Attention from one sequence to another."""
 
+from einops import rearrange
 from torch import Tensor, nn
+
+from vmr_zoo.errors import require
 
 
 class CrossAttention(nn.Module):
-    """Each clip attends to the words (eq. 1); an MLP of the result is added to the clip."""
+    """Each clip attends to the words (DRNet's eq. 1); an MLP of the result is added to the clip."""
 
     def __init__(self, dim: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -19,3 +22,38 @@ class CrossAttention(nn.Module):
             self.query(video), self.key(text), self.value(text), attn_mask=text_mask[:, None]
         )
         return video + self.mlp(attended)
+
+
+class MultiHeadAttention(nn.Module):
+    """Multi-head attention in a pre-norm residual, whose keys can be weighted.
+
+    torch's Transformer layers will not do: in evaluation, their fast path reads a float mask as a boolean one.
+    """
+
+    def __init__(self, dim: int, heads: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        require(dim % heads == 0, f"The width, {dim}, must be a multiple of the {heads} heads.")
+        self.heads = heads
+        self.norm = nn.LayerNorm(dim)
+        self.query = nn.Linear(dim, dim)
+        self.key = nn.Linear(dim, dim, bias=False)
+        self.value = nn.Linear(dim, dim)
+        self.output = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(dropout))
+
+    def forward(self, x: Tensor, keys: Tensor | None, source: Tensor | None = None) -> Tensor:
+        """(batch, time, dim) attends to `source`, or to itself.
+
+        Args:
+            keys: (batch, source time): a boolean mask, or the log of each key's weight. With None, each step
+                attends to itself and those before it.
+        """
+        normed = self.norm(x)
+        source = normed if source is None else source
+        query, key, value = (
+            rearrange(part, "b t (h d) -> b h t d", h=self.heads)
+            for part in (self.query(normed), self.key(source), self.value(source))
+        )
+        attended = nn.functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
+        )
+        return x + self.output(rearrange(attended, "b h t d -> b t (h d)"))

@@ -31,6 +31,11 @@ def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
     return zero_padding(x, mask).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)
 
 
+def places(mask: Tensor) -> Tensor:
+    """(batch, time): each step's centre, as a share of its sample's length."""
+    return (mask.cumsum(1) - 0.5) / mask.sum(1, keepdim=True)
+
+
 def pool_to_length(x: Tensor, mask: Tensor, length: int) -> Tensor:
     """Adaptive average pooling of each sample's valid steps, to (batch, length, channels)."""
     count, rank = mask.sum(1)[:, None, None], (mask.cumsum(1) - 1)[:, None]

@@ -17,6 +17,10 @@ def similarity_cues(video: Tensor, video_mask: Tensor, text: Tensor, text_mask: 
     """
     cosine = F.cosine_similarity(video, masked_mean(text, text_mask)[:, None], dim=-1)[..., None]
     best = cosine.masked_fill(~video_mask[..., None], -1).amax(1, keepdim=True)
-    centred = cosine - masked_mean(cosine, video_mask)[:, None]
-    spread = masked_mean(centred.square(), video_mask).sqrt()[:, None]
-    return torch.cat([5 * cosine, 5 * (cosine - best), centred / (spread + 1e-3)], dim=-1)
+    return torch.cat([5 * cosine, 5 * (cosine - best), z_scores(cosine, video_mask)], dim=-1)
+
+
+def z_scores(x: Tensor, mask: Tensor) -> Tensor:
+    """(batch, clips, channels), standardised within each video."""
+    centred = x - masked_mean(x, mask)[:, None]
+    return centred / (masked_mean(centred.square(), mask).sqrt()[:, None] + 1e-3)

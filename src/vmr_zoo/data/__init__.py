@@ -1,7 +1,7 @@
 """DataModules: labels and features on disk to batches."""
 
 from vmr_zoo.annotations import read_annotations
-from vmr_zoo.data.benchmarks import CharadesSTA, QVHighlights
+from vmr_zoo.data.benchmarks import ActivityNetCaptions, CharadesCD, CharadesCNM, CharadesSTA, QVHighlights
 from vmr_zoo.data.datamodule import MomentDataModule
 
-__all__ = ["CharadesSTA", "MomentDataModule", "QVHighlights", "read_annotations"]
+__all__ = ["ActivityNetCaptions", "CharadesCD", "CharadesCNM", "CharadesSTA", "MomentDataModule", "QVHighlights", "read_annotations",]

@@ -1,15 +1,19 @@
 """The public benchmarks: their file names, layouts and protocols."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
 
 from vmr_zoo.data.datamodule import MomentDataModule
-from vmr_zoo.data.layout import Layout, Source, text_features, video_features
+from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source, text_features, video_features
 from vmr_zoo.data.splits import hold_out
+from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation
 
 _MOMENT_DETR = "https://github.com/jayleicn/moment_detr"
 _LIGHTHOUSE = "https://github.com/line/lighthouse"
 _UNIVTG = "https://github.com/showlab/UniVTG"
+_CPL = "https://github.com/minghangz/cpl"
 
 
 def _labels(what: str, names: Sequence[str], origin: str) -> Source:
@@ -50,14 +54,32 @@ class QVHighlights(MomentDataModule):
     )
 
 
+_CHARADES_FEATURES = f"Published at {_LIGHTHOUSE} and {_UNIVTG}."
+_CHARADES_STREAMS = {
+    "slowfast": video_features("slowfast", ["slowfast", "vid_slowfast", "slowfast_features"], _CHARADES_FEATURES),
+    "clip": video_features("clip", ["clip", "vid_clip", "clip_features"], _CHARADES_FEATURES),
+    "vgg": video_features(
+        "vgg",
+        ["vgg", "vgg_rgb_features", "rgb_features"],
+        "Published at https://prior.allenai.org/projects/charades, and as one HDF5 file at "
+        "https://github.com/microsoft/2D-TAN.",
+    ),
+    "i3d": video_features("i3d", ["i3d_features", "i3d"], f"Published as i3d_features.hdf5 at {_CPL}."),
+}
+
+
+def _words_only(labels: dict[str, Source], streams: dict[str, Source], default_stream: str) -> Layout:
+    """The layout of a benchmark for which nobody publishes text features."""
+    return Layout(labels, streams, [default_stream], DATA_FOLDER.text, text_is_optional=True)
+
+
 class CharadesSTA(MomentDataModule):
     """Charades-STA (Gao et al., 2017), from its text files or the JSON Lines of UniVTG or Lighthouse.
 
-    The streams are `slowfast` and `clip`, or `vgg`. There is no official validation split, so 5% of the
-    training videos are held out as one.
+    The streams are `slowfast` and `clip`, or `vgg`, or `i3d`. There is no official validation split, so 5% of
+    the training videos are held out as one.
     """
 
-    _FEATURES = f"Published at {_LIGHTHOUSE} and {_UNIVTG}."
     _LABELS = f"Published at https://github.com/jiyanggao/TALL, and as JSON Lines at {_LIGHTHOUSE}."
 
     # JSON Lines come first: text features are filed under the ids of the release that they came with.
@@ -74,18 +96,9 @@ class CharadesSTA(MomentDataModule):
                 _LABELS,
             ),
         },
-        streams={
-            "slowfast": video_features("slowfast", ["slowfast", "vid_slowfast", "slowfast_features"], _FEATURES),
-            "clip": video_features("clip", ["clip", "vid_clip", "clip_features"], _FEATURES),
-            "vgg": video_features(
-                "vgg",
-                ["vgg", "vgg_rgb_features", "rgb_features"],
-                "Published at https://prior.allenai.org/projects/charades, and as one HDF5 file at "
-                "https://github.com/microsoft/2D-TAN.",
-            ),
-        },
+        streams=_CHARADES_STREAMS,
         default_streams=["slowfast", "clip"],
-        text=text_features(["clip_text", "txt_clip", "clip_text_features"], _FEATURES),
+        text=text_features(["clip_text", "txt_clip", "clip_text_features"], _CHARADES_FEATURES),
     )
 
     def annotations(self, split: str) -> list[Annotation]:
@@ -93,4 +106,62 @@ class CharadesSTA(MomentDataModule):
             return super().annotations("test")
         train, val = hold_out(super().annotations("train"), 0.05)
         # No published text features cover the four reversed spans, and no answer could match them.
-        return {"train": train, "val": [x for x in val if any(start < end for start, end in x.windows)]}[split]
+        return {"train": train, "val": [x for x in val if all(start < end for start, end in x.windows)]}[split]
+
+
+class CharadesCNM(CharadesSTA):
+    """The subset of Charades-STA that weakly supervised papers use (Zheng et al., 2022), with I3D features.
+
+    Videos are pooled to at most 200 clips, and 5% of the training videos are held out to validate on.
+    """
+
+    default_max_clips = 200
+    layout = _words_only(
+        {
+            split: _labels(f"the {split} split", [f"{split}.json"], f"Published in data/charades/ of {_CPL}.")
+            for split in ("train", "test")
+        },
+        _CHARADES_STREAMS,
+        "i3d",
+    )
+
+
+class CharadesCD(MomentDataModule):
+    """Charades-CD (Yuan et al., 2021): Charades-STA split anew, so that a position prior fails. I3D features.
+
+    Videos are pooled to at most 200 clips.
+
+    Args:
+        test_split: "ood", whose moments lie elsewhere than in training, or "iid".
+    """
+
+    default_max_clips = 200
+
+    def __init__(self, root: str | Path, *, test_split: Literal["ood", "iid"] = "ood", **kwargs: Any) -> None:
+        require(test_split in ("ood", "iid"), f'test_split must be "ood" or "iid", not {test_split!r}.')
+        origin = "Published at https://github.com/yytzsy/grounding_changing_distribution."
+        names = {"train": "train", "val": "val", "test": f"test_{test_split}"}
+        labels = {split: _labels(f"the {x} split", [f"charades_{x}.json"], origin) for split, x in names.items()}
+        self.layout = _words_only(labels, _CHARADES_STREAMS, "i3d")
+        super().__init__(root, **kwargs)
+
+
+class ActivityNetCaptions(MomentDataModule):
+    """ActivityNet Captions (Krishna et al., 2017), with C3D features: val_1 validates, and val_2 tests.
+
+    Videos are pooled to at most 200 clips.
+    """
+
+    _LABELS = "Published at https://cs.stanford.edu/people/ranjaykrishna/densevid/."
+    _FEATURES = "Published at http://activity-net.org/challenges/2016/download.html."
+
+    default_max_clips = 200
+    layout = _words_only(
+        {
+            "train": _labels("the train split", ["train.json"], _LABELS),
+            "val": _labels("the val_1 split", ["val_1.json"], _LABELS),
+            "test": _labels("the val_2 split", ["val_2.json"], _LABELS),
+        },
+        {"c3d": video_features("c3d", ["sub_activitynet_v1-3.c3d.hdf5", "c3d"], _FEATURES)},
+        "c3d",
+    )

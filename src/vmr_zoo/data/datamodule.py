@@ -1,9 +1,10 @@
 """The DataModule for a data folder, which the benchmarks build on."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from lightning import LightningDataModule
@@ -14,11 +15,19 @@ from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.data.features import FeatureStore, text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source
 from vmr_zoo.data.samples import Preprocessing, Sample, collate
-from vmr_zoo.data.splits import queries_of_other_videos, repaired
+from vmr_zoo.data.splits import of_other_videos, repaired
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
 _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
+
+
+class Needs(NamedTuple):
+    """What a model reads. The rest need not exist."""
+
+    video: bool = True
+    text: bool = True
+    windows: bool = True  # In training. Without them, no training query is repaired or left out.
 
 
 class MomentDataModule(LightningDataModule):
@@ -28,28 +37,36 @@ class MomentDataModule(LightningDataModule):
         root: The folder.
         video_features: The video streams to join, each a folder or an HDF5 file under `root`, or a name
             that the benchmark knows. By default `video`, or the benchmark's usual streams.
-        text_features: The folder or HDF5 file of text features under `root`, if not the usual one.
+        text_features: The folder or HDF5 file of text features under `root`, if not the usual one. With
+            false, or if a data folder has none, a model embeds the words itself.
         clip_seconds: The length of a clip. By default clips are spread evenly over each video.
         max_clips: Longer videos are average-pooled to this many clips. None is ever cut.
         batch_size: Queries per batch.
         num_workers: Data-loader processes.
         shuffle_queries: A control: outside training, give each video a sentence about another video. What
             a model scores then, it scores without understanding the sentence.
+        shuffle_videos: The other control: outside training, each sentence keeps its labels and gets another
+            video. What a model scores then, it scores without looking.
+
+    Attributes:
+        needs: What to read for the model at hand. A trainer's model sets it.
     """
 
-    layout: ClassVar[Layout] = DATA_FOLDER
+    layout: Layout = DATA_FOLDER
     default_clip_seconds: ClassVar[float | None] = None
+    default_max_clips: ClassVar[int | None] = None
 
     def __init__(
         self,
         root: str | Path,
         video_features: list[str] | None = None,
-        text_features: str | None = None,
+        text_features: bool | str | None = None,
         clip_seconds: float | None = None,
         max_clips: int | None = None,
         batch_size: int = 32,
         num_workers: int = 0,
         shuffle_queries: bool = False,
+        shuffle_videos: bool = False,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -61,13 +78,15 @@ class MomentDataModule(LightningDataModule):
         require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
         self.root = Path(root).expanduser()
         self.video_sources = [self.layout.stream(x) for x in video_features or self.layout.default_streams]
-        self.text_source = self.layout.text_at(text_features)
+        self.text_source = self.layout.text_at(self.root, text_features)
         self.clip_seconds = clip_seconds or self.default_clip_seconds
-        self.max_clips = max_clips
+        self.max_clips = max_clips or self.default_max_clips
         self.batch_size = batch_size
         self.num_workers = num_workers
         self.shuffle_queries = shuffle_queries
-        self._datasets: dict[str, MomentDataset] = {}
+        self.shuffle_videos = shuffle_videos
+        self.needs = Needs()
+        self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
 
     def annotations(self, split: str) -> list[Annotation]:
         """The records of "train", "val" or "test", as published."""
@@ -76,36 +95,28 @@ class MomentDataModule(LightningDataModule):
     @property
     def video_dim(self) -> int:
         """The width of a clip with all its streams joined, read from the data."""
-        return sum(self.preprocessing.stream_dims or ())
+        return sum(self._stream_dims)
 
     @cached_property
     def text_dim(self) -> int:
-        """The width of a word, read from the data."""
-        return _width(self._text, self.text_source, [record.qid for record in self._all_records])
+        """The width of a word, read from the data. It is 0 without text features."""
+        return _width(*self._text, _unique_qids(self._published)) if self._text else 0
 
-    @cached_property
+    @property
     def preprocessing(self) -> Preprocessing:
-        vids = [record.vid for record in self._all_records]
-        widths = (_width(store, source, vids) for store, source in zip(self._video, self.video_sources, strict=True))
-        return Preprocessing(tuple(widths), self.clip_seconds, self.max_clips)
+        if not self.needs.video:
+            return Preprocessing()
+        return Preprocessing(self._stream_dims, self.clip_seconds, self.max_clips)
 
     def dataset(self, split: str) -> MomentDataset:
         """A split's samples, once it is certain that each has its features."""
-        if split not in self._datasets:
-            records = self.annotations(split)
-            if split == "train":
-                records = repaired(records)
-                require(bool(records), f"No training query in {self.root} has a window to learn from.")
-            for store, source in zip(self._video, self.video_sources, strict=True):
-                _require_all(store, source, (record.vid for record in records))
-            _require_all(self._text, self.text_source, (record.qid for record in records))
-            queries = queries_of_other_videos(records) if self.shuffle_queries and split != "train" else records
-            self._datasets[split] = MomentDataset(
-                records, queries, self._video, self._text, self.text_dim, self.preprocessing
-            )
-        return self._datasets[split]
+        if (split, self.needs) not in self._datasets:
+            self._datasets[split, self.needs] = self._build(split)
+        return self._datasets[split, self.needs]
 
     def setup(self, stage: str) -> None:
+        if self.trainer:
+            self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
         for split in _SPLITS[stage]:
             self.dataset(split)
 
@@ -132,28 +143,66 @@ class MomentDataModule(LightningDataModule):
             persistent_workers=self.num_workers > 0,
         )
 
+    def _build(self, split: str) -> MomentDataset:
+        records = self._training_records() if split == "train" else self.annotations(split)
+        streams = self._video if self.needs.video else []
+        text = self._text if self.needs.text else None
+        for stream in streams:
+            _require_all(*stream, (record.vid for record in records))
+        if text:
+            _require_all(*text, (record.qid for record in records))
+        return MomentDataset(
+            records,
+            queries=of_other_videos(records, seed=0) if self.shuffle_queries and split != "train" else records,
+            videos=of_other_videos(records, seed=1) if self.shuffle_videos and split != "train" else records,
+            video=[store for store, _ in streams],
+            text=text[0] if text else None,
+            text_dim=self.text_dim if text else 0,
+            preprocessing=self.preprocessing,
+        )
+
+    def _training_records(self) -> list[Annotation]:
+        records = self.annotations("train")
+        if not self.needs.windows:
+            return [replace(record, windows=(), ratings={}) for record in records]
+        records = repaired(records)
+        require(
+            bool(records),
+            f"No training query in {self.root} has a window to learn from. DDCNet is the model that needs none.",
+        )
+        return records
+
     @cached_property
-    def _all_records(self) -> list[Annotation]:
-        """Those of whichever splits are there: prediction needs the test split alone."""
+    def _published(self) -> dict[Path, list[Annotation]]:
+        """Whichever label files are there: prediction needs the test split alone."""
         paths = [path for source in self.layout.labels.values() if (path := source.search(self.root))]
-        seen: dict[str, tuple[Path, Annotation]] = {}
-        for path in paths or [self.layout.labels["train"].find(self.root)]:
-            for record in read_annotations(path):
-                first_path, first = seen.setdefault(str(record.qid), (path, record))
-                if first.query != record.query:
-                    raise InputError(
-                        f"qid {record.qid} is one sentence in {first_path} and another in {path}. Text features are "
-                        "filed by qid, so number the queries across all splits."
-                    )
-        return [record for _, record in seen.values()]
+        return {path: read_annotations(path) for path in paths or [self.layout.labels["train"].find(self.root)]}
 
     @cached_property
-    def _video(self) -> list[FeatureStore]:
-        return [video_store(source.find(self.root)) for source in self.video_sources]
+    def _stream_dims(self) -> tuple[int, ...]:
+        vids = [record.vid for records in self._published.values() for record in records]
+        return tuple(_width(*stream, vids) for stream in self._video)
 
     @cached_property
-    def _text(self) -> FeatureStore:
-        return text_store(self.text_source.find(self.root))
+    def _video(self) -> list[tuple[FeatureStore, Source]]:
+        return [(video_store(source.find(self.root)), source) for source in self.video_sources]
+
+    @cached_property
+    def _text(self) -> tuple[FeatureStore, Source] | None:
+        return self.text_source and (text_store(self.text_source.find(self.root)), self.text_source)
+
+
+def _unique_qids(files: dict[Path, list[Annotation]]) -> list[int | str]:
+    seen: dict[str, tuple[Path, Annotation]] = {}
+    for path, records in files.items():
+        for record in records:
+            first_path, first = seen.setdefault(str(record.qid), (path, record))
+            if first.query != record.query:
+                raise InputError(
+                    f"qid {record.qid} is one sentence in {first_path} and another in {path}. Text features are "
+                    "filed by qid, so number the queries across all splits."
+                )
+    return [record.qid for _, record in seen.values()]
 
 
 def _width(store: FeatureStore, source: Source, ids: list[int | str] | list[str]) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from vmr_zoo.data.features import FeatureStore
-from vmr_zoo.data.samples import CLIP_TOLERANCE, Preprocessing, Sample
+from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing, Sample
 from vmr_zoo.errors import InputError
 from vmr_zoo.types import Annotation
 
@@ -18,15 +18,18 @@ class MomentDataset(Dataset[Sample]):
     """Reads a sample's features when it is asked for.
 
     Attributes:
-        annotations: Whose videos and labels to give.
+        annotations: Whose labels to give.
         queries: Whose sentences to give with them: the same records, unless queries are shuffled.
-        video: A store per stream.
+        videos: Whose videos, likewise.
+        video: A store per stream; none for a model that is blind.
+        text: None where no text features are read.
     """
 
     annotations: Sequence[Annotation]
     queries: Sequence[Annotation]
+    videos: Sequence[Annotation]
     video: Sequence[FeatureStore]
-    text: FeatureStore
+    text: FeatureStore | None
     text_dim: int
     preprocessing: Preprocessing
 
@@ -34,10 +37,12 @@ class MomentDataset(Dataset[Sample]):
         return len(self.annotations)
 
     def __getitem__(self, index: int) -> Sample:
-        query = self.queries[index]
-        annotation = replace(self.annotations[index], query=query.query)
-        text = _read(self.text, query.qid, self.text_dim)
-        return self.preprocessing(annotation, self._joined_streams(annotation.vid), text)
+        labels, query, shown = self.annotations[index], self.queries[index], self.videos[index]
+        text = NO_FEATURES if self.text is None else _read(self.text, query.qid, self.text_dim)
+        sample = self.preprocessing(shown, self._joined_streams(shown.vid) if self.video else NO_FEATURES, text)
+        # Another record's video is stretched to the duration that the labels refer to.
+        clip_spans = sample.clip_spans * (labels.duration / shown.duration)
+        return sample._replace(annotation=replace(labels, query=query.query), clip_spans=clip_spans)
 
     def _joined_streams(self, vid: str) -> Tensor:
         widths = self.preprocessing.stream_dims or ()

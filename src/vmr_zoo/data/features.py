@@ -36,7 +36,7 @@ class FeatureStore(ABC):
 
     Args:
         path: The folder or file.
-        key: The array's name, where an npz file holds several.
+        key: The array's name, where an npz file or an HDF5 group holds several.
         prefixes: What may stand before the id in an entry's name.
     """
 
@@ -65,6 +65,12 @@ class FeatureStore(ABC):
         names = self._names(id_)
         return next(filter(self._has, names), names[0])
 
+    def _choose(self, arrays: list[str]) -> str:
+        if len(arrays) == 1:
+            return arrays[0]
+        require(self.key in arrays, f"it holds the arrays {arrays}. Name the right one {self.key!r}.")
+        return self.key
+
     def read(self, id_: int | str) -> Tensor:
         """(steps, width) in float32."""
         name = self._name(id_)
@@ -88,14 +94,11 @@ class FolderStore(FeatureStore):
             stored = np.load(file, allow_pickle=False)
             if isinstance(stored, np.ndarray):
                 return stored
-            if len(stored.files) == 1:
-                return stored[stored.files[0]]
-            require(self.key in stored, f"it holds the arrays {stored.files}. Name the right one {self.key!r}.")
-            return stored[self.key]
+            return stored[self._choose(stored.files)]
 
 
 class HDF5Store(FeatureStore):
-    """A dataset per id."""
+    """A dataset per id, or a group that holds one, as ActivityNet's `{vid}/c3d_features`."""
 
     _opened: tuple[int, h5py.File] | None = None
 
@@ -117,7 +120,9 @@ class HDF5Store(FeatureStore):
 
     def _load(self, name: str) -> Any:
         entry = self._file[name]
-        require(isinstance(entry, h5py.Dataset), "it is a group. Store one (steps, width) dataset per id.")
+        if isinstance(entry, h5py.Group):
+            entry = entry[self._choose(list(entry))]
+        require(isinstance(entry, h5py.Dataset), "it is a group of groups. Store one (steps, width) dataset per id.")
         return entry[()]
 
 

@@ -32,20 +32,27 @@ class Source:
 
 @dataclass(frozen=True)
 class Layout:
-    """The sources of a data set: labels by split, video features by stream, and text features."""
+    """The sources of a data set: labels by split, video features by stream, and text features.
+
+    Attributes:
+        text_is_optional: Whether the data set is whole without text features, so that models embed the words.
+    """
 
     labels: Mapping[str, Source]
     streams: Mapping[str, Source]
     default_streams: Sequence[str]
     text: Source
+    text_is_optional: bool = False
 
     def stream(self, name: str) -> Source:
         """A stream that the data set knows by this name, or else the folder or HDF5 file of that name."""
         return self.streams.get(name) or video_features(name, [name], OWN_DATA)
 
-    def text_at(self, name: str | None) -> Source:
-        """The usual text features, unless a folder or HDF5 file is named."""
-        return text_features([name], OWN_DATA) if name else self.text
+    def text_at(self, root: Path, choice: bool | str | None) -> Source | None:
+        """The text features to read, if any. `MomentDataModule` explains the choice."""
+        if choice is False or (choice is None and self.text_is_optional and not self.text.search(root)):
+            return None
+        return text_features([choice], OWN_DATA) if isinstance(choice, str) and choice else self.text
 
 
 OWN_DATA = "docs/data.md describes the layout."
@@ -58,7 +65,7 @@ def video_features(name: str, stems: Sequence[str], origin: str) -> Source:
 
 def text_features(stems: Sequence[str], origin: str) -> Source:
     what = "the text features, a (words, width) array per query as qid{qid}.npz, qid{qid}.npy or in HDF5"
-    return Source(what, _stores(stems), origin)
+    return Source(what, _stores(stems), f"{origin} With --data.text_features false, a model embeds the words itself.")
 
 
 def _stores(stems: Sequence[str]) -> list[str]:
@@ -78,4 +85,5 @@ DATA_FOLDER = Layout(
     streams={},
     default_streams=["video"],
     text=text_features(["text"], OWN_DATA),
+    text_is_optional=True,
 )

@@ -15,6 +15,9 @@ from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, Batch
 CLIP_TOLERANCE = 2
 """Feature extractors disagree on a video's last clips. Counts further apart than this are a mistake."""
 
+NO_FEATURES = torch.zeros(1, 0)
+"""One step of width 0 stands for features that the data lacks or the model does not read."""
+
 
 class Sample(NamedTuple):
     annotation: Annotation
@@ -41,7 +44,7 @@ class Preprocessing:
     def __call__(self, annotation: Annotation, video: Tensor, text: Tensor) -> Sample:
         clips, duration = len(video), annotation.duration
         covered = duration
-        if self.clip_seconds is not None:
+        if self.clip_seconds is not None and video.numel():
             covered = clips * self.clip_seconds
             require(
                 abs(covered - duration) < (CLIP_TOLERANCE + 1) * self.clip_seconds,
@@ -49,7 +52,7 @@ class Preprocessing:
                 f"cover {covered:g} s. Check the duration, and clip_seconds.",
             )
 
-        streams = video.split(list(self.stream_dims), dim=-1) if self.stream_dims else [video]
+        streams = video.split(list(self.stream_dims), dim=-1) if self.stream_dims and video.numel() else [video]
         video = torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
         if self.max_clips is not None and clips > self.max_clips:
             video = F.adaptive_avg_pool1d(video.T, self.max_clips).T

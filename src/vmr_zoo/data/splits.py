@@ -41,10 +41,10 @@ def hold_out(records: Sequence[Annotation], share: float) -> tuple[list[Annotati
     return [x for x in records if x.vid not in held], [x for x in records if x.vid in held]
 
 
-def queries_of_other_videos(records: Sequence[Annotation]) -> list[Annotation]:
-    """For each record, one about another video. The draw is the same every time."""
-    require(len({record.vid for record in records}) > 1, "Shuffling queries needs more than one video.")
-    rng = random.Random(0)
+def of_other_videos(records: Sequence[Annotation], seed: int) -> list[Annotation]:
+    """For each record, one about another video."""
+    require(len({record.vid for record in records}) > 1, "Shuffling needs more than one video.")
+    rng = random.Random(seed)
     drawn = rng.sample(records, len(records))
     for index, record in enumerate(records):
         while drawn[index].vid == record.vid:

@@ -14,6 +14,9 @@ from vmr_zoo.experiments.runs import BEST
 from vmr_zoo.files import atomic
 from vmr_zoo.models import MomentModel
 
+LOSS = "val/loss"
+"""The one monitor for which lower is better. A weakly supervised model logs it, and it needs no windows."""
+
 log = logging.getLogger(__name__)
 
 
@@ -21,7 +24,8 @@ class BestCheckpoint(ModelCheckpoint):
     """`best.ckpt`, by a validation score. A resumed run starts with the best of the run that it continues."""
 
     def __init__(self, run: Path, monitor: str, resumed_from: str | None) -> None:
-        super().__init__(run, "best", monitor=monitor, mode="max", enable_version_counter=False)
+        mode = "min" if monitor == LOSS else "max"
+        super().__init__(run, "best", monitor=monitor, mode=mode, enable_version_counter=False)
         self.earlier_best = Path(resumed_from).with_name(BEST) if resumed_from else None
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -53,14 +57,10 @@ class ValidationSummary(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         scores = {name: x for name, x in trainer.callback_metrics.items() if name.startswith("val/")}
-        require(
-            "val/mAP" in scores,
-            "Some validation queries have no relevant_windows, so no checkpoint can be chosen.",
-        )
         if trainer.sanity_checking:
             return
         require(self.monitor in scores, f"--monitor {self.monitor} is not among {', '.join(scores)}.")
-        shown = dict.fromkeys(["val/R1@0.5", "val/R1@0.7", self.monitor])
+        shown = [name for name in dict.fromkeys(["val/R1@0.5", "val/R1@0.7", self.monitor]) if name in scores]
         log.info(f"Epoch {trainer.current_epoch}: " + "  ".join(f"{name} {scores[name]:.2f}" for name in shown))
 
 

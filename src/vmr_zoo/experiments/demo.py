@@ -8,9 +8,9 @@ from vmr_zoo.experiments import runs
 from vmr_zoo.experiments.recipe import RecipeCLI
 from vmr_zoo.metrics.evaluator import score
 from vmr_zoo.metrics.tables import print_columns
-from vmr_zoo.models.fixed_span import fit_fixed_span
+from vmr_zoo.models import FixedSpan
 from vmr_zoo.plots.timeline import save_timeline
-from vmr_zoo.types import Answer, Moment
+from vmr_zoo.types import Answer
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +29,9 @@ def run_demo(out: Path) -> None:
     training = RecipeCLI(["fit", *options])
     results = RecipeCLI(["predict", *options]).model.results
 
-    start, end = fit_fixed_span(training.datamodule.annotations("train"))
-    blind = [(x, Answer(x.qid, [Moment(start * x.duration, end * x.duration, 1.0)])) for x, _ in results]
+    guess = FixedSpan()
+    guess.prepare(training.datamodule.annotations("train"))
+    blind = [(x, Answer(x.qid, guess.retrieve(None, x.query, x.duration))) for x, _ in results]
     print(f"Scores on {len(results)} synthetic test queries. The blind guess is one fixed span.")
     print_columns({"DRNet": score(results), "blind guess": score(blind)}, ["R1@0.5", "R1@0.7", "mIoU"])
 

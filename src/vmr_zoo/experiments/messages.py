@@ -31,6 +31,10 @@ class BriefParser(LightningArgumentParser):
         cause = " ".join((causes[0] if causes else message).split())
         if cause.endswith("required: root"):
             cause = "Give the folder that holds the data, with --data.root DIR."
+        elif re.search(r"required: \w+\.(data|model)", cause):
+            cause = "Give a recipe, such as --config recipes/drnet_small.yaml."
+        elif causes and (keys := re.findall(r'Parser key "([^"]+)"', message)):
+            cause = f"{keys[-1]}: {cause}"
         raise InputError(cause)
 
 

@@ -2,7 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
+from inspect import signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from jsonargparse import Namespace
@@ -13,9 +16,9 @@ from lightning.pytorch.loggers import CSVLogger
 
 from vmr_zoo import __version__
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.errors import InputError, check_format_version
+from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.experiments import runs
-from vmr_zoo.experiments.callbacks import BestCheckpoint, LastCheckpoint, PredictionWriter, ValidationSummary
+from vmr_zoo.experiments.callbacks import LOSS, BestCheckpoint, LastCheckpoint, PredictionWriter, ValidationSummary
 from vmr_zoo.experiments.messages import BriefParser, quiet_lightning
 from vmr_zoo.experiments.precision import supported_precision
 from vmr_zoo.experiments.restoring import WIDTHS, StartingPoint
@@ -66,7 +69,17 @@ class RecipeCLI(LightningCLI):
         parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
         parser.add_argument("--format_version", type=int, default=FORMAT_VERSION, help="Of this config file.")
         for width in WIDTHS:
-            parser.link_arguments(f"data.{width}", f"model.init_args.{width}", apply_on="instantiate")
+            read = partial(self._width, width)
+            parser.link_arguments("data", f"model.init_args.{width}", compute_fn=read, apply_on="instantiate")
+
+    def _width(self, name: str, data: MomentDataModule) -> int:
+        """Features are opened only for a model that takes their width, and was not trained without them."""
+        unread = name not in signature(self._chosen_model).parameters or (self.start and not self.start.saved[name])
+        return 0 if unread else getattr(data, name)
+
+    @property
+    def _chosen_model(self) -> type[MomentModel]:
+        return resolve_name(self.settings.model.class_path)
 
     def _parse_ckpt_path(self) -> None:
         """Skip Lightning's step, which lets a checkpoint override `--model.*` flags in silence."""
@@ -78,7 +91,7 @@ class RecipeCLI(LightningCLI):
         if root := settings.data.get("init_args.root"):
             settings.data.init_args.root = str(Path(root).expanduser().resolve())
 
-        if settings.ckpt_path is None and self.subcommand != "fit":
+        if settings.ckpt_path is None and self.subcommand != "fit" and self._chosen_model.needs_checkpoint:
             settings.ckpt_path = str(self._default_checkpoint())
         if settings.ckpt_path is not None:
             self.start = StartingPoint(settings.ckpt_path)
@@ -115,7 +128,10 @@ class RecipeCLI(LightningCLI):
             raise InputError(str(error.__cause__ or error)) from error
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        self.datamodule.needs = self.model.needs
         self.datamodule.setup(self.config.subcommand)
+        if self.subcommand == "fit":
+            self._check_monitor()
         if self.start:
             self.start.check(self.model, self.datamodule)
 
@@ -137,6 +153,16 @@ class RecipeCLI(LightningCLI):
             draft.write_text(f"# vmr-zoo {__version__}\n{config}", encoding="utf-8")
         log.info(f"Writing to {self.run}")
         return trainer
+
+    def _check_monitor(self) -> None:
+        """Without validation windows there are no scores, and only a weakly supervised model has a loss."""
+        if self.settings.monitor == LOSS or all(x.windows for x in self.datamodule.dataset("val").annotations):
+            return
+        problem = "Some validation queries have no relevant_windows"
+        require(not self.model.supervised, f"{problem}, so no checkpoint can be chosen.")
+        require(not self._is_flag("monitor"), f"{problem}, so only --monitor {LOSS} can choose a checkpoint.")
+        log.info(f"{problem}, so {LOSS} chooses {runs.BEST}.")
+        self.settings.monitor = LOSS
 
     def _callbacks(self, options: Namespace) -> list[Callback]:
         given = options.callbacks or []

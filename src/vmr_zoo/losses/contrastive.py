@@ -39,19 +39,42 @@ class IntraVideoContrastiveLoss(_ContrastiveLoss):
 class InterVideoContrastiveLoss(_ContrastiveLoss):
     """DRNet's eq. 15: each clip of a moment must fit its own sentence better than the batch's others."""
 
-    def forward(self, clips: Tensor, sentences: Tensor, foreground: Tensor, same_video: Tensor) -> Tensor:
+    def forward(self, clips: Tensor, sentences: Tensor, foreground: Tensor, mask: Tensor, same_video: Tensor) -> Tensor:
         """Average the loss over each sample's foreground clips.
 
         Args:
             clips: (batch, clips, dim).
             sentences: (batch, dim).
-            foreground: (batch, clips).
+            foreground: (batch, clips), True within the moment, or a weight in [0, 1].
+            mask: (batch, clips).
             same_video: (batch, batch). Another sentence about the same video may be true of the same
                 clips, so it is no negative.
         """
+        logits = _cosines(clips, sentences) / self.temperature
+        log_odds = logits.masked_fill(_others(same_video)[:, None], -torch.inf).log_softmax(-1)
+        return mean_per_sample(-log_odds.diagonal(dim1=0, dim2=2).T, foreground * mask)
+
+
+class VideoSentenceContrastiveLoss(_ContrastiveLoss):
+    """A sentence must fit some window of its own video better than any of the batch's other videos, and vice versa.
+
+    It needs no timestamps, and is in neither paper. A video's score is a soft maximum over its windows.
+    """
+
+    def forward(self, clips: Tensor, sentences: Tensor, windows: Tensor, same_video: Tensor) -> Tensor:
+        """As `InterVideoContrastiveLoss`. `windows` is (batch, windows, clips): each clip's weight, summing to 1."""
         with torch.autocast(clips.device.type, enabled=False):
-            clips, sentences = F.normalize(clips.float(), dim=-1), F.normalize(sentences.float(), dim=-1)
-            logits = einsum(clips, sentences, "b t d, s d -> b t s") / self.temperature
-        own = torch.eye(len(clips), dtype=torch.bool, device=clips.device)
-        log_odds = logits.masked_fill((same_video & ~own)[:, None], -torch.inf).log_softmax(-1)
-        return mean_per_sample(-log_odds.diagonal(dim1=0, dim2=2).T, foreground)
+            logits = (windows @ _cosines(clips, sentences) / self.temperature).logsumexp(1)
+        logits = logits.masked_fill(_others(same_video), -torch.inf)
+        return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
+
+
+def _cosines(clips: Tensor, sentences: Tensor) -> Tensor:
+    """(batch, clips, sentences)."""
+    with torch.autocast(clips.device.type, enabled=False):
+        clips, sentences = F.normalize(clips.float(), dim=-1), F.normalize(sentences.float(), dim=-1)
+        return einsum(clips, sentences, "b t d, s d -> b t s")
+
+
+def _others(same_video: Tensor) -> Tensor:
+    return same_video & ~torch.eye(len(same_video), dtype=torch.bool, device=same_video.device)

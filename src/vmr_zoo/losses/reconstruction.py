@@ -3,7 +3,15 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmr_zoo.losses.reduction import sample_means
+
 
 def consistency_loss(rebuilt: Tensor, sentence: Tensor) -> Tensor:
-    """Eq. 10, for (batch, dim) embeddings. `sentence` gets no gradient: collapsing it would meet the loss."""
+    """DRNet's eq. 10, for (batch, dim) embeddings. `sentence` gets no gradient: collapsing it would meet the loss."""
     return (1 - F.cosine_similarity(rebuilt.float(), sentence.detach().float(), dim=-1)).mean()
+
+
+def word_errors(logits: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
+    """DDCNet's eq. 7: (batch,) cross-entropies of (batch, words, vocabulary) logits, as means over `mask`."""
+    errors = F.cross_entropy(logits.float().flatten(0, 1), ids.flatten(), reduction="none").view_as(ids)
+    return sample_means(errors, mask)

@@ -15,7 +15,7 @@ Scores = dict[str, float | None]
 """Percentages by metric name; None for a length bucket that holds no query."""
 
 HEADLINE = (
-    *("R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "R5@0.7", "mIoU"),
+    *("R1@0.1", "R1@0.3", "R1@0.5", "R1@0.7", "R5@0.1", "R5@0.3", "R5@0.5", "R5@0.7", "mIoU"),
     *("mAP", "mAP@0.5", "mAP@0.7", "mAP@0.75", "mAP-short", "mAP-middle", "mAP-long"),
     *("HL-mAP", "HL-Hit1"),
 )

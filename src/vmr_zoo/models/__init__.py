@@ -1,7 +1,10 @@
 """The zoo: a folder per model, on one base class."""
 
 from vmr_zoo.models.base import MomentModel
+from vmr_zoo.models.blind import FixedSpan, QueryOnly
+from vmr_zoo.models.ddcnet import DDCNet
 from vmr_zoo.models.drnet import DRNet
 from vmr_zoo.models.loading import load
+from vmr_zoo.models.optimisation import adamw
 
-__all__ = ["DRNet", "MomentModel", "load"]
+__all__ = ["DDCNet", "DRNet", "FixedSpan", "MomentModel", "QueryOnly", "adamw", "load"]

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -9,9 +10,10 @@ from lightning import LightningModule, Trainer
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from vmr_zoo.data import MomentDataModule
+from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data.datamodule import MomentDataModule, Needs
 from vmr_zoo.data.features import as_features
-from vmr_zoo.data.samples import Preprocessing, collate
+from vmr_zoo.data.samples import NO_FEATURES, Preprocessing, collate
 from vmr_zoo.errors import require
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.metrics.evaluator import HEADLINE, score
@@ -37,15 +39,23 @@ class MomentModel(LightningModule, ABC):
     Its constructor takes plain values only and calls `save_hyperparameters()`, so that a checkpoint loads with
     no other argument.
 
+    Args:
+        video_dim: The width of a clip's features. With 0 the model is blind, and none are read.
+        text_dim: The width of a word's features. With 0 none are read, and the model has the sentence alone.
+
     Attributes:
+        supervised: Whether training reads the windows. If not, a training batch has none.
+        needs_checkpoint: False if `prepare` is all the training that the model needs.
         preprocessing: How the training data was prepared. `retrieve()` does the same.
         inference_settings: The constructor arguments that may differ from a checkpoint's.
         results: Each query of the latest validation, test or prediction pass, with its answer.
     """
 
+    supervised: ClassVar[bool] = True
+    needs_checkpoint: ClassVar[bool] = True
     inference_settings: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, video_dim: int, text_dim: int) -> None:
+    def __init__(self, video_dim: int = 0, text_dim: int = 0) -> None:
         super().__init__()
         self.video_dim, self.text_dim = video_dim, text_dim
         self.preprocessing = Preprocessing()
@@ -59,22 +69,37 @@ class MomentModel(LightningModule, ABC):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The weighted terms by name. Their sum is minimised, and each is logged."""
 
+    def prepare(self, records: Sequence[Annotation]) -> None:
+        """Learn what the training records tell at a glance: here, the vocabulary of each `WordEmbedding`.
+
+        Training on a `MomentDataModule` calls it first. What a checkpoint has restored stays as it is.
+        """
+        for module in self.modules():
+            if isinstance(module, WordEmbedding) and not module.vocabulary:
+                module.build(record.query for record in records)
+
     @torch.no_grad()
-    def retrieve(self, video: ArrayLike | Tensor, text: ArrayLike | Tensor, duration: float) -> list[Moment]:
+    def retrieve(
+        self, video: ArrayLike | Tensor | None, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
+    ) -> list[Moment]:
         """Find the moments of one video that one sentence describes, best first.
 
         Args:
-            video: (clips, video_dim) features as extracted, with the streams joined in the training order.
-            text: (words, text_dim) features as extracted.
+            video: (clips, video_dim) features as extracted, with the streams joined in the training order. A
+                blind model ignores it.
+            text: The sentence, or for a model trained on text features, its (words, text_dim) features.
             duration: The video's length in seconds.
+            sentence: The sentence, where `text` is its features and the model reads both, as DDCNet does.
         """
-        video, text = as_features(video, "video"), as_features(text, "text")
-        self.check_widths(video.shape[1], text.shape[1])
+        video = as_features(video, "video") if self.video_dim else NO_FEATURES
+        sentence, text = (text, NO_FEATURES) if isinstance(text, str) else (sentence, as_features(text, "text"))
+        self.check_query(sentence, text.numel() > 0)
+        self.check_widths(video.shape[1], text.shape[1] or self.text_dim)
         require(
             self.dtype == torch.float32, f"Keep the model in float32, not {self.dtype}. Use torch.autocast for speed."
         )
         require(0 < duration < math.inf, f"duration must be positive, in seconds, but is {duration}.")
-        sample = self.preprocessing(Annotation(0, "given", "", float(duration)), video, text)
+        sample = self.preprocessing(Annotation(0, "given", sentence, float(duration)), video, text)
         batch = collate([sample]).to(self.device)
 
         modes = {module: module.training for module in self.modules()}
@@ -84,9 +109,24 @@ class MomentModel(LightningModule, ABC):
             for module, training in modes.items():
                 module.training = training
 
+    def check_settings(self, positive: Sequence[str]) -> None:
+        """Refuse a constructor argument that is negative or NaN, or is 0 and among `positive`."""
+        for name, value in self.hparams.items():
+            if isinstance(value, int | float):
+                require(value >= 0, f"{name} must not be negative, but is {value}.")
+                require(value > 0 or name not in positive, f"{name} must be positive.")
+
+    def check_query(self, sentence: str, has_features: bool) -> None:
+        """Refuse a query that `retrieve()` was given in a form that the model cannot read."""
+        if self.text_dim:
+            require(has_features, f"The model was trained on text features. Give them as (words, {self.text_dim}).")
+        elif any(isinstance(module, WordEmbedding) for module in self.modules()):
+            require(bool(sentence.strip()), "The model reads the words themselves. Give the sentence as a string.")
+
     def check_widths(self, video_dim: int, text_dim: int) -> None:
+        """Refuse features of another width than those that the model reads."""
         require(
-            (video_dim, text_dim) == (self.video_dim, self.text_dim),
+            self.video_dim in (0, video_dim) and self.text_dim in (0, text_dim),
             f"The model takes video features of width {self.video_dim} and text features of width "
             f"{self.text_dim}, but got {video_dim} and {text_dim}. Use the features it was trained on.",
         )
@@ -94,11 +134,20 @@ class MomentModel(LightningModule, ABC):
     def setup(self, stage: str) -> None:
         check_trainer(self.trainer)
         if data := self._data:
-            self.check_widths(data.video_dim, data.text_dim)
+            self.check_widths(self.video_dim and data.video_dim, self.text_dim and data.text_dim)
 
     def on_fit_start(self) -> None:
         if data := self._data:
             self.preprocessing = data.preprocessing
+            self.prepare(data.dataset("train").annotations)
+        require(
+            all(module.vocabulary for module in self.modules() if isinstance(module, WordEmbedding)),
+            "The model has no vocabulary. Train on a MomentDataModule, or first call model.prepare(training_records).",
+        )
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.video_dim > 0, self.text_dim > 0, self.supervised)
 
     @property
     def _data(self) -> MomentDataModule | None:
@@ -111,8 +160,11 @@ class MomentModel(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.preprocessing = Stamp.read(checkpoint).preprocessing
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        terms = self.losses(batch)
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
+        return self.log_losses(self.losses(batch))
+
+    def log_losses(self, terms: dict[str, Tensor]) -> Tensor:
+        """Log the terms of a training step, and give their sum."""
         loss = torch.stack(list(terms.values())).sum()
         self.log("train/loss", loss, prog_bar=True)
         self.log_dict({f"train/{name}": term for name, term in terms.items()})

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lightning import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR
 
@@ -13,12 +13,20 @@ Schedule = Literal["constant", "cosine"]
 
 
 def adamw(
-    model: LightningModule, lr: float, weight_decay: float, schedule: Schedule, warmup_steps: int
+    model: LightningModule,
+    lr: float,
+    weight_decay: float = 0.0,
+    schedule: Schedule = "constant",
+    warmup_steps: int = 0,
+    part: Module | None = None,
 ) -> OptimizerLRSchedulerConfig:
-    """AdamW with a linear warm-up. Weight decay spares biases, norms and Mamba's `A_log` and `D`."""
+    """AdamW with a linear warm-up, for the model or one `part` of it.
+
+    Weight decay spares biases, norms and Mamba's `A_log` and `D`.
+    """
     decayed: list[Parameter] = []
     spared: list[Parameter] = []
-    for name, parameter in model.named_parameters():
+    for name, parameter in (part or model).named_parameters():
         (decayed if parameter.ndim > 1 and not name.endswith("A_log") else spared).append(parameter)
     groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": spared, "weight_decay": 0.0}]
     optimizer = AdamW(groups, lr=lr)

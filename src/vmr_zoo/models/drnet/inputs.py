@@ -6,14 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.embedding import FeatureProjection, LearnedPositions
-from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.components.masking import masked_mean, places
 from vmr_zoo.components.similarity import SIMILARITY_CUES, similarity_cues
+from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.types import Batch
 
 
 class Embedded(NamedTuple):
     video: Tensor  # (batch, clips, dim)
     text: Tensor  # (batch, words, dim)
+    text_mask: Tensor  # (batch, words)
     sentence: Tensor  # (batch, dim), the mean of the projected words: T_s
 
 
@@ -21,13 +23,21 @@ class InputEmbedding(nn.Module):
     """Project both modalities to `dim`, and add their positions (eqs. 2 and 3). `DRNet` explains the options."""
 
     def __init__(
-        self, video_dim: int, text_dim: int, dim: int, dropout: float, centre_video: bool, similarity: bool
+        self,
+        video_dim: int,
+        text_dim: int,
+        words: WordEmbedding | None,
+        dim: int,
+        dropout: float,
+        centre_video: bool,
+        similarity: bool,
     ) -> None:
         super().__init__()
+        self.words = words
         self.centre_video = centre_video
         self.similarity = similarity and video_dim == text_dim
         self.video = FeatureProjection(video_dim, dim, dropout, cue_dim=2 + self.similarity * SIMILARITY_CUES)
-        self.text = FeatureProjection(text_dim, dim, dropout)
+        self.text = FeatureProjection(words.dim if words else text_dim, dim, dropout)
         self.video_positions = LearnedPositions(dim)
         self.text_positions = LearnedPositions(dim)
 
@@ -40,10 +50,11 @@ class InputEmbedding(nn.Module):
         if self.centre_video:
             clips = clips - masked_mean(clips, batch.video_mask)[:, None]
 
-        words = self.text(batch.text)
-        word_places = (batch.text_mask.cumsum(1) - 0.5) / batch.text_mask.sum(1, keepdim=True)
+        text, text_mask = self.words(batch.sentences)[:2] if self.words else (batch.text, batch.text_mask)
+        words = self.text(text)
         return Embedded(
             video=self.video(clips, cues) + self.video_positions(times.mean(-1)),
-            text=words + self.text_positions(word_places),
-            sentence=masked_mean(words, batch.text_mask),
+            text=words + self.text_positions(places(text_mask)),
+            text_mask=text_mask,
+            sentence=masked_mean(words, text_mask),
         )

@@ -8,8 +8,8 @@ from vmr_zoo.components.denoiser import TextConditionedDenoiser
 from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
-from vmr_zoo.components.parts import Part
-from vmr_zoo.errors import require
+from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
 from vmr_zoo.losses.localisation import boundary_losses, foreground_loss, global_losses
 from vmr_zoo.losses.reconstruction import consistency_loss
@@ -29,7 +29,7 @@ class DRNet(MomentModel):
 
     Args:
         video_dim: The width of a clip's features.
-        text_dim: The width of a word's features.
+        text_dim: The width of a word's features. With 0 the model embeds the words itself.
         hidden_dim: D.
         denoiser_layers: Layers in text-conditioned denoising (TCD). 0 removes it, with its mask and the
             global tokens: ablation A1.
@@ -42,6 +42,9 @@ class DRNet(MomentModel):
         kernels: N_k, which is also the heads' width.
         pooled_words: L_k.
         noise_threshold: Mu. Clips that score no higher are masked.
+        vocabulary_size: Without text features, the most words to know.
+        word_dim: The width of their vectors.
+        glove: A GloVe text file to start those vectors from.
         input_dropout: On the video and text features.
         dropout: Within the layers.
         centre_video: Subtract each video's mean clip. Not in the paper.
@@ -59,6 +62,10 @@ class DRNet(MomentModel):
         temperature: Tau, eqs. 14 and 15.
         mask_weight: Of a cross-entropy between the noise scores and the moment, which the paper lacks.
         mask_background_weight: What a background clip counts there. The lower, the more the mask keeps.
+        intra_loss: A class to use in place of eq. 14.
+        inter_loss: A class to use in place of eq. 15.
+        noise_loss: A further loss on the noise scores and the moment, such as `vmr_zoo.losses.DMILoss`.
+        noise_weight: Its weight.
         nms_threshold: A span is dropped if its IoU with a better one is above this.
         top_k: Spans per query.
         round_to: Round the spans' ends to multiples of this many seconds.
@@ -73,7 +80,7 @@ class DRNet(MomentModel):
     def __init__(
         self,
         video_dim: int,
-        text_dim: int,
+        text_dim: int = 0,
         hidden_dim: int = 1024,
         *,
         denoiser_layers: int = 3,
@@ -86,6 +93,9 @@ class DRNet(MomentModel):
         kernels: int = 64,
         pooled_words: int = 8,
         noise_threshold: float = 0.5,
+        vocabulary_size: int = 8000,
+        word_dim: int = 300,
+        glove: str | None = None,
         input_dropout: float = 0.5,
         dropout: float = 0.1,
         centre_video: bool = False,
@@ -102,6 +112,10 @@ class DRNet(MomentModel):
         temperature: float = 0.07,
         mask_weight: float = 10.0,
         mask_background_weight: float = 0.1,
+        intra_loss: Part | None = None,
+        inter_loss: Part | None = None,
+        noise_loss: Part | None = None,
+        noise_weight: float = 1.0,
         nms_threshold: float = 0.7,
         top_k: int = 10,
         round_to: float | None = None,
@@ -112,15 +126,12 @@ class DRNet(MomentModel):
     ) -> None:
         super().__init__(video_dim, text_dim)
         self.save_hyperparameters()
-        for name, value in self.hparams.items():
-            require(
-                not isinstance(value, int | float) or value >= 0,
-                f"{name} must not be negative, but is {value}.",
-            )
-        for name in ("video_dim", "text_dim", "hidden_dim", "kernels", "pooled_words", "top_k"):
-            require(self.hparams[name] > 0, f"{name} must be positive.")
+        self.check_settings(
+            positive=("video_dim", "hidden_dim", "kernels", "pooled_words", "vocabulary_size", "word_dim", "top_k")
+        )
 
         dim = hidden_dim
+        words = None if text_dim else WordEmbedding(vocabulary_size, word_dim, glove)
         denoiser = None
         if denoiser_layers:
             denoiser = TextConditionedDenoiser(
@@ -136,7 +147,7 @@ class DRNet(MomentModel):
                 dropout=dropout,
             )
         self.network = DRNetNetwork(
-            embedding=InputEmbedding(video_dim, text_dim, dim, input_dropout, centre_video, similarity_input),
+            embedding=InputEmbedding(video_dim, text_dim, words, dim, input_dropout, centre_video, similarity_input),
             denoiser=denoiser,
             reconstructor=SentenceReconstructor(dim, feedback_layers, layer, dropout) if feedback_layers else None,
             decoder=JointEncoder(dim, decoder_layers, layer, dropout),
@@ -144,8 +155,9 @@ class DRNet(MomentModel):
             boundary_head=BoundaryHead(dim, kernels),
             foreground_head=ForegroundHead(dim, kernels),
         )
-        self.intra_loss = IntraVideoContrastiveLoss(temperature)
-        self.inter_loss = InterVideoContrastiveLoss(temperature)
+        self.intra_loss = build_part(intra_loss) if intra_loss else IntraVideoContrastiveLoss(temperature)
+        self.inter_loss = build_part(inter_loss) if inter_loss else InterVideoContrastiveLoss(temperature)
+        self.noise_loss = build_part(noise_loss) if noise_loss else None
 
     def forward(self, batch: Batch) -> Prediction:
         """Each clip proposes a span, and its foreground score ranks it."""
@@ -169,7 +181,7 @@ class DRNet(MomentModel):
         terms = {
             "foreground": foreground_loss(output.foreground_logits, foreground, mask, settings["background_weight"]),
             "intra": self.intra_loss(output.clips, output.sentence, relevance, mask),
-            "inter": self.inter_loss(output.clips, output.sentence, foreground, batch.same_video),
+            "inter": self.inter_loss(output.clips, output.sentence, foreground, mask, batch.same_video),
         }
         terms["boundary_l1"], terms["boundary_iou"] = boundary_losses(output.relative_spans, true_spans, foreground)
         if output.relative_global_spans is not None:
@@ -182,6 +194,8 @@ class DRNet(MomentModel):
             terms["mask"] = foreground_loss(
                 output.denoised.logits, foreground, mask, settings["mask_background_weight"]
             )
+            if self.noise_loss is not None:
+                terms["noise"] = self.noise_loss(output.denoised.logits.sigmoid(), mask, foreground)
         return {name: settings[f"{name}_weight"] * term for name, term in terms.items()}
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:

@@ -49,8 +49,8 @@ class DRNetNetwork(nn.Module):
 
     def forward(self, batch: Batch, feedback: bool = False) -> DRNetOutput:
         """Run the network; with `feedback`, also the text reconstruction that only training needs."""
-        video_mask, text_mask = batch.video_mask, batch.text_mask
-        video, text, sentence = self.embedding(batch)
+        video_mask = batch.video_mask
+        video, text, text_mask, sentence = self.embedding(batch)
 
         denoised, summary = None, text[:, :0]
         if self.denoiser is not None:

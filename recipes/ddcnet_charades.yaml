@@ -1,0 +1,26 @@
+# DDCNet* on Charades-STA with I3D features (Table 1 of the paper).
+# The sizes, margins and loss weights are DDCNet's defaults: see docs/ddcnet.md.
+# The paper starts from GloVe: add --model.glove FILE. For CNM's subset of the queries, add --data CharadesCNM.
+format_version: 1
+recipe: ddcnet_charades
+monitor: val/R1@0.5
+model:
+  class_path: vmr_zoo.DDCNet
+  init_args:
+    hidden_dim: 256
+    proposals: 5
+    max_width: 0.45
+    vocabulary_size: 1111
+    lr: 4.0e-4
+data:
+  class_path: vmr_zoo.data.CharadesSTA
+  init_args:
+    video_features: [i3d]
+    text_features: false
+    max_clips: 200
+    batch_size: 32
+    num_workers: 2
+trainer:
+  default_root_dir: runs/ddcnet_charades
+  max_epochs: 30
+  precision: bf16-mixed

@@ -1,0 +1,31 @@
+# DDCNet for a laptop CPU and any data folder. It trains without timestamps. docs/results.md has its scores.
+format_version: 1
+recipe: ddcnet_small
+monitor: val/R1@0.5
+model:
+  class_path: vmr_zoo.DDCNet
+  init_args:
+    hidden_dim: 64
+    layers: 1
+    max_width: 0.45
+    vocabulary_size: 1111
+    input_dropout: 0.5
+    dropout: 0.0
+    denoise_weight: 0.0
+    alignment_weight: 1.0
+    guidance_weight: 10.0
+    similarity_input: true
+    rank_by: similarity
+    lr: 2.0e-3
+    weight_decay: 0.05
+    schedule: cosine
+    warmup_steps: 20
+data:
+  class_path: vmr_zoo.data.MomentDataModule
+  init_args:
+    batch_size: 32
+    max_clips: 200
+trainer:
+  default_root_dir: runs/ddcnet_small
+  max_epochs: 6
+  log_every_n_steps: 10

@@ -1,0 +1,102 @@
+"""DDCNet's proposals: Gaussian masks over time, section 3.3 of the paper."""
+
+from typing import NamedTuple
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.errors import require
+from vmr_zoo.spans import from_centre_width
+
+MIN_WIDTH = 0.01
+
+
+class Proposals(NamedTuple):
+    """What a mask generator gives."""
+
+    relative_spans: Tensor  # (batch, proposals, 2), as shares of the video and within it: eq. 20
+    masks: Tensor  # (batch, proposals, clips), in [0, 1], and 0 on padding: eq. 2
+
+
+def gaussian_masks(centres: Tensor, widths: Tensor, times: Tensor, mask: Tensor, sigmas: float) -> Tensor:
+    """Eq. 2, scaled so that the nearest clip gets 1.
+
+    Args:
+        centres, widths: (batch, proposals).
+        times: (batch, clips), in the same unit.
+        mask: (batch, clips).
+        sigmas: A width, in standard deviations. The paper's alpha is half its square.
+    """
+    exponents = -0.5 * (sigmas * (times[:, None] - centres[..., None]) / widths[..., None]).square()
+    exponents = exponents.masked_fill(~mask[:, None], -torch.inf)
+    return (exponents - exponents.amax(-1, keepdim=True)).exp()
+
+
+class GaussianMaskGenerator(nn.Module):
+    """Fuse a video with a sentence (eq. 1), and propose spans as Gaussian masks (eq. 2).
+
+    Args:
+        dim: The width of clips and words.
+        proposals: K.
+        depth: Layers over the video. Before each, the clips attend to the words.
+        heads: Of the attention to and among the words.
+        layer: The video layers' class. By default a Transformer layer with `heads` heads.
+        max_width: The longest span, as a share of the video.
+        sigmas: A span's width, in standard deviations of its mask.
+        dropout: Within the layers.
+        pointing: Each proposal attends to the clips near its starting place, and is centred where it attends. The
+            paper reads centres off one pooled vector instead.
+    """
+
+    anchors: Tensor
+    NEAR = 1
+    GAIN = 1
+
+    def __init__(
+        self,
+        dim: int,
+        proposals: int = 5,
+        depth: int = 3,
+        heads: int = 4,
+        layer: Part | None = None,
+        max_width: float = 1.0,
+        sigmas: float = 9.0,
+        dropout: float = 0.0,
+        pointing: bool = False,
+    ) -> None:
+        super().__init__()
+        require(MIN_WIDTH < max_width <= 1, f"max_width is a share of the video, in (0.01, 1], but is {max_width}.")
+        self.max_width, self.sigmas, self.pointing = max_width, sigmas, pointing
+        layer = layer or {"class_path": "vmr_zoo.components.TransformerLayer", "heads": heads, "expand": 2}
+        self.among_words = MultiHeadAttention(dim, heads, dropout)
+        self.to_words = nn.ModuleList(MultiHeadAttention(dim, heads, dropout) for _ in range(depth))
+        self.layers = nn.ModuleList(build_part(layer, dim=dim, dropout=dropout) for _ in range(depth))
+        self.norm = nn.LayerNorm(dim)
+        self.head = nn.Linear(dim, 2 * proposals)
+        with torch.no_grad():
+            # The proposals start side by side: a narrow mask feels nothing of a moment far from it.
+            self.head.weight.mul_(0.1)
+            self.head.bias.zero_()
+        self.register_buffer("anchors", (torch.arange(proposals) + 0.5) / proposals, persistent=False)
+
+    def forward(self, video: Tensor, video_mask: Tensor, text: Tensor, text_mask: Tensor, times: Tensor) -> Proposals:
+        """(batch, clips, dim) and (batch, words, dim), with each clip's centre as a share of the video."""
+        text = self.among_words(text, text_mask)
+        for to_words, layer in zip(self.to_words, self.layers, strict=True):
+            video = layer(to_words(video, text_mask, text), video_mask)
+        with torch.autocast(video.device.type, enabled=False):
+            places, sizes = rearrange(self.head(self.norm(video.float())), "b t (two k) -> two b t k", two=2)
+        if self.pointing:
+            nearness = -0.5 * ((times[..., None] - self.anchors) * len(self.anchors) * self.NEAR).square()
+            attention = (self.GAIN * places + nearness).masked_fill(~video_mask[..., None], -torch.inf).softmax(1)
+            centres, sizes = (attention * times[..., None]).sum(1), (attention * sizes).sum(1)
+        else:
+            centres = (masked_mean(places, video_mask) + self.anchors.logit()).sigmoid()
+            sizes = masked_mean(sizes, video_mask)
+        widths = MIN_WIDTH + (self.max_width - MIN_WIDTH) * sizes.sigmoid()
+        spans = from_centre_width(torch.stack([centres, widths], dim=-1)).clamp(0, 1)
+        return Proposals(spans, gaussian_masks(centres, widths, times, video_mask, self.sigmas))

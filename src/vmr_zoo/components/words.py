@@ -1,0 +1,88 @@
+"""Word embeddings, for models that read the sentence itself."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from vmr_zoo.components.glove import read_glove
+from vmr_zoo.errors import require
+
+UNKNOWN = 0
+"""The id of every word outside the vocabulary, and of padding."""
+
+log = logging.getLogger(__name__)
+
+
+def tokenize(sentence: str) -> list[str]:
+    """Runs of letters and digits, in lower case."""
+    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", sentence).lower())
+
+
+class Words(NamedTuple):
+    vectors: Tensor  # (batch, words, dim)
+    mask: Tensor  # (batch, words)
+    ids: Tensor  # (batch, words)
+    tokens: list[list[str]]
+
+
+class WordEmbedding(nn.Module):
+    """Sentences to word vectors. The vocabulary is part of the state dict, so it travels with the weights.
+
+    Within a `MomentModel`, the vocabulary is built from the training queries when training starts.
+
+    Args:
+        size: The most words to know; the commonest are taken. All others share one more vector.
+        dim: The vectors' width.
+        glove: A GloVe text file of that width, to start the vectors from. It is read by `build` alone.
+        max_words: Words past this many are ignored.
+
+    Attributes:
+        vocabulary: Each known word's id, from 1.
+    """
+
+    def __init__(self, size: int = 8000, dim: int = 300, glove: str | None = None, max_words: int | None = None):
+        super().__init__()
+        self.size, self.dim, self.glove, self.max_words = size, dim, glove, max_words
+        self.vocabulary: dict[str, int] = {}
+        self.table = nn.Embedding(size + 1, dim)
+        nn.init.normal_(self.table.weight, std=0.4)  # About GloVe's spread, for the words that it lacks.
+
+    def build(self, sentences: Iterable[str]) -> None:
+        """Choose the vocabulary, and copy its GloVe vectors."""
+        counts = Counter(word for sentence in sentences for word in tokenize(sentence))
+        require(bool(counts), "The training queries hold no words to build a vocabulary from.")
+        words = sorted(counts, key=lambda word: (-counts[word], word))[: self.size]
+        vectors = read_glove(Path(self.glove).expanduser(), set(words), self.dim) if self.glove else {}
+        self._know(words)
+        with torch.no_grad():
+            # Training may meet no unknown word, and an untrained vector should say nothing.
+            self.table.weight[UNKNOWN] = 0
+            for word, vector in vectors.items():
+                self.table.weight[self.vocabulary[word]] = vector
+        log.info(f"Vocabulary: {len(words)} words of the training queries, {len(vectors)} with a GloVe vector.")
+
+    def forward(self, sentences: Sequence[str]) -> Words:
+        """A sentence with no words counts as one unknown word."""
+        tokens = [tokenize(sentence)[: self.max_words] or [""] for sentence in sentences]
+        rows = [torch.tensor([self.vocabulary.get(word, UNKNOWN) for word in words]) for words in tokens]
+        ids = pad_sequence(rows, batch_first=True, padding_value=-1).to(self.table.weight.device, non_blocking=True)
+        mask, ids = ids >= 0, ids.clamp(min=UNKNOWN)
+        return Words(self.table(ids), mask, ids, tokens)
+
+    def get_extra_state(self) -> Tensor:
+        """The words as UTF-8 bytes: tools that handle state dicts expect tensors alone."""
+        return torch.tensor(list(" ".join(self.vocabulary).encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self._know(bytes(state.tolist()).decode().split())
+
+    def _know(self, words: list[str]) -> None:
+        self.vocabulary = {word: id_ for id_, word in enumerate(words, start=1)}

@@ -1,0 +1,52 @@
+import math
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from vmr_zoo.components import GaussianMaskGenerator
+from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.gaussian import gaussian_masks
+from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
+
+T = torch.tensor
+
+
+def test_masks_on_paper():
+    # The first has a sigma of 0.1. The second is so narrow that it would underflow at every clip.
+    times, mask = T([[0.3, 0.5, 0.6, 0.5]]), T([[True, True, True, False]])
+    masks = gaussian_masks(T([[0.5, 0.0]]), T([[0.9, 0.01]]), times, mask, sigmas=9)
+    assert_close(masks[0], T([[math.exp(-2), 1, math.exp(-0.5), 0], [1, 0, 0, 0]]))
+
+
+def test_spans_keep_within_the_video_and_their_width_and_hold_their_masks_peak():
+    generator = GaussianMaskGenerator(8, proposals=4, depth=1, max_width=0.45)
+    torch.nn.init.normal_(generator.head.weight)
+    times, mask = ((torch.arange(200) + 0.5) / 200).expand(16, -1), torch.ones(16, 200, dtype=torch.bool)
+    spans, masks = generator(torch.randn(16, 1, 8).expand(-1, 200, -1), mask, torch.randn(16, 3, 8), mask[:, :3], times)
+    (starts, ends), peaks = spans.unbind(-1), times[0, masks.argmax(-1)]
+    assert ((starts >= 0) & (starts <= peaks) & (peaks <= ends) & (ends <= 1)).all()
+    assert (ends - starts).max().item() == pytest.approx(0.44, abs=0.0101)
+
+
+def test_a_key_of_weight_two_counts_as_two_keys():
+    attention, x, source = MultiHeadAttention(8, heads=2).eval(), torch.randn(1, 3, 8), torch.randn(1, 3, 8)
+    with torch.no_grad():
+        weighted = attention(x, T([[2.0, 1, 0]]).log(), source)
+        assert_close(weighted, attention(x, torch.ones(1, 3, dtype=torch.bool), source[:, [0, 0, 1]]))
+
+
+def test_the_reconstructor_sees_neither_masked_clips_nor_later_words():
+    reconstructor = MaskConditionedReconstructor(8, words=5, depth=2).eval()
+    video, text, weights = torch.randn(1, 4, 8), torch.randn(1, 3, 8), T([[1, 0.5, 0, 0]])
+
+    def change(clip=None, word=None):
+        """For each word, whether its logits move when that clip or word is replaced."""
+        changed = video.clone(), text.clone()
+        (changed[0][0, clip] if word is None else changed[1][0, word]).normal_()
+        before, after = (reconstructor(v, weights >= 0, weights, t)[0] for v, t in [(video, text), changed])
+        return ((before - after).abs().amax(1) > 1e-4).tolist()
+
+    assert change(clip=1) == [True] * 3
+    assert change(clip=2) == [False] * 3
+    assert change(word=1) == [False, True, True]

@@ -1,0 +1,57 @@
+import pytest
+import torch
+
+from vmr_zoo import InputError
+from vmr_zoo.components import WordEmbedding
+from vmr_zoo.components.hiding import hidden_words
+
+
+def test_the_commonest_words_are_known_and_travel_in_the_state_dict():
+    words, restored = WordEmbedding(size=3, dim=4, max_words=4), WordEmbedding(size=3, dim=4, max_words=4)
+    words.build(["The café opens.", "the CAFE\u0301, the door", "a door"])
+    restored.load_state_dict(words.state_dict())
+    assert restored.vocabulary == {"the": 1, "café": 2, "door": 3}
+
+    read = restored(["Door, zebra; the café shuts", "?!"])
+    assert read.ids.tolist() == [[3, 0, 1, 2], [0, 0, 0, 0]]
+    assert read.mask.tolist() == [[True] * 4, [True, False, False, False]]
+    assert torch.equal(read.vectors[0, 0], words.table.weight[3])
+
+
+def test_glove_starts_the_words_that_it_has(tmp_path):
+    (tmp_path / "glove.txt").write_bytes("\ufeffdog 1 -2.5\r\n\r\ncat 3 4\r\ndog and more 5 6\r\n".encode())
+    words = WordEmbedding(dim=2, glove=str(tmp_path / "glove.txt"))
+    words.build(["dog barks"])
+    dog, barks = words(["dog barks"]).vectors[0]
+    assert dog.tolist() == [1, -2.5] and barks.any()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("dog 1 2 3", "3 numbers, but word_dim is 2"), ("a 1 2\ndog 1 x", "line 2"), ("cat 1 2", "no word"), (None, "")],
+)
+def test_a_bad_glove_file_is_named(text, message, tmp_path):
+    if text:
+        (tmp_path / "glove.txt").write_text(text)
+    with pytest.raises(InputError, match=rf"glove\.txt.*{message}"):
+        WordEmbedding(dim=2, glove=str(tmp_path / "glove.txt")).build(["dog"])
+
+
+@pytest.mark.realdata
+def test_published_glove_vectors_load(real_data):
+    words = WordEmbedding(glove=str(real_data / "glove.charades.300d.txt"))
+    words.build(["sofa couch running"])
+    sofa, couch, running = words(["sofa couch running"]).vectors[0]
+    assert torch.cosine_similarity(sofa, couch, 0) > 0.6 > torch.cosine_similarity(sofa, running, 0)
+
+
+def test_a_third_is_hidden_and_content_words_twice_as_often():
+    hidden = hidden_words(WordEmbedding(1, 1)(["the dog barks"] * 4000 + ["one", "a b c d e f g"]), at_random=True)
+    assert hidden.sum(1).tolist() == [1] * 4001 + [2] and hidden[4000, 0]
+    assert hidden[:4000, :3].float().mean(0).tolist() == pytest.approx([0.2, 0.4, 0.4], abs=0.03)
+
+
+def test_outside_training_the_same_content_words_are_always_hidden():
+    embedding, sentence = WordEmbedding(1, 1), "a dog is at the gate"
+    for batch in ([sentence], [sentence, "many more words than the first sentence has"]):
+        assert hidden_words(embedding(batch), at_random=False)[0].nonzero().flatten().tolist() == [1, 5]

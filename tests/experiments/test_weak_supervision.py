@@ -1,0 +1,115 @@
+"""Training DDCNet, through the command line with `ddcnet_small`."""
+
+import json
+import re
+import shutil
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins import MixedPrecision
+
+from vmr_zoo import DDCNet, load
+from vmr_zoo.annotations import read_annotations, read_predictions
+from vmr_zoo.data import MomentDataModule
+
+RUNS = Path("runs/ddcnet_small")
+
+
+@pytest.fixture
+def small(vmr_zoo, repository):
+    def run(command, root, *flags, status=0, recipe="ddcnet_small"):
+        result = vmr_zoo(command, "--config", repository / f"recipes/{recipe}.yaml", "--data.root", root, *flags)
+        assert result.status == status, result.err
+        return result
+
+    return run
+
+
+def rewrite(path, change):
+    rows = [change(json.loads(line)) for line in path.read_text().splitlines()]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def without_windows(row):
+    return {key: value for key, value in row.items() if key != "relevant_windows"}
+
+
+def recall(result):
+    return float(re.search(r"R1@0\.5 +(\S+)", result.out)[1])
+
+
+@pytest.mark.parametrize("method", ["additions", "paper"])
+def test_the_windows_make_no_difference_to_the_weights(method, small, data_folder, repository):
+    flags = ["--trainer.max_epochs=2", "--data.batch_size=5"]
+    if method == "paper":
+        flags += ["--config", repository / "recipes/overlays/ddcnet_paper_method.yaml"]
+    # A supervised model would leave this query out.
+    rewrite(data_folder / "train.jsonl", lambda row: row | {"relevant_windows": [[9, 2]]} if row["qid"] == 0 else row)
+    small("fit", data_folder, *flags)
+    for split in ("train", "val"):
+        rewrite(data_folder / f"{split}.jsonl", without_windows)
+    assert "val/loss chooses best.ckpt" in small("fit", data_folder, *flags).err
+    small("fit", data_folder, *flags, "--seed_everything=1")
+
+    labelled, unlabelled, reseeded = (torch.load(RUNS / f"version_{n}/last.ckpt")["state_dict"] for n in range(3))
+    torch.testing.assert_close(labelled, unlabelled, rtol=0, atol=0)
+    assert not torch.equal(labelled["critic.start"], reseeded["critic.start"])
+    losses = pd.read_csv(RUNS / "version_1/metrics.csv").set_index("epoch")["val/loss"].dropna()
+    assert torch.load(RUNS / "version_1/best.ckpt")["epoch"] == losses.idxmin()
+    assert "has a window" in small("fit", data_folder, recipe="drnet_small", status=1).err
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "scaled fp16"])
+@pytest.mark.parametrize("alternate", [True, False])
+def test_each_update_changes_its_own_half_alone(alternate, precision, data_folder):
+    snapshots = []
+
+    class Snapshots(Callback):
+        def on_before_backward(self, trainer, model, *_):
+            snapshots.append({name: x.detach().clone() for name, x in model.named_parameters()})
+
+        on_train_end = on_before_backward
+
+    options = {"precision": precision}
+    if precision == "scaled fp16":  # What a GPU does under 16-mixed.
+        options = {"plugins": MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=8))}
+    data = MomentDataModule(data_folder, batch_size=6)
+    model = DDCNet(data.video_dim, data.text_dim, 16, layers=1, vocabulary_size=9, weight_decay=0.1, alternate=alternate)
+    options |= {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "limit_val_batches": 0}
+    Trainer(max_epochs=1, callbacks=Snapshots(), **options).fit(model, data)
+
+    changed = [
+        {name.partition(".")[0] for name in before if not torch.equal(before[name], after[name])}
+        for before, after in pairwise(snapshots)
+    ]
+    assert changed == 2 * ([{"critic"}, {"proposer"}] if alternate else [{"critic", "proposer"}])
+
+
+def test_it_finds_planted_moments_and_needs_the_video_to(small, demo_folder):
+    blind = recall(small("test", demo_folder, recipe="fixed_span"))
+    small("fit", demo_folder)
+    assert recall(small("test", demo_folder)) > blind + 35
+    assert recall(small("test", demo_folder, "--data.shuffle_videos=true")) < blind + 5
+
+
+@pytest.mark.parametrize("recipe", ["ddcnet_small", "drnet_small"])
+def test_without_text_features_a_checkpoint_answers_strings_on_its_own(recipe, small, data_folder, tmp_path):
+    shutil.rmtree(data_folder / "text")
+    (tmp_path / "glove.txt").write_text("dog 1 2 3\nruns 3 1 2\n")
+    fit = small("fit", data_folder, "--trainer.max_epochs=1", "--model.glove=glove.txt", "--model.word_dim=3", recipe=recipe)
+    assert "2 with a GloVe vector" in fit.err
+    (tmp_path / "glove.txt").unlink()
+    (data_folder / "train.jsonl").unlink()
+    small("predict", data_folder, recipe=recipe)
+
+    model, answers = load(f"runs/{recipe}/version_0/best.ckpt"), read_predictions(f"runs/{recipe}/version_1/predictions.jsonl")
+    for record, answer in zip(read_annotations(data_folder / "test.jsonl"), answers, strict=True):
+        video = np.load(data_folder / f"video/{record.vid}.npz")["features"]
+        np.testing.assert_allclose(model.retrieve(video, record.query, record.duration), answer.moments, atol=2e-4)
+    assert model.retrieve(video, "an unheard-of zebra", record.duration)
