@@ -1,6 +1,8 @@
+import json
 import pickle
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import h5py
 import numpy as np
@@ -9,7 +11,7 @@ import torch
 from torch.testing import assert_close
 
 from vmr_zoo import InputError
-from vmr_zoo.data import CharadesSTA, MomentDataModule, QVHighlights
+from vmr_zoo.data import ActivityNetCaptions, CharadesCD, CharadesCNM, CharadesSTA, MomentDataModule, QVHighlights
 from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.splits import repaired
 from vmr_zoo.types import Annotation
@@ -116,6 +118,9 @@ def test_missing_features_are_found_before_the_first_step(data_folder):
         (MomentDataModule, r"train\.jsonl.*docs/data\.md"),
         (QVHighlights, r"highlight_train_release\.jsonl.*github\.com/jayleicn/moment_detr"),
         (CharadesSTA, r"charades_sta_train\.txt.*github\.com/jiyanggao/TALL"),
+        (CharadesCNM, r"train\.json.*github\.com/minghangz/cpl"),
+        (CharadesCD, r"charades_train\.json.*github\.com/yytzsy"),
+        (ActivityNetCaptions, r"train\.json.*densevid"),
     ],
 )
 def test_missing_labels_say_where_they_are_published(module, message, tmp_path):
@@ -161,6 +166,35 @@ def test_shuffled_queries_come_from_other_videos_and_spare_training(data_folder)
         assert sample.annotation == replace(original.annotation, query=query.query)
         assert torch.equal(sample.video, original.video)
         assert query.vid != sample.annotation.vid and torch.equal(sample.text, texts[query.qid])
+
+
+def test_shuffled_videos_are_other_ones_stretched_over_the_same_labels(data_folder):
+    plain, shuffled = MomentDataModule(data_folder), MomentDataModule(data_folder, shuffle_videos=True)
+    assert shuffled.dataset("train").videos == plain.dataset("train").videos
+    videos = {x.annotation.vid: x.video for x in plain.dataset("test")}
+    for sample, original in zip(shuffled.dataset("test"), plain.dataset("test"), strict=True):
+        assert sample.annotation == original.annotation and torch.equal(sample.text, original.text)
+        (shown,) = (vid for vid, video in videos.items() if torch.equal(video, sample.video))
+        assert shown != sample.annotation.vid
+        assert sample.clip_spans[-1, 1] == pytest.approx(sample.annotation.duration)
+
+
+@pytest.mark.parametrize(
+    ("module", "labels", "store", "key"),
+    [
+        (ActivityNetCaptions, "val_2.json", "sub_activitynet_v1-3.c3d.hdf5", "v/c3d_features"),
+        (CharadesCNM, "test.json", "i3d_features.hdf5", "v"),
+        (CharadesCD, "charades_test_ood.json", "i3d_features.hdf5", "v"),
+        (partial(CharadesCD, test_split="iid"), "charades_test_iid.json", "i3d_features.hdf5", "v"),
+    ],
+)
+def test_the_weak_protocols_pool_a_long_video_and_keep_its_end(module, labels, store, key, tmp_path):
+    (tmp_path / labels).write_text(json.dumps([["v", 400, [1, 2], "q"]]))
+    with h5py.File(tmp_path / store, "w") as file:
+        file[key] = np.array(999 * [[1, 0]] + [[0, 1]])
+    sample = module(tmp_path).dataset("test")[0]
+    assert len(sample.video) == 200 and sample.clip_spans[-1].tolist() == [398, 400]
+    assert_close(sample.video[-2:], torch.tensor([[1, 0], [0.8, 0.2]]))
 
 
 @pytest.mark.realdata

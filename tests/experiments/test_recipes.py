@@ -91,7 +91,11 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
     losses = pd.read_csv(run / "metrics.csv")["train/loss"].dropna()
     assert len(losses) == 2 and np.isfinite(losses).all()
     saved = torch.load(run / "last.ckpt", mmap=True)["hyper_parameters"]
-    assert (saved["video_dim"], saved["text_dim"], saved["hidden_dim"]) == (video_dim, text_dim, 16 if size else hidden_dim)
+    assert (saved["video_dim"], saved["text_dim"], saved["hidden_dim"]) == (
+        video_dim,
+        text_dim,
+        16 if size else hidden_dim,
+    )
 
     test = vmr_zoo("test", *options)
     assert test.status == 0, test.err

@@ -80,7 +80,9 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
     if precision == "scaled fp16":  # What a GPU does under 16-mixed.
         options = {"plugins": MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=8))}
     data = MomentDataModule(data_folder, batch_size=6)
-    model = DDCNet(data.video_dim, data.text_dim, 16, layers=1, vocabulary_size=9, weight_decay=0.1, alternate=alternate)
+    model = DDCNet(
+        data.video_dim, data.text_dim, 16, layers=1, vocabulary_size=9, weight_decay=0.1, alternate=alternate
+    )
     options |= {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "limit_val_batches": 0}
     Trainer(max_epochs=1, callbacks=Snapshots(), **options).fit(model, data)
 
@@ -102,13 +104,18 @@ def test_it_finds_planted_moments_and_needs_the_video_to(small, demo_folder):
 def test_without_text_features_a_checkpoint_answers_strings_on_its_own(recipe, small, data_folder, tmp_path):
     shutil.rmtree(data_folder / "text")
     (tmp_path / "glove.txt").write_text("dog 1 2 3\nruns 3 1 2\n")
-    fit = small("fit", data_folder, "--trainer.max_epochs=1", "--model.glove=glove.txt", "--model.word_dim=3", recipe=recipe)
+    fit = small(
+        "fit", data_folder, "--trainer.max_epochs=1", "--model.glove=glove.txt", "--model.word_dim=3", recipe=recipe
+    )
     assert "2 with a GloVe vector" in fit.err
     (tmp_path / "glove.txt").unlink()
     (data_folder / "train.jsonl").unlink()
     small("predict", data_folder, recipe=recipe)
 
-    model, answers = load(f"runs/{recipe}/version_0/best.ckpt"), read_predictions(f"runs/{recipe}/version_1/predictions.jsonl")
+    model, answers = (
+        load(f"runs/{recipe}/version_0/best.ckpt"),
+        read_predictions(f"runs/{recipe}/version_1/predictions.jsonl"),
+    )
     for record, answer in zip(read_annotations(data_folder / "test.jsonl"), answers, strict=True):
         video = np.load(data_folder / f"video/{record.vid}.npz")["features"]
         np.testing.assert_allclose(model.retrieve(video, record.query, record.duration), answer.moments, atol=2e-4)

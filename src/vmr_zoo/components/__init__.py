@@ -10,4 +10,12 @@ from vmr_zoo.components.mamba import Mamba
 from vmr_zoo.components.transformer import TransformerLayer
 from vmr_zoo.components.words import WordEmbedding
 
-__all__ = ["CIO", "GaussianMaskGenerator", "Mamba", "Proposals", "TextConditionedDenoiser", "TransformerLayer", "WordEmbedding"]
+__all__ = [
+    "CIO",
+    "GaussianMaskGenerator",
+    "Mamba",
+    "Proposals",
+    "TextConditionedDenoiser",
+    "TransformerLayer",
+    "WordEmbedding",
+]

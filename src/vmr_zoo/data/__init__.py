@@ -4,4 +4,12 @@ from vmr_zoo.annotations import read_annotations
 from vmr_zoo.data.benchmarks import ActivityNetCaptions, CharadesCD, CharadesCNM, CharadesSTA, QVHighlights
 from vmr_zoo.data.datamodule import MomentDataModule
 
-__all__ = ["ActivityNetCaptions", "CharadesCD", "CharadesCNM", "CharadesSTA", "MomentDataModule", "QVHighlights", "read_annotations",]
+__all__ = [
+    "ActivityNetCaptions",
+    "CharadesCD",
+    "CharadesCNM",
+    "CharadesSTA",
+    "MomentDataModule",
+    "QVHighlights",
+    "read_annotations",
+]

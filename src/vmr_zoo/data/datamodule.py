@@ -189,7 +189,7 @@ class MomentDataModule(LightningDataModule):
 
     @cached_property
     def _text(self) -> tuple[FeatureStore, Source] | None:
-        return self.text_source and (text_store(self.text_source.find(self.root)), self.text_source)
+        return (text_store(self.text_source.find(self.root)), self.text_source) if self.text_source else None
 
 
 def _unique_qids(files: dict[Path, list[Annotation]]) -> list[int | str]:

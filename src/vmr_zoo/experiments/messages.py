@@ -33,7 +33,7 @@ class BriefParser(LightningArgumentParser):
             cause = "Give the folder that holds the data, with --data.root DIR."
         elif re.search(r"required: \w+\.(data|model)", cause):
             cause = "Give a recipe, such as --config recipes/drnet_small.yaml."
-        elif causes and (keys := re.findall(r'Parser key "([^"]+)"', message)):
+        elif causes and (keys := re.findall(r'Parser key "(?!(?:data|model)")([^"]+)"', message)):
             cause = f"{keys[-1]}: {cause}"
         raise InputError(cause)
 

@@ -260,6 +260,6 @@ class DDCNet(MomentModel):
         self.log("val/loss", sum(self.losses(batch).values()), batch_size=len(batch))
 
     def configure_optimizers(self) -> list[OptimizerLRSchedulerConfig]:
-        settings = [self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")]
+        settings = {name: self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")}
         parts = (self.critic, self.proposer) if self.hparams["alternate"] else (self,)
-        return [adamw(self, *settings, part=part) for part in parts]
+        return [adamw(self, **settings, part=part) for part in parts]
