@@ -4,7 +4,7 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 
-.PHONY: install demo lint test test-slow
+.PHONY: install demo lint test test-slow benchmark gpu
 
 install: $(VENV)/.installed
 
@@ -25,5 +25,20 @@ lint: install
 test: lint
 	$(BIN)/pytest -m 'not slow'
 
-test-slow: install
+test-slow: $(VENV)/.mamba-ssm
 	$(BIN)/pytest -m slow
+
+benchmark: install
+	$(BIN)/python -m benchmarks
+
+gpu: install
+	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA device.")'
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m benchmarks --device cuda --parts layer lengths
+	$(BIN)/python -m benchmarks --device cuda --bf16 --parts layer steps
+
+# mamba-ssm's Python half, to test against. A full install that is already there stays.
+$(VENV)/.mamba-ssm: $(VENV)/.installed
+	[ "$$(uname)" != Linux ] || $(BIN)/pip show -q mamba-ssm || MAMBA_FORCE_BUILD=TRUE MAMBA_SKIP_CUDA_BUILD=TRUE \
+		$(BIN)/pip install $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) --no-deps --no-build-isolation mamba-ssm
+	touch $@

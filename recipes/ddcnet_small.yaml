@@ -7,6 +7,10 @@ model:
   init_args:
     hidden_dim: 64
     layers: 1
+    layer: vmr_zoo.components.CIO
+    generator:
+      class_path: vmr_zoo.components.GaussianMaskGenerator
+      init_args: {pointing: true}
     max_width: 0.45
     vocabulary_size: 1111
     input_dropout: 0.5
@@ -16,6 +20,7 @@ model:
     guidance_weight: 10.0
     similarity_input: true
     rank_by: similarity
+    similarity_level: 0.1
     lr: 2.0e-3
     weight_decay: 0.05
     schedule: cosine

@@ -105,6 +105,29 @@ def test_an_open_hdf5_store_works_in_forked_and_spawned_workers(root):
     assert torch.equal(pickle.loads(pickle.dumps(dataset))[0].video, dataset[0].video)
 
 
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_later_epochs_come_from_memory_and_are_the_same(num_workers, data_folder):
+    (expected,) = MomentDataModule(data_folder, cache_gb=0).val_dataloader()
+    loader = MomentDataModule(data_folder, num_workers=num_workers).val_dataloader()
+    next(iter(loader)).video.zero_()
+    for folder in ("video", "text"):
+        shutil.rmtree(data_folder / folder)
+    (batch,) = loader
+    for name in ("video", "text", "clip_spans"):
+        assert torch.equal(getattr(batch, name), getattr(expected, name))
+
+
+def test_the_cache_keeps_to_its_limit_and_the_rest_is_read_anew(data_folder):
+    dataset = MomentDataModule(data_folder, cache_gb=4e-6).dataset("train")
+    assert len(list(dataset)) == 12
+    shutil.rmtree(data_folder / "video")
+    kept = []
+    with pytest.raises(InputError, match="Cannot read"):
+        kept.extend(dataset)
+    videos = {x.annotation.vid: x.video for x in kept}
+    assert 2000 < sum(x.nbytes for x in videos.values()) <= 4000
+
+
 def test_missing_features_are_found_before_the_first_step(data_folder):
     (data_folder / "text/qid3.npz").unlink()
     (data_folder / "text/qid9.npz").unlink()

@@ -20,7 +20,7 @@ OVERLAYS = {
 
 
 def test_no_overlay_goes_untested(repository):
-    assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == set(OVERLAYS)
+    assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == {*OVERLAYS, "ddp"}  # See test_ddp.py.
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -30,7 +30,8 @@ def test_an_overlay_plugs_its_part_in(overlay, vmr_zoo, repository, examples, da
     recipe = overlay.partition("_")[0] + "_small"
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", data_folder]
     flags = ["--trainer.max_epochs=1", "--trainer.log_every_n_steps=1"]
-    fit = vmr_zoo("fit", *options, "--config", repository / f"recipes/overlays/{overlay}.yaml", *flags)
+    undone = ["--model.layer=null"] if overlay == "ddcnet_cio" else []  # The small recipe has CIO already.
+    fit = vmr_zoo("fit", *options, *undone, "--config", repository / f"recipes/overlays/{overlay}.yaml", *flags)
     assert fit.status == 0, fit.err
 
     run, (brought, removed, term) = Path("runs", recipe, "version_0"), OVERLAYS[overlay]

@@ -103,7 +103,6 @@ def test_a_checkpoint_that_does_not_fit_is_named(small, tmp_path):
         ("--model.lr=fast", "fast"),
         ("--trainer.gradient_clip_algorithm=gentle", "gentle"),
         ("--trainer.precision=bf16-true", "must stay in float32"),
-        ("--trainer={accelerator: cpu, devices: 2}", "one device"),
     ],
 )
 def test_a_wrong_setting_is_one_message(flag, message, small):

@@ -1,13 +1,14 @@
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
 
-from vmr_zoo import InputError
-from vmr_zoo.ops import choose_backend, cpu, reference
+from vmr_zoo.ops import cpu, reference
+from vmr_zoo.ops.parity import check_parity
 
-SIZES = [(1, 1, 1, 1), (2, 1, 16, 16), (3, 7, 5, 3), (2, 33, 37, 16), (5, 64, 48, 17), (1, 400, 16, 4)]
+SIZES = [(1, 1, 1, 1), (2, 1, 16, 16), (3, 7, 5, 3), (2, 33, 37, 16), (5, 64, 48, 17), (1, 400, 16, 4), (2, 5, 530, 2)]
 
 
 def scan_inputs(batch, time, channels, state):
@@ -32,19 +33,34 @@ def assert_matches_reference(name, inputs, mask, reverse):
 
 
 @pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize("share_masked", [0, 0.4])
-def test_scan_matches_the_reference_in_output_and_all_gradients(size, reverse, share_masked):
-    assert_matches_reference("selective_scan", scan_inputs(*size), torch.rand(size[:2]) >= share_masked, reverse)
+def test_outputs_and_all_gradients_match_the_reference(size, share_masked):
+    check_parity(cpu, torch.device("cpu"), torch.float32, size, size[3], share_masked, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("size", SIZES)
-@pytest.mark.parametrize("reverse", [False, True])
-@pytest.mark.parametrize("share_masked", [0, 0.4])
-def test_conv_matches_the_reference_in_output_and_all_gradients(size, reverse, share_masked):
-    batch, time, channels, taps = size
-    inputs = [torch.randn(batch, channels, time).mT, torch.randn(channels, taps), torch.randn(channels)]
-    assert_matches_reference("causal_conv", inputs, torch.rand(batch, time) >= share_masked, reverse)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_is_float32_rounded_once(dtype):
+    u, delta, A, B, C, D, z, bias = scan_inputs(2, 40, 32, 4)
+    u[0, 0, 0] = torch.nan
+    mask = torch.ones(2, 40, dtype=torch.bool)
+    halves = [u.to(dtype), delta.to(dtype), A, B.to(dtype), C.to(dtype), D, z.to(dtype), bias]
+    exact = cpu.selective_scan(*(x.float() for x in halves), mask, False)
+    torch.testing.assert_close(
+        cpu.selective_scan(*halves, mask, False), exact.to(dtype), rtol=0, atol=0, equal_nan=True
+    )
+    check_parity(cpu, torch.device("cpu"), dtype, tolerance=torch.finfo(dtype).eps)
+
+
+def test_channels_need_not_be_contiguous():
+    inputs = [torch.randn(2, 16, 5).mT, torch.randn(16, 4), torch.randn(16)]
+    assert_matches_reference("causal_conv", inputs, torch.rand(2, 5) > 0.2, False)
+
+
+def test_inference_gives_what_training_gives():
+    inputs, mask = scan_inputs(2, 70, 16, 4), torch.rand(2, 70) > 0.2
+    training = cpu.selective_scan(*inputs, mask, True)
+    with torch.inference_mode():
+        assert torch.equal(cpu.selective_scan(*inputs, mask, True), training)
 
 
 def test_extreme_steps_and_gates_and_an_empty_sample():
@@ -62,7 +78,7 @@ def test_nan_in_any_input_shows_in_the_output(index):
 
 
 def test_the_thread_count_changes_no_bit():
-    inputs, mask, threads = scan_inputs(5, 20, 32, 8), torch.rand(5, 20) > 0.2, torch.get_num_threads()
+    inputs, mask, threads = scan_inputs(5, 20, 300, 8), torch.rand(5, 20) > 0.2, torch.get_num_threads()
     results = []
     for count in (1, 2):
         torch.set_num_threads(count)
@@ -84,11 +100,36 @@ def test_wrong_shapes_never_reach_the_kernel():
         cpu.selective_scan(*scan_inputs(2, 3, 16, 2), torch.ones(2, 9, dtype=torch.bool), False)
 
 
-def test_the_kernel_is_the_default_where_it_fits():
-    assert choose_backend("auto", torch.zeros(1)) is cpu
-    assert choose_backend("auto", torch.zeros(1).double()) is reference
-    assert choose_backend("auto", torch.zeros(1, device="meta")) is reference
-    with pytest.raises(InputError, match="float64"):
-        choose_backend("cpu", torch.zeros(1).double())
-    with pytest.raises(InputError, match="Unknown scan back end 'os'"):
-        choose_backend("os", torch.zeros(1))
+def test_a_forked_worker_runs_the_kernels_after_its_parent_has_on_two_threads():
+    script = """
+import torch
+from vmr_zoo.components import CIO
+torch.set_num_threads(2)
+torch.set_grad_enabled(False)
+layer, x = CIO(8), torch.randn(4, 9, 8)
+y = layer(x)
+loader = torch.utils.data.DataLoader([x], None, collate_fn=layer, num_workers=1, multiprocessing_context="fork")
+torch.testing.assert_close(next(iter(loader)), y)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
+
+
+@pytest.mark.slow
+def test_compiled_code_is_reused_and_a_read_only_install_works_without_it(repository, tmp_path):
+    # Permissions do not stop root, but a file in the place of each cache folder stops everyone.
+    shutil.copytree(repository / "src", tmp_path / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in ("src/vmr_zoo/ops/cpu/__pycache__", "blocked"):
+        (tmp_path / path).touch()
+    script = (
+        "import torch; from vmr_zoo.ops import cpu; x = torch.ones(1, 1, 1);"
+        "print(f'{cpu.causal_conv(x, x[0], x[0, 0], x[0] > 0, False).item():.4f}')"
+    )
+
+    def output(cache):
+        environment = {"PYTHONPATH": tmp_path / "src", "XDG_CACHE_HOME": tmp_path / cache, "NUMBA_DEBUG_CACHE": "1"}
+        return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+
+    assert output("blocked") == "1.7616\n"  # silu(2)
+    if sys.platform == "linux":
+        assert "data saved" in output("home")
+        assert "data loaded" in output("home")

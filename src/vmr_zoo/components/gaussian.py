@@ -53,8 +53,6 @@ class GaussianMaskGenerator(nn.Module):
     """
 
     anchors: Tensor
-    NEAR = 1
-    GAIN = 1
 
     def __init__(
         self,
@@ -78,9 +76,9 @@ class GaussianMaskGenerator(nn.Module):
         self.norm = nn.LayerNorm(dim)
         self.head = nn.Linear(dim, 2 * proposals)
         with torch.no_grad():
-            # The proposals start side by side: a narrow mask feels nothing of a moment far from it.
             self.head.weight.mul_(0.1)
             self.head.bias.zero_()
+        # The proposals start side by side: a narrow mask feels nothing of a moment far from it.
         self.register_buffer("anchors", (torch.arange(proposals) + 0.5) / proposals, persistent=False)
 
     def forward(self, video: Tensor, video_mask: Tensor, text: Tensor, text_mask: Tensor, times: Tensor) -> Proposals:
@@ -91,8 +89,8 @@ class GaussianMaskGenerator(nn.Module):
         with torch.autocast(video.device.type, enabled=False):
             places, sizes = rearrange(self.head(self.norm(video.float())), "b t (two k) -> two b t k", two=2)
         if self.pointing:
-            nearness = -0.5 * ((times[..., None] - self.anchors) * len(self.anchors) * self.NEAR).square()
-            attention = (self.GAIN * places + nearness).masked_fill(~video_mask[..., None], -torch.inf).softmax(1)
+            nearness = -0.5 * ((times[..., None] - self.anchors) * len(self.anchors)).square()
+            attention = (places + nearness).masked_fill(~video_mask[..., None], -torch.inf).softmax(1)
             centres, sizes = (attention * times[..., None]).sum(1), (attention * sizes).sum(1)
         else:
             centres = (masked_mean(places, video_mask) + self.anchors.logit()).sigmoid()

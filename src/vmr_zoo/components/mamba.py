@@ -51,10 +51,10 @@ class Mamba(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None, reverse: bool = False) -> Tensor:
         """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
         mask = checked_mask(x, mask)
-        ops = choose_backend(self.backend, x)
         assert self.conv1d.bias is not None
 
         u, z = self.in_proj(x).chunk(2, dim=-1)
+        ops = choose_backend(self.backend, u)
         u = ops.causal_conv(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, mask, reverse)
         low_rank, B, C = self.x_proj(u).split(self.selection_sizes, dim=-1)
         delta = nn.functional.linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.

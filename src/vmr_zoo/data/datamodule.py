@@ -1,5 +1,6 @@
 """The DataModule for a data folder, which the benchmarks build on."""
 
+import multiprocessing
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader
 
 from vmr_zoo.annotations import read_annotations
+from vmr_zoo.data.cache import FeatureCache
 from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.data.features import FeatureStore, text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source
@@ -43,6 +45,7 @@ class MomentDataModule(LightningDataModule):
         max_clips: Longer videos are average-pooled to this many clips. None is ever cut.
         batch_size: Queries per batch.
         num_workers: Data-loader processes.
+        cache_gb: The most memory, in GB, in which to keep prepared features between epochs. The rest is read anew.
         shuffle_queries: A control: outside training, give each video a sentence about another video. What
             a model scores then, it scores without understanding the sentence.
         shuffle_videos: The other control: outside training, each sentence keeps its labels and gets another
@@ -67,6 +70,7 @@ class MomentDataModule(LightningDataModule):
         num_workers: int = 0,
         shuffle_queries: bool = False,
         shuffle_videos: bool = False,
+        cache_gb: float = 8.0,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -76,6 +80,7 @@ class MomentDataModule(LightningDataModule):
         }.items():
             require(value is None or value > 0, f"{name} must be positive, but is {value}.")
         require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
+        require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
         self.root = Path(root).expanduser()
         self.video_sources = [self.layout.stream(x) for x in video_features or self.layout.default_streams]
         self.text_source = self.layout.text_at(self.root, text_features)
@@ -86,6 +91,7 @@ class MomentDataModule(LightningDataModule):
         self.shuffle_queries = shuffle_queries
         self.shuffle_videos = shuffle_videos
         self.needs = Needs()
+        self._cache = FeatureCache(cache_gb * 1e9)
         self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
 
     def annotations(self, split: str) -> list[Annotation]:
@@ -133,6 +139,8 @@ class MomentDataModule(LightningDataModule):
         return self._loader("test")
 
     def _loader(self, split: str) -> DataLoader[Sample]:
+        if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
+            self.dataset(split).preload()  # Workers share only what is there when they start.
         return DataLoader(
             self.dataset(split),
             batch_size=self.batch_size,
@@ -159,6 +167,7 @@ class MomentDataModule(LightningDataModule):
             text=text[0] if text else None,
             text_dim=self.text_dim if text else 0,
             preprocessing=self.preprocessing,
+            cache=self._cache,
         )
 
     def _training_records(self) -> list[Annotation]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from vmr_zoo.data.cache import Entry, FeatureCache
 from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing, Sample
 from vmr_zoo.errors import InputError
@@ -15,7 +16,7 @@ from vmr_zoo.types import Annotation
 
 @dataclass
 class MomentDataset(Dataset[Sample]):
-    """Reads a sample's features when it is asked for.
+    """Reads a sample's features when it is first asked for.
 
     Attributes:
         annotations: Whose labels to give.
@@ -32,17 +33,33 @@ class MomentDataset(Dataset[Sample]):
     text: FeatureStore | None
     text_dim: int
     preprocessing: Preprocessing
+    cache: FeatureCache
 
     def __len__(self) -> int:
         return len(self.annotations)
 
     def __getitem__(self, index: int) -> Sample:
         labels, query, shown = self.annotations[index], self.queries[index], self.videos[index]
-        text = NO_FEATURES if self.text is None else _read(self.text, query.qid, self.text_dim)
-        sample = self.preprocessing(shown, self._joined_streams(shown.vid) if self.video else NO_FEATURES, text)
+        (text,) = self.cache.get(("text", query.qid, self.text_dim), lambda: self._text(query))
+        key = "video", shown.vid, shown.duration, self.preprocessing
+        video, clip_spans = self.cache.get(key, lambda: self._video(shown))
         # Another record's video is stretched to the duration that the labels refer to.
-        clip_spans = sample.clip_spans * (labels.duration / shown.duration)
-        return sample._replace(annotation=replace(labels, query=query.query), clip_spans=clip_spans)
+        return Sample(replace(labels, query=query.query), video, text, clip_spans * (labels.duration / shown.duration))
+
+    def preload(self) -> None:
+        """Read samples until the cache holds them all, or is full."""
+        for index in range(len(self)):
+            if self.cache.full:
+                break
+            self[index]
+
+    def _text(self, query: Annotation) -> Entry:
+        features = NO_FEATURES if self.text is None else _read(self.text, query.qid, self.text_dim)
+        return (self.preprocessing.text(features),)
+
+    def _video(self, record: Annotation) -> Entry:
+        features = self._joined_streams(record.vid) if self.video else NO_FEATURES
+        return self.preprocessing.video(features), self.preprocessing.clip_spans(record, features)
 
     def _joined_streams(self, vid: str) -> Tensor:
         widths = self.preprocessing.stream_dims or ()

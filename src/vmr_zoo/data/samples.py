@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.errors import require
 from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, Batch
@@ -42,22 +42,31 @@ class Preprocessing:
     max_clips: int | None = None
 
     def __call__(self, annotation: Annotation, video: Tensor, text: Tensor) -> Sample:
-        clips, duration = len(video), annotation.duration
+        return Sample(annotation, self.video(video), self.text(text), self.clip_spans(annotation, video))
+
+    def video(self, features: Tensor) -> Tensor:
+        streams = features.split(list(self.stream_dims), -1) if self.stream_dims and features.numel() else [features]
+        video = torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
+        if self.max_clips is not None and len(video) > self.max_clips:
+            return F.adaptive_avg_pool1d(video.T, self.max_clips).T.contiguous()
+        return video
+
+    def text(self, features: Tensor) -> Tensor:
+        return F.normalize(features, dim=-1)
+
+    def clip_spans(self, annotation: Annotation, features: Tensor) -> Tensor:
+        """The time that each clip of `video(features)` covers."""
+        clips, duration = len(features), annotation.duration
         covered = duration
-        if self.clip_seconds is not None and video.numel():
+        if self.clip_seconds is not None and features.numel():
             covered = clips * self.clip_seconds
             require(
                 abs(covered - duration) < (CLIP_TOLERANCE + 1) * self.clip_seconds,
                 f"Video {annotation.vid} lasts {duration:g} s, but its {clips} clips of {self.clip_seconds:g} s "
                 f"cover {covered:g} s. Check the duration, and clip_seconds.",
             )
-
-        streams = video.split(list(self.stream_dims), dim=-1) if self.stream_dims and video.numel() else [video]
-        video = torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
-        if self.max_clips is not None and clips > self.max_clips:
-            video = F.adaptive_avg_pool1d(video.T, self.max_clips).T
-        edges = torch.arange(len(video) + 1) * (covered / len(video))
-        return Sample(annotation, video, F.normalize(text, dim=-1), edges.unfold(0, 2, 1))
+        pooled = min(clips, self.max_clips or clips)
+        return (torch.arange(pooled + 1) * (covered / pooled)).unfold(0, 2, 1)
 
 
 def collate(samples: Sequence[Sample]) -> Batch:
@@ -81,8 +90,13 @@ def collate(samples: Sequence[Sample]) -> Batch:
 
 
 def _pad(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
-    padded = pad_sequence([row.float() for row in rows], batch_first=True)
-    return padded, torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
+    lengths = [len(row) for row in rows]
+    shape = len(rows), max(lengths), *rows[0].shape[1:]
+    # numpy asks Linux for huge pages. On small ones, touching a fresh batch of videos costs more than copying it.
+    padded = np.empty(shape, np.float32)
+    for target, row in zip(padded, rows, strict=True):
+        target[: len(row)], target[len(row) :] = row.numpy(), 0
+    return torch.from_numpy(padded), torch.arange(shape[1]) < torch.tensor(lengths)[:, None]
 
 
 def _clip_ratings(sample: Sample) -> Tensor:

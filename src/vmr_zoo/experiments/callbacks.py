@@ -7,10 +7,11 @@ from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.utilities import rank_zero_only
 
 from vmr_zoo.annotations import write_predictions
 from vmr_zoo.errors import require
-from vmr_zoo.experiments.runs import BEST
+from vmr_zoo.experiments.runs import BEST, is_first_process
 from vmr_zoo.files import atomic
 from vmr_zoo.models import MomentModel
 
@@ -33,8 +34,9 @@ class BestCheckpoint(ModelCheckpoint):
         if score is None or not (self.earlier_best and self.earlier_best.is_file()):
             return
         path = Path(str(self.dirpath), BEST)
-        with atomic(path) as draft:
-            shutil.copyfile(self.earlier_best, draft)
+        if is_first_process():
+            with atomic(path) as draft:
+                shutil.copyfile(self.earlier_best, draft)
         moved = dict.fromkeys(["best_model_path", "kth_best_model_path"], str(path))
         super().load_state_dict(state_dict | moved | {"dirpath": self.dirpath, "best_k_models": {str(path): score}})
 
@@ -70,6 +72,7 @@ class PredictionWriter(Callback):
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @rank_zero_only
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         results = cast(MomentModel, pl_module).results
         write_predictions(self.path, results)

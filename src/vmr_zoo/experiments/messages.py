@@ -11,12 +11,15 @@ from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from vmr_zoo.errors import InputError
+from vmr_zoo.experiments.runs import is_first_process
 
 _NOISE = (
     "LightningCLI's args parameter",
     ".*does not have many workers",
     "(Checkpoint|Experiment logs) directory .* exists",
     "Be aware that when using `ckpt_path`",
+    "It is recommended to use `self.log.*sync_dist",  # Scores are logged once every process holds all answers.
+    "Using `DistributedSampler` with the dataloaders",  # The queries that it repeats are counted once.
     ".*LeafSpec.* is deprecated",
 )
 
@@ -43,6 +46,8 @@ def quiet_lightning() -> Iterator[None]:
     """Drop what Lightning says on every run and no user need act on, and pass on its refusals as `InputError`."""
     for name in ("lightning.pytorch.utilities.rank_zero", "lightning.fabric.utilities.seed"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    if not is_first_process():
+        logging.getLogger("vmr_zoo").setLevel(logging.WARNING)
     with warnings.catch_warnings():
         for message in _NOISE:
             warnings.filterwarnings("ignore", message)

@@ -13,6 +13,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 from vmr_zoo import __version__
 from vmr_zoo.data import MomentDataModule
@@ -35,7 +36,7 @@ class RecipeCLI(LightningCLI):
     """Runs the command line that it is given.
 
     Attributes:
-        run: The folder that this run writes to.
+        run: The folder that this run writes to. Of several processes, only the first knows it, or writes.
     """
 
     model: MomentModel
@@ -136,7 +137,8 @@ class RecipeCLI(LightningCLI):
             self.start.check(self.model, self.datamodule)
 
         options = self._get(self.config_init, "trainer")
-        self.run = runs.new_run(Path(options.default_root_dir))
+        root, first = Path(options.default_root_dir), runs.is_first_process()
+        self.run = runs.new_run(root) if first else root / "version_0"
         if options.logger in (None, True):
             kwargs["logger"] = CSVLogger(self.run.parent, name="", version=runs.number(self.run))
         if self.subcommand != "fit":
@@ -145,13 +147,15 @@ class RecipeCLI(LightningCLI):
             trainer = super().instantiate_trainer(callbacks=self._callbacks(options), **kwargs)
             check_trainer(trainer)
         except Exception:
-            self.run.rmdir()  # A run that cannot start leaves no folder.
+            if first:
+                self.run.rmdir()  # A run that cannot start leaves no folder.
             raise
 
-        with atomic(self.run / runs.CONFIG) as draft:
-            config = self._parser(self.subcommand).dump(self.settings, skip_unset=False)
-            draft.write_text(f"# vmr-zoo {__version__}\n{config}", encoding="utf-8")
-        log.info(f"Writing to {self.run}")
+        if trainer.is_global_zero:
+            with atomic(self.run / runs.CONFIG) as draft:
+                config = self._parser(self.subcommand).dump(self.settings, skip_unset=False)
+                draft.write_text(f"# vmr-zoo {__version__}\n{config}", encoding="utf-8")
+            log.info(f"Writing to {self.run}")
         return trainer
 
     def _check_monitor(self) -> None:
@@ -185,6 +189,7 @@ class RecipeCLI(LightningCLI):
         _report("test", self.trainer.test(verbose=False, **kwargs))
 
 
+@rank_zero_only
 def _report(split: str, results: Sequence[Mapping[str, float]]) -> None:
     if results and f"{split}/mAP" in results[0]:
         print_columns({"score": results[0]}, results[0])

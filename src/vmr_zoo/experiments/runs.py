@@ -5,11 +5,17 @@ from itertools import count
 from pathlib import Path
 
 import yaml
+from lightning.pytorch.utilities import rank_zero_only
 
 from vmr_zoo.errors import InputError
 
 CONFIG = "config.yaml"
 BEST = "best.ckpt"
+
+
+def is_first_process() -> bool:
+    """Of a run's processes, only this one writes. Unlike a trainer, the environment tells it from the start."""
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 def new_run(root: Path) -> Path:

@@ -19,14 +19,12 @@ from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.metrics.evaluator import HEADLINE, score
 from vmr_zoo.models.checkpoint import Stamp
 from vmr_zoo.models.decoding import answers
+from vmr_zoo.models.tally import Ratios, Results, Tally
 from vmr_zoo.types import Annotation, Answer, Batch, Moment, Prediction
-
-Results = list[tuple[Annotation, Answer]]
 
 
 def check_trainer(trainer: Trainer) -> None:
     """Refuse settings under which scores would be wrong."""
-    require(trainer.num_devices * trainer.num_nodes == 1, "vmr-zoo runs on one device. Set the trainer's devices to 1.")
     require(
         trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
         f"Times must stay in float32. Use precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.",
@@ -48,7 +46,6 @@ class MomentModel(LightningModule, ABC):
         needs_checkpoint: False if `prepare` is all the training that the model needs.
         preprocessing: How the training data was prepared. `retrieve()` does the same.
         inference_settings: The constructor arguments that may differ from a checkpoint's.
-        results: Each query of the latest validation, test or prediction pass, with its answer.
     """
 
     supervised: ClassVar[bool] = True
@@ -59,7 +56,7 @@ class MomentModel(LightningModule, ABC):
         super().__init__()
         self.video_dim, self.text_dim = video_dim, text_dim
         self.preprocessing = Preprocessing()
-        self.results: Results = []
+        self._tally = Tally()
 
     @abstractmethod
     def forward(self, batch: Batch) -> Prediction:
@@ -166,21 +163,32 @@ class MomentModel(LightningModule, ABC):
     def log_losses(self, terms: dict[str, Tensor]) -> Tensor:
         """Log the terms of a training step, and give their sum."""
         loss = torch.stack(list(terms.values())).sum()
-        self.log("train/loss", loss, prog_bar=True)
-        self.log_dict({f"train/{name}": term for name, term in terms.items()})
+        self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
+        if self.trainer._logger_connector.should_update_logs:
+            # Logging it with prog_bar=True would wait for the device at every step.
+            self.trainer.progress_bar_metrics["train/loss"] = loss.item()
         return loss
 
+    @property
+    def results(self) -> Results:
+        """Each query of the latest validation, test or prediction pass, with its answer, from all processes."""
+        return self._tally.results
+
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        self._evaluation_step(batch, "val")
+        ratios = {}
+        if not self.supervised:  # Its loss can choose a checkpoint where there are no windows to score against.
+            ones = torch.ones_like(batch.duration)
+            ratios["loss"] = sum(self.losses(batch).values()) * ones, ones
+        self._answer(batch, ratios)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self._evaluation_step(batch, "test")
+        self._answer(batch, {})
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Answer]:
-        return self._record(batch, self(batch))
+        return self._answer(batch, {})
 
     def on_validation_epoch_start(self) -> None:
-        self.results = []
+        self._tally = Tally()
 
     on_test_epoch_start = on_predict_epoch_start = on_validation_epoch_start
 
@@ -190,26 +198,29 @@ class MomentModel(LightningModule, ABC):
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
 
-    def _record(self, batch: Batch, prediction: Prediction) -> list[Answer]:
+    def on_predict_epoch_end(self) -> None:
+        self._gather()
+
+    def _answer(self, batch: Batch, ratios: Ratios) -> list[Answer]:
+        prediction = self(batch)
+        if prediction.kept is not None:
+            groups = {"clips-kept": batch.video_mask}
+            if batch.window_mask.any():
+                groups["true-clips-kept"] = clip_targets(batch).foreground
+            ratios = {**ratios, **{name: (100 * (prediction.kept & x).sum(1), x.sum(1)) for name, x in groups.items()}}
         found = answers(batch, prediction)
-        self.results += zip(batch.annotations, found, strict=True)
+        self._tally.add(batch.annotations, found, ratios)
         return found
 
-    def _evaluation_step(self, batch: Batch, split: str) -> None:
-        prediction = self(batch)
-        self._record(batch, prediction)
-        if prediction.kept is not None:
-            self._log_share(f"{split}/clips-kept", prediction.kept, batch.video_mask)
-            if batch.window_mask.any():
-                self._log_share(f"{split}/true-clips-kept", prediction.kept, clip_targets(batch).foreground)
-
-    def _log_share(self, name: str, chosen: Tensor, among: Tensor) -> None:
-        # Weighting each batch by its clips makes the epoch's mean a share of all clips.
-        self.log(name, 100 * chosen[among].float().mean(), batch_size=int(among.sum()))
+    def _gather(self) -> None:
+        if self.trainer.world_size > 1:
+            self._tally.gather()
 
     def _log_scores(self, split: str) -> None:
-        if all(annotation.windows for annotation, _ in self.results):
-            scores = score(self.results)
-            for name in HEADLINE:
-                if (value := scores.get(name)) is not None:
-                    self.log(f"{split}/{name}", value, prog_bar=name in ("R1@0.5", "mAP"))
+        self._gather()
+        values, results = self._tally.ratios, self.results
+        if all(annotation.windows for annotation, _ in results):
+            scores = score(results)
+            values |= {name: value for name in HEADLINE if (value := scores.get(name)) is not None}
+        for name, value in values.items():
+            self.log(f"{split}/{name}", value, prog_bar=name in ("R1@0.5", "mAP"))

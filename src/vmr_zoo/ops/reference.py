@@ -16,11 +16,11 @@ def visiting_order(mask: Tensor, reverse: bool) -> Tensor:
     return torch.where(mask, -time if reverse else time, mask.shape[1]).argsort(dim=1, stable=True)
 
 
-def _pack(x: Tensor, order: Tensor, mask: Tensor) -> Tensor:
+def pack(x: Tensor, order: Tensor, mask: Tensor) -> Tensor:
     return x.masked_fill(~mask[..., None], 0).take_along_dim(order[..., None], dim=1)
 
 
-def _unpack(y: Tensor, order: Tensor, mask: Tensor) -> Tensor:
+def unpack(y: Tensor, order: Tensor, mask: Tensor) -> Tensor:
     return y.take_along_dim(order.argsort(dim=1)[..., None], dim=1).masked_fill(~mask[..., None], 0)
 
 
@@ -35,9 +35,9 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: 
     """
     order = visiting_order(mask, reverse)
     channels, taps = weight.shape
-    packed = F.pad(rearrange(_pack(x, order, mask), "b t c -> b c t"), (taps - 1, 0))
+    packed = F.pad(rearrange(pack(x, order, mask), "b t c -> b c t"), (taps - 1, 0))
     y = F.conv1d(packed, weight[:, None].to(x.dtype), bias.to(x.dtype), groups=channels)
-    return _unpack(rearrange(F.silu(y), "b c t -> b t c"), order, mask)
+    return unpack(rearrange(F.silu(y), "b c t -> b t c"), order, mask)
 
 
 def selective_scan(
@@ -67,7 +67,7 @@ def selective_scan(
     """
     dtype, exact = u.dtype, torch.promote_types(u.dtype, torch.float32)
     order = visiting_order(mask, reverse)
-    u, delta, B, C, z = (_pack(x.to(exact), order, mask) for x in (u, delta, B, C, z))
+    u, delta, B, C, z = (pack(x.to(exact), order, mask) for x in (u, delta, B, C, z))
     dt = F.softplus(delta + delta_bias)
 
     h = u.new_zeros(len(u), *A.shape)
@@ -76,4 +76,4 @@ def selective_scan(
         h = torch.exp(dt_t[..., None] * A) * h + (dt_t * u_t)[..., None] * B_t[:, None]
         outputs.append((h * C_t[:, None]).sum(-1))
     y = (torch.stack(outputs, dim=1) + D * u) * F.silu(z)
-    return _unpack(y, order, mask).to(dtype)
+    return unpack(y, order, mask).to(dtype)

@@ -38,6 +38,7 @@ class FixedSpan(MomentModel):
         count = min(top_k, len(span_grid(steps)))
         self.register_buffer("relative_spans", torch.zeros(count, 2))
         self.register_buffer("gains", torch.zeros(count))
+        self.idle = torch.nn.Parameter(torch.zeros(1))  # An optimiser, and DDP, refuse a model with no parameter.
 
     @property
     def fitted(self) -> bool:
@@ -78,4 +79,4 @@ class FixedSpan(MomentModel):
         self.optimizers().step()  # type: ignore[union-attr]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD([torch.zeros(0)])
+        return torch.optim.SGD([self.idle])

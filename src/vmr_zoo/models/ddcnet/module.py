@@ -6,6 +6,7 @@ from typing import Any, Literal, cast
 
 import torch
 from lightning.pytorch.core.optimizer import LightningOptimizer
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 from torch.optim import Optimizer
@@ -233,6 +234,12 @@ class DDCNet(MomentModel):
                 stacklevel=4,
             )
 
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if isinstance(strategy := self.trainer.strategy, DDPStrategy):
+            # Each update leaves the other half without gradients, for which DDP would otherwise wait.
+            strategy._ddp_kwargs["find_unused_parameters"] = True
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         if self.automatic_optimization:
             return super().training_step(batch, batch_idx)
@@ -254,10 +261,6 @@ class DDCNet(MomentModel):
         """Here, unlike in `training_step`, 16-mixed has unscaled the gradients."""
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         torch.nn.utils.clip_grad_norm_(parameters, self.hparams["gradient_clip"])
-
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        super().validation_step(batch, batch_idx)
-        self.log("val/loss", sum(self.losses(batch).values()), batch_size=len(batch))
 
     def configure_optimizers(self) -> list[OptimizerLRSchedulerConfig]:
         settings = {name: self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")}

@@ -1,70 +1,24 @@
-"""The CPU back end: numba kernels behind autograd. They compile on first import, and are cached on disk."""
+"""The CPU back end: numba kernels behind autograd. They compile on first use, and are cached on disk."""
 
-from collections.abc import Callable
+import math
+from functools import partial
 from typing import Any
 
-import numba
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from vmr_zoo.ops.cpu import conv, scan
 from vmr_zoo.ops.cpu.simd import LANES
-
-# Starting numba's thread pool resets the OpenMP thread count that it shares with torch.
-_threads = torch.get_num_threads()
-from vmr_zoo.ops.cpu import kernels  # noqa: E402
-
-torch.set_num_threads(_threads)
-
-
-def _launch(kernel: Callable[..., None], *arguments: Tensor | bool) -> None:
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
-    kernel(*(x.detach().numpy() if isinstance(x, Tensor) else x for x in arguments))
-
-
-class _Fused(torch.autograd.Function):
-    """A pair of kernels as one operation. Its 3-d inputs are per sample; the others are parameters."""
-
-    @staticmethod
-    def forward(ctx: Any, forward: Any, backward: Any, mask: Tensor, reverse: bool, *inputs: Tensor) -> Tensor:
-        ctx.save_for_backward(mask, *inputs)
-        ctx.kernel, ctx.reverse = backward, reverse
-        y = inputs[0].new_zeros(inputs[0].shape)
-        _launch(forward, *inputs, mask, reverse, y)
-        return y
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        mask, *inputs = ctx.saved_tensors
-        grads = [x.new_zeros(x.shape if x.ndim == 3 else (len(mask), *x.shape)) for x in inputs]
-        _launch(ctx.kernel, *inputs, mask, ctx.reverse, dy.contiguous(), *grads)
-        summed = (grad if x.ndim == 3 else grad.sum(0) for x, grad in zip(inputs, grads, strict=True))
-        return None, None, None, None, *summed
-
-
-def _in_lanes(x: Tensor) -> Tensor:
-    """`x` in float32, with its last axis contiguous and padded to whole vectors."""
-    if missing := -x.shape[-1] % LANES:
-        x = F.pad(x, (0, missing))
-    return (x if x.stride(-1) == 1 else x.contiguous()).float()
-
-
-def _check_shapes(*expected: tuple[Tensor, tuple[int, ...]]) -> None:
-    # The kernels check no bounds.
-    for x, shape in expected:
-        if x.shape != shape:
-            raise ValueError(f"Expected a tensor of shape {tuple(shape)}, but got {tuple(x.shape)}.")
+from vmr_zoo.ops.cpu.tasks import GROUP, launch
+from vmr_zoo.ops.fused import Fused, check_conv, check_scan, in_rows
 
 
 def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor:
     """See `vmr_zoo.ops.reference.causal_conv`."""
-    batch, time, channels = x.shape
-    _check_shapes((weight, (channels, weight.shape[-1])), (bias, (channels,)), (mask, (batch, time)))
-    inputs = map(_in_lanes, (x, weight.T, bias))
-    y = _Fused.apply(kernels.conv_forward, kernels.conv_backward, mask, reverse, *inputs)
-    return y[..., :channels].to(x.dtype)
+    check_conv(x, weight, bias, mask)
+    inputs = _in_lanes(x, _stored(x)), _in_lanes(weight.T), _in_lanes(bias)
+    return _like(x, Fused.apply(_conv_forward, _conv_backward, mask, reverse, *inputs))
 
 
 def selective_scan(
@@ -80,15 +34,56 @@ def selective_scan(
     reverse: bool,
 ) -> Tensor:
     """See `vmr_zoo.ops.reference.selective_scan`."""
-    (batch, time, channels), state, dtype = u.shape, A.shape[-1], u.dtype
-    _check_shapes(
-        *((x, u.shape) for x in (delta, z)),
-        *((x, (batch, time, state)) for x in (B, C)),
-        *((x, (channels,)) for x in (D, delta_bias)),
-        (A, (channels, state)),
-        (mask, (batch, time)),
-    )
-    u, delta, A, D, z, delta_bias = map(_in_lanes, (u, delta, A.T, D, z, delta_bias))
-    inputs = u, delta, A, B.float(), C.float(), D, z, delta_bias
-    y = _Fused.apply(kernels.scan_forward, kernels.scan_backward, mask, reverse, *inputs)
-    return y[..., :channels].to(dtype)
+    check_scan(u, delta, A, B, C, D, z, delta_bias, mask)
+    signal, delta, z = (_in_lanes(x, _stored(u)) for x in (u, delta, z))
+    A, D, delta_bias = map(_in_lanes, (A.T, D, delta_bias))
+    forward = partial(_scan_forward, training=torch.is_grad_enabled())
+    inputs = signal, delta, A, B.float(), C.float(), D, z, delta_bias
+    return _like(u, Fused.apply(forward, _scan_backward, mask, reverse, *inputs))
+
+
+def _conv_forward(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> list[Tensor]:
+    y = x.new_empty(x.shape)
+    launch(conv.forward, x, weight, bias, mask, y, reverse=reverse)
+    return [y]
+
+
+def _conv_backward(x: Tensor, weight: Tensor, bias: Tensor, dy: Tensor, mask: Tensor, reverse: bool) -> list[Tensor]:
+    dx, dweight, dbias = x.new_empty(x.shape), *(p.new_zeros(len(x), *p.shape) for p in (weight, bias))
+    launch(conv.backward, x, weight, bias, dy, mask, dx, dweight, dbias, reverse=reverse)
+    return [dx, dweight.sum(0), dbias.sum(0)]
+
+
+def _scan_forward(*arguments: Any, training: bool) -> list[Tensor]:
+    *inputs, reverse = arguments
+    u, _, A, *_ = inputs
+    y, starts = u.new_empty(u.shape), A.new_empty(len(u), training * math.ceil(u.shape[1] / scan.CHUNK), *A.shape)
+    launch(scan.forward, *inputs, y, starts, reverse=reverse)
+    return [y, starts]
+
+
+def _scan_backward(*arguments: Any) -> list[Tensor]:
+    *inputs, reverse = arguments
+    u, _, A, B, _, D, *_ = inputs
+    du, ddelta, dz = (u.new_empty(u.shape) for _ in range(3))
+    dA, dD, dbias = (p.new_zeros(len(u), *p.shape) for p in (A, D, D))
+    dB, dC = B.new_zeros(2, math.ceil(u.shape[2] / GROUP), *B.shape)
+    launch(scan.backward, *inputs, du, ddelta, dA, dB, dC, dD, dz, dbias, reverse=reverse)
+    return [du, ddelta, dA.sum(0), dB.sum(0), dC.sum(0), dD.sum(0), dz, dbias.sum(0)]
+
+
+def _stored(x: Tensor) -> torch.dtype:
+    """The kernels read and write sequences in these two types, and compute in float32."""
+    return torch.bfloat16 if x.dtype == torch.bfloat16 else torch.float32
+
+
+def _in_lanes(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`x` with its last axis contiguous and padded to whole vectors."""
+    if missing := -x.shape[-1] % LANES:
+        x = F.pad(x, (0, missing))
+    return in_rows(x).to(dtype)
+
+
+def _like(x: Tensor, y: Tensor) -> Tensor:
+    # Even a slice of everything would cost a copy in the backward pass.
+    return (y if y.shape == x.shape else y[..., : x.shape[-1]]).to(x.dtype)

@@ -17,6 +17,8 @@ LOG2_E = 1.4426950408889634
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_HALVES = ir.VectorType(ir.IntType(16), LANES)
+_BFLOAT16 = types.uint16  # numpy has no bf16, so its bits travel as this.
 
 
 class _Vector(types.Type):
@@ -39,15 +41,18 @@ def _address(context, builder, signature, args):
     parts = zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
     index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, _FLOATS.as_pointer())
+    return builder.bitcast(pointer, (_HALVES if array_type.dtype == _BFLOAT16 else _FLOATS).as_pointer())
 
 
 @intrinsic
 def load(_, array, index):
-    """The 16 floats from `array[index]` on. The last axis must be contiguous; bounds are not checked."""
+    """16 float32 or bf16 values, from `array[index]` on. The last axis must be contiguous. Bounds go unchecked."""
 
     def emit(context, builder, signature, args):
-        return builder.load(_address(context, builder, signature, args), align=4)
+        value = builder.load(_address(context, builder, signature, args), align=2)
+        if array.dtype == _BFLOAT16:
+            return builder.bitcast(builder.shl(builder.zext(value, _INTEGERS), _INTEGERS(16)), _FLOATS)
+        return value
 
     return _vector(array, index), emit
 
@@ -57,9 +62,33 @@ def store(_, array, index, value):
     """The counterpart of `load`."""
 
     def emit(context, builder, signature, args):
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
+        stored = _to_bfloat16(builder, args[2]) if array.dtype == _BFLOAT16 else args[2]
+        builder.store(stored, _address(context, builder, signature, args), align=2)
 
     return types.void(array, index, _vector), emit
+
+
+def _to_bfloat16(builder, value):
+    """Round to the nearest, and ties to even, as torch does."""
+    bits = builder.bitcast(value, _INTEGERS)
+    odd = builder.and_(builder.lshr(bits, _INTEGERS(16)), _INTEGERS(1))
+    rounded = builder.lshr(builder.add(bits, builder.add(odd, _INTEGERS(0x7FFF))), _INTEGERS(16))
+    is_nan = builder.fcmp_unordered("uno", value, value)
+    return builder.trunc(builder.select(is_nan, _INTEGERS(0x7FC0), rounded), _HALVES)
+
+
+@intrinsic
+def lane_sum(_, value):
+    """The sum of the lanes, in an order that is the same on every CPU."""
+
+    def emit(context, builder, signature, args):
+        (total,) = args
+        for half in (8, 4, 2, 1):
+            partners = _INTEGERS([lane ^ half for lane in range(LANES)])
+            total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return types.float32(_vector), emit
 
 
 @intrinsic

@@ -1,0 +1,111 @@
+"""What surrounds the layer: a training step, the data loader and the evaluator, on random QVHighlights-sized data."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule, Trainer
+
+from vmr_zoo import DDCNet, DRNet
+from vmr_zoo.data import MomentDataModule
+
+CLIPS, STREAMS, TEXT_DIM = 75, {"slowfast": 2304, "clip": 512}, 512
+QVHIGHLIGHTS_TRAIN, QVHIGHLIGHTS_VAL = 7218, 1550
+
+
+def labels(count: int) -> list[dict]:
+    """Each query has a video of its own, one to three windows, and three ratings for each clip in them."""
+    rng, rows = np.random.default_rng(0), []
+    for qid in range(count):
+        edges = np.sort(rng.choice(CLIPS + 1, 2 * rng.integers(1, 4), replace=False)).reshape(-1, 2)
+        clips = [clip for start, end in edges for clip in range(start, end)]
+        query = " ".join(f"word{n}" for n in rng.integers(8000, size=rng.integers(6, 20)))
+        rows.append(
+            {"qid": qid, "vid": f"v{qid}", "query": query, "duration": 2 * CLIPS}
+            | {"relevant_windows": (2 * edges).tolist(), "relevant_clip_ids": clips}
+            | {"saliency_scores": rng.integers(5, size=(len(clips), 3)).tolist()}
+        )
+    return rows
+
+
+def write_rows(path: Path, rows: list[dict]) -> None:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_data(root: Path, queries: int) -> None:
+    rng, rows = np.random.default_rng(0), labels(queries)
+    for folder in (*STREAMS, "text"):
+        (root / folder).mkdir()
+    for row in rows:
+        shapes = {f"{name}/{row['vid']}": (CLIPS, width) for name, width in STREAMS.items()}
+        for name, shape in (shapes | {f"text/qid{row['qid']}": (len(row["query"].split()) + 2, TEXT_DIM)}).items():
+            np.savez(root / name, features=rng.random(shape, np.float32).astype(np.float16))
+    write_rows(root / "train.jsonl", rows)
+    write_rows(root / "val.jsonl", rows[:2])
+
+
+def loader_rate(root: Path, workers: int, cache_gb: float) -> float:
+    """Samples a second in the median of three epochs, after a first one."""
+    loader = MomentDataModule(root, list(STREAMS), num_workers=workers, cache_gb=cache_gb).train_dataloader()
+    rates = []
+    for _ in range(4):
+        start = time.perf_counter()
+        rates.append(sum(map(len, loader)) / (time.perf_counter() - start))
+    return float(np.median(rates[1:]))
+
+
+class _Clock(Callback):
+    """Times the steps of an epoch but its first `skipped`, and waits for the device at those two moments alone."""
+
+    def __init__(self, skipped: int) -> None:
+        self.skipped, self.times = skipped, []
+
+    def on_train_batch_end(self, trainer: Trainer, model: LightningModule, _: object, __: object, index: int) -> None:
+        if index + 1 in (self.skipped, trainer.num_training_batches):
+            torch.get_device_module(model.device).synchronize()
+            self.times.append(time.perf_counter())
+
+
+MODELS: dict[str, Callable[[int], LightningModule]] = {
+    "DRNet": lambda video_dim: DRNet(video_dim, TEXT_DIM),
+    "DRNet, Transformer layers": lambda video_dim: DRNet(
+        video_dim, TEXT_DIM, layer="vmr_zoo.components.TransformerLayer"
+    ),
+    "DDCNet": DDCNet,
+}
+
+
+def step_seconds(root: Path, name: str, device: str, bf16: bool) -> float:
+    """A step of `Trainer.fit` at the paper's size and batch 32, with its loading and its update."""
+    skipped, timed = (5, 25) if device == "cuda" else (1, 2)
+    data, clock = MomentDataModule(root, list(STREAMS), num_workers=2 * (device == "cuda")), _Clock(skipped)
+    Trainer(
+        accelerator=device,
+        devices=1,
+        precision="bf16-mixed" if bf16 else "32-true",
+        max_epochs=1,
+        limit_train_batches=skipped + timed,
+        limit_val_batches=0,
+        callbacks=clock,
+        **dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False),
+    ).fit(MODELS[name](data.video_dim), data)
+    return (clock.times[1] - clock.times[0]) / timed
+
+
+def write_scoring_files(root: Path) -> tuple[Path, Path]:
+    """Predictions with ten windows and 75 clip scores each, and their labels."""
+    rng, rows = np.random.default_rng(1), labels(QVHIGHLIGHTS_VAL)
+    predictions = [
+        {
+            "qid": row["qid"],
+            "pred_relevant_windows": np.c_[np.sort(rng.uniform(0, 150, (10, 2))), rng.random(10)].tolist(),
+            "pred_saliency_scores": rng.random(CLIPS).tolist(),
+        }
+        for row in rows
+    ]
+    write_rows(root / "predictions.jsonl", predictions)
+    write_rows(root / "labels.jsonl", rows)
+    return root / "predictions.jsonl", root / "labels.jsonl"

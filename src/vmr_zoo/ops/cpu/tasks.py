@@ -1,0 +1,77 @@
+# mypy: ignore-errors
+"""How the CPU kernels divide their work, and how they are compiled and started.
+
+A task is one sample's group of channels. Whatever several tasks would add to comes back per task, and the caller
+sums it, so results do not depend on the number of threads.
+"""
+
+from contextlib import suppress
+from functools import cache
+
+import numba
+import numpy as np
+import torch
+from numba import njit
+
+from vmr_zoo.ops.cpu.simd import LANES, splat, store
+
+GROUP = 16 * LANES
+
+
+@njit
+def task_count(x):
+    return len(x) * -(-x.shape[2] // GROUP)
+
+
+@njit
+def task_place(x, task):
+    """The task's sample, its group, and that group's channels."""
+    sample, group = divmod(np.int64(task), -(-x.shape[2] // GROUP))
+    return sample, group, slice(group * GROUP, (group + 1) * GROUP)
+
+
+@njit
+def visited(mask, reverse):
+    """The valid steps, in the order they are visited."""
+    steps = np.empty(len(mask), np.int64)
+    count = 0
+    for i in range(len(mask)):
+        t = len(mask) - 1 - i if reverse else i
+        if mask[t]:
+            steps[count] = t
+            count += 1
+    return steps[:count]
+
+
+@njit
+def clear_masked(y, mask):
+    for t in range(len(mask)):
+        if not mask[t]:
+            for c in range(0, y.shape[1], LANES):
+                store(y, (t, c), splat(0))
+
+
+def launch(kernel, *tensors, reverse):
+    """Run `kernel(arrays, reverse, threaded)` on as many threads as torch uses."""
+    arrays = tuple((x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).detach().numpy() for x in tensors)
+    threads = torch.get_num_threads()
+    compiled = _compiled(kernel, tuple((x.dtype, x.ndim) for x in arrays))
+    if threads > 1:
+        numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    # One thread stays clear of OpenMP, which ends a forked process that uses it, such as a data-loader worker.
+    compiled(arrays, reverse, threads > 1)
+
+
+@cache
+def _compiled(kernel, kinds):
+    # Any strides are allowed, so that slices of one projection need no copy and no second compilation.
+    arrays = numba.types.Tuple([numba.types.Array(numba.from_dtype(dtype), ndim, "A") for dtype, ndim in kinds])
+    threads = torch.get_num_threads()
+    dispatcher = njit(parallel=True)(kernel)
+    with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
+        dispatcher.enable_caching()
+    dispatcher.compile(numba.void(arrays, numba.boolean, numba.boolean))
+    dispatcher.disable_compile()
+    numba.get_num_threads()  # Starts numba's pool, which resets the OpenMP thread count that it shares with torch.
+    torch.set_num_threads(threads)
+    return dispatcher

@@ -1,0 +1,63 @@
+"""Comparing a back end with the reference, on random input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vmr_zoo.ops import reference
+
+TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
+"""As a share of a result's largest value. A back end may round to the input's type more than once."""
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def check_parity(
+    backend: Any,
+    device: torch.device,
+    dtype: torch.dtype,
+    size: tuple[int, int, int, int] = (2, 37, 48, 16),
+    taps: int = 4,
+    share_masked: float = 0.3,
+    tolerance: float | None = None,
+) -> None:
+    """Raise an `ArithmeticError` unless outputs and gradients agree, in both directions. Seeds are left alone.
+
+    Args:
+        size: Batch, time, channels and state.
+    """
+    batch, time, channels, state = size
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, device="cpu", dtype=torch.float32).to(device)
+
+    u, delta, z, dy = random(batch, time, 4 * channels).to(dtype).chunk(4, dim=-1)
+    B, C = random(batch, time, 2 * state).to(dtype).chunk(2, dim=-1)
+    mask = torch.special.ndtr(random(batch, time)) >= share_masked
+    operations = {
+        "causal_conv": {"x": u, "weight": random(channels, taps), "bias": random(channels)},
+        "selective_scan": {"u": u, "delta": delta, "A": -random(channels, state).exp(), "B": B, "C": C}
+        | {"D": random(channels), "z": z, "delta_bias": random(channels) - 3},
+    }
+    with torch.autocast(device.type, enabled=False):
+        for operation, inputs in operations.items():
+            exact = {name: x.cpu().double() for name, x in inputs.items()}
+            for reverse in (False, True):
+                found = _results(getattr(backend, operation), inputs, mask, reverse, dy)
+                expected = _results(getattr(reference, operation), exact, mask.cpu(), reverse, dy.cpu().double())
+                for name, x in expected.items():
+                    error, scale = (found[name].cpu() - x).abs().max(), x.abs().max()
+                    if not error <= (tolerance or TOLERANCES[dtype]) * scale + 1e-12:
+                        raise ArithmeticError(f"{operation}'s {name} is off by {error:.2g}, at a size of {scale:.2g}")
+
+
+def _results(
+    operation: Callable[..., Tensor], inputs: dict[str, Tensor], mask: Tensor, reverse: bool, dy: Tensor
+) -> dict[str, Tensor]:
+    leaves = [x.detach().requires_grad_() for x in inputs.values()]
+    y = operation(*leaves, mask, reverse)
+    gradients = zip(inputs, torch.autograd.grad(y, leaves, dy), strict=True)
+    return {"output": y.detach()} | {f"gradient for {name}": gradient for name, gradient in gradients}

@@ -1,0 +1,97 @@
+"""Mixed precision, and training steps that never wait for a device."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from lightning import Callback, Trainer
+from torch.overrides import TorchFunctionMode
+
+from vmr_zoo import DDCNet, DRNet
+from vmr_zoo.data import MomentDataModule
+
+ADDITIONS = {"alignment_weight": 1, "guidance_weight": 1, "similarity_input": True, "rank_by": "similarity"}
+MODELS = {
+    "DRNet": lambda *widths, **options: DRNet(*widths, 32, denoiser_layers=1, decoder_layers=1, **options),
+    "DDCNet": lambda *widths, **options: DDCNet(*widths, 32, layers=1, vocabulary_size=9, **options),
+}
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False, "limit_val_batches": 0}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_loss_under_bf16_follows_float32s(name, accelerator, demo_folder):
+    def losses(precision):
+        found = []
+
+        class Record(Callback):
+            def on_train_batch_end(self, trainer, *_):
+                found.append({term: x.item() for term, x in trainer.callback_metrics.items()})
+
+        torch.manual_seed(0)
+        data = MomentDataModule(demo_folder, batch_size=8)
+        model = MODELS[name](data.video_dim, data.text_dim, layer="vmr_zoo.components.CIO", dropout=0, lr=2e-3)
+        options = {"accelerator": accelerator, "devices": 1, "precision": precision, "callbacks": Record()}
+        Trainer(max_epochs=1, limit_train_batches=20, **options, **QUIET).fit(model, data)
+        return pd.DataFrame(found)
+
+    exact, mixed = losses("32-true"), losses("bf16-mixed")
+    total = exact["train/loss"]
+    assert len(total) == 20 and total[-5:].mean() < 0.9 * total[:5].mean()
+    errors = (mixed - exact).div(total, axis=0)
+    assert 0 < errors["train/loss"].abs().median() < 0.01
+    # The DMI loss jumps when rounding takes a sample's only foreground or background clip across its threshold.
+    assert (errors["train/loss"] - errors.get("train/denoise", 0)).abs().max() < 0.03
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
+@pytest.mark.parametrize("recipe", ["drnet_small", "ddcnet_small"])
+def test_a_short_fit_on_a_gpu_learns(recipe, precision, vmr_zoo, repository, demo_folder):
+    options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
+    fit = vmr_zoo("fit", *options, "--trainer.accelerator=cuda", f"--trainer.precision={precision}")
+    assert fit.status == 0 and "back end fails" not in fit.err, fit.err
+    assert pd.read_csv(Path("runs", recipe, "version_0/metrics.csv"))["val/R1@0.5"].max() > 50
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("DRNet", {}),
+        ("DRNet", {"centre_video": True, "similarity_input": True, "noise_loss": "vmr_zoo.losses.DMILoss"}),
+        ("DDCNet", {}),
+        ("DDCNet", ADDITIONS),
+    ],
+)
+def test_losses_and_gradients_need_no_value_on_the_host(name, options, make_batch, monkeypatch):
+    # A meta tensor has no values, so reading one, or indexing by a mask, raises.
+    monkeypatch.setattr(torch, "autocast", lambda *_, enabled: nullcontext())  # It knows no meta device.
+    batch = make_batch((5, 3, [(2, 6)]), (4, 2, [(0, 2), (4, 8)]))
+    model = MODELS[name](12, 12, **options)
+    model.prepare(batch.annotations)
+    sum(model.to("meta").losses(batch.to("meta")).values()).backward()
+    assert all(x.grad is not None for x in model.parameters())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODELS)
+def test_the_loss_is_read_on_logging_steps_alone(name, data_folder):
+    data, steps = MomentDataModule(data_folder, batch_size=2), set()
+
+    class Reads(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            # The optimiser's step counts, which are whole numbers, stay on the host.
+            if function in (torch.Tensor.item, torch.Tensor.__float__) and function(args[0].detach()) % 1:
+                steps.add(trainer.fit_loop.batch_idx)
+            return function(*args, **kwargs or {})
+
+    model = MODELS[name](data.video_dim, data.text_dim)
+    model.prepare(data.annotations("train"))
+    model.losses(next(iter(data.train_dataloader())))  # The back end's check comes once, before.
+    trainer = Trainer(accelerator="cpu", max_epochs=1, log_every_n_steps=3, **QUIET)
+    with Reads():
+        trainer.fit(model, data)
+    assert steps == {2, 5} and trainer.progress_bar_metrics["train/loss"] > 0

@@ -1,0 +1,39 @@
+"""Compiles each launch of a training step and of inference for one GPU architecture, with no GPU at hand."""
+
+import sys
+from types import SimpleNamespace
+
+import torch
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+
+from vmr_zoo.ops import triton as backend
+
+
+def compile_only(kernel, grid, *arguments, **constants):
+    compiled = kernel.warmup(*arguments, grid=grid, **constants)
+    assert compiled.asm["cubin"] and f".target sm_{capability}" in compiled.asm["ptx"]
+    print(kernel.__module__, kernel.__name__, arguments[0].dtype)
+
+
+capability = int(sys.argv[1])
+driver.set_active(
+    SimpleNamespace(
+        get_current_target=lambda: GPUTarget("cuda", capability, 32),
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+    )
+)
+backend._launch = compile_only
+
+# Triton turns an argument that equals 1 into a constant, so the last size makes other code than the rest.
+for dtype, time, channels, state in [
+    *((dtype, 110, 512, 16) for dtype in (torch.float32, torch.bfloat16, torch.float16)),
+    (torch.float32, 1, 1, 1),
+]:
+    x, B = (torch.zeros(2, time, width, dtype=dtype, requires_grad=True) for width in (channels, state))
+    A, D, mask = torch.zeros(channels, state), torch.zeros(channels), torch.ones(2, time, dtype=torch.bool)
+    u = backend.causal_conv(x, torch.zeros(channels, 4), D, mask, False)
+    backend.selective_scan(u, x, A, B, B, D, x, D, mask, True).sum().backward()
+with torch.no_grad():
+    backend.selective_scan(u, x, A, B, B, D, x, D, mask, True)
