@@ -4,7 +4,6 @@ import multiprocessing
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from statistics import median
 from typing import NamedTuple
 
 import psutil
@@ -21,14 +20,14 @@ class Cost(NamedTuple):
 
 
 def seconds(step: Step, device: str = "cpu") -> float:
-    """The median of at least three calls and three seconds, after one to warm up."""
+    """The fastest of at least three calls and three seconds, after one to warm up. Noise only ever adds time."""
     times: list[float] = []
     while len(times) < 4 or (sum(times[1:]) < MIN_SECONDS and len(times) <= MAX_REPEATS):
         start = time.perf_counter()
         step()
         torch.get_device_module(device).synchronize()
         times.append(time.perf_counter() - start)
-    return median(times[1:])
+    return min(times[1:])
 
 
 def megabytes(step: Step, device: str) -> float:
@@ -61,6 +60,7 @@ def isolated(make: Callable[[], Step], device: str, threads: int, limit: float) 
                 return f"over {limit:g} s"
             if psutil.virtual_memory().percent > 90:
                 return "out of memory"
+        process.join()
         return ours.recv()
     finally:
         process.kill()

@@ -16,7 +16,6 @@ data:
   init_args:
     text_features: false
     batch_size: 32
-    num_workers: 2
 trainer:
   default_root_dir: runs/ddcnet_activitynet
   max_epochs: 30

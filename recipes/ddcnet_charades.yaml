@@ -19,7 +19,6 @@ data:
     text_features: false
     max_clips: 200
     batch_size: 32
-    num_workers: 2
 trainer:
   default_root_dir: runs/ddcnet_charades
   max_epochs: 30

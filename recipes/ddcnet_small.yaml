@@ -15,6 +15,7 @@ model:
     vocabulary_size: 1111
     input_dropout: 0.5
     dropout: 0.0
+    inter_weight: 1.0
     denoise_weight: 0.0
     alignment_weight: 1.0
     guidance_weight: 10.0

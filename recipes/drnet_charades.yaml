@@ -15,7 +15,6 @@ data:
   init_args:
     video_features: [slowfast, clip]
     batch_size: 32
-    num_workers: 2
 trainer:
   default_root_dir: runs/drnet_charades
   max_epochs: 80

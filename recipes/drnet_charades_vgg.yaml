@@ -16,7 +16,7 @@ data:
     video_features: [vgg]
     max_clips: 200 # VGG features come at 6 a second.
     batch_size: 32
-    num_workers: 2
+    num_workers: 2  # These features outgrow the cache.
 trainer:
   default_root_dir: runs/drnet_charades_vgg
   max_epochs: 80

@@ -16,7 +16,6 @@ data:
   init_args:
     video_features: [slowfast, clip]
     batch_size: 32
-    num_workers: 2
 trainer:
   default_root_dir: runs/drnet_qvh
   max_epochs: 200

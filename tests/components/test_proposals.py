@@ -29,6 +29,14 @@ def test_spans_keep_within_the_video_and_their_width_and_hold_their_masks_peak()
     assert (ends - starts).max().item() == pytest.approx(0.44, abs=0.0101)
 
 
+def test_a_pointing_proposal_is_centred_on_the_clip_that_it_attends_to():
+    generator = GaussianMaskGenerator(2, proposals=1, depth=0, heads=1, max_width=0.21, pointing=True)
+    generator.head.weight.data = T([[50.0, 0], [0, 0]])
+    video, times = T([[[0.0, 1], [1, 0], [0, 1], [1, 0]]]), T([[0.1, 0.3, 0.5, 0.7]])
+    mask = T([[True, True, True, False]])
+    assert_close(generator(video, mask, video, mask, times).relative_spans, T([[[0.245, 0.355]]]))
+
+
 def test_a_key_of_weight_two_counts_as_two_keys():
     attention, x, source = MultiHeadAttention(8, heads=2).eval(), torch.randn(1, 3, 8), torch.randn(1, 3, 8)
     with torch.no_grad():

@@ -93,9 +93,11 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
     assert changed == 2 * ([{"critic"}, {"proposer"}] if alternate else [{"critic", "proposer"}])
 
 
-def test_it_finds_planted_moments_and_needs_the_video_to(small, demo_folder):
+@pytest.mark.parametrize("method", ["additions", pytest.param("paper", marks=pytest.mark.slow)])
+def test_it_finds_planted_moments_and_needs_the_video_to(method, small, demo_folder, repository):
     blind = recall(small("test", demo_folder, recipe="fixed_span"))
-    small("fit", demo_folder)
+    overlay = ["--config", repository / "recipes/overlays/ddcnet_paper_method.yaml", "--model.input_dropout=0.1"]
+    small("fit", demo_folder, *(overlay if method == "paper" else []))
     assert recall(small("test", demo_folder)) > blind + 35
     assert recall(small("test", demo_folder, "--data.shuffle_videos=true")) < blind + 5
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from vmr_zoo.annotations.charades import read_charades_sta
 from vmr_zoo.annotations.documents import read_document
-from vmr_zoo.annotations.rows import field, numbers, positive_duration, read_rows
+from vmr_zoo.annotations.rows import field, number_rows, positive_duration, read_rows
 from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation
 
@@ -34,7 +34,7 @@ def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
 def _annotation(row: dict[str, Any]) -> Annotation:
     duration = positive_duration(field(row, "duration", int, float))
     listed = _optional_list(row, "relevant_windows")
-    windows = (numbers(window, "each of relevant_windows to be [start, end]", 2) for window in listed)
+    windows = number_rows(listed, "each of relevant_windows to be [start, end]", 2)
     return Annotation(
         qid=row["qid"],
         vid=str(field(row, "vid", str, int)),
@@ -50,7 +50,7 @@ def _ratings(row: dict[str, Any]) -> dict[int, tuple[float, ...]]:
     if not scores:
         return {}
     clips = field(row, "relevant_clip_ids", list)
-    ratings = [numbers(clip, "each of saliency_scores to be a list of ratings") for clip in scores]
+    ratings = number_rows(scores, "each of saliency_scores to be a list of ratings")
     require(
         len(clips) == len(ratings) and all(type(clip) is int and clip >= 0 for clip in clips),
         "relevant_clip_ids must give one clip index for each of saliency_scores.",

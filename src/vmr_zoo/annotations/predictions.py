@@ -6,8 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.annotations.rows import field, numbers, read_rows
-from vmr_zoo.errors import check_format_version, require
+from vmr_zoo.annotations.rows import field, number_rows, numbers, read_rows
+from vmr_zoo.errors import InputError, check_format_version
 from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation, Answer, Moment
 
@@ -35,11 +35,10 @@ def write_predictions(path: Path, results: Iterable[tuple[Annotation, Answer]]) 
 
 def _answer(row: dict[str, Any]) -> Answer:
     check_format_version(row.get("vmr_zoo_format", FORMAT_VERSION), FORMAT_VERSION, "it")
-    moments = [
-        Moment(*numbers(window, "each of pred_relevant_windows to be [start, end, score]", 3))
-        for window in field(row, "pred_relevant_windows", list)
-    ]
+    windows = field(row, "pred_relevant_windows", list)
+    moments = [Moment(*x) for x in number_rows(windows, "each of pred_relevant_windows to be [start, end, score]", 3)]
     for start, end, _ in moments:
-        require(start <= end, f"the window [{start}, {end}] of qid {row['qid']} ends before it starts.")
+        if start > end:
+            raise InputError(f"the window [{start}, {end}] of qid {row['qid']} ends before it starts.")
     saliency = row.get("pred_saliency_scores")
     return Answer(row["qid"], moments, None if saliency is None else list(numbers(saliency, "pred_saliency_scores")))

@@ -1,9 +1,10 @@
 """The rows of a JSON Lines file, and checks on their values."""
 
 import json
-import sys
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,13 +51,26 @@ def field(row: dict[str, Any], key: str, *kinds: type) -> Any:
 
 def numbers(values: Any, what: str, count: int | None = None) -> tuple[float, ...]:
     """`values` as finite floats. `what` says what they should have been."""
-    if (
-        not isinstance(values, list)
-        or count not in (None, len(values))
-        or not all(type(value) in (int, float) and abs(value) <= sys.float_info.max for value in values)
-    ):
+    if not _are_rows([values], count):
         raise InputError(f"expected {what} as finite numbers, but got {values!r:.60}.")
     return tuple(map(float, values))
+
+
+def number_rows(rows: list[Any], what: str, count: int | None = None) -> list[tuple[float, ...]]:
+    """`numbers` of each row. A file has tens of thousands, so they are checked together."""
+    if _are_rows(rows, count):
+        return [tuple(map(float, row)) for row in rows]
+    return [numbers(row, what, count) for row in rows]
+
+
+def _are_rows(rows: list[Any], count: int | None) -> bool:
+    if {*map(type, rows)} - {list} or (count is not None and {*map(len, rows)} - {count}):
+        return False
+    values = list(chain.from_iterable(rows))
+    try:
+        return {*map(type, values)} <= {int, float} and all(map(math.isfinite, values))
+    except OverflowError:  # An integer that no float holds.
+        return False
 
 
 def positive_duration(value: Any) -> float:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -92,11 +91,10 @@ def collate(samples: Sequence[Sample]) -> Batch:
 def _pad(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
     lengths = [len(row) for row in rows]
     shape = len(rows), max(lengths), *rows[0].shape[1:]
-    # numpy asks Linux for huge pages. On small ones, touching a fresh batch of videos costs more than copying it.
-    padded = np.empty(shape, np.float32)
-    for target, row in zip(padded, rows, strict=True):
+    padded = torch.empty(shape, dtype=torch.float32)  # `pad_sequence` would write every value twice.
+    for target, row in zip(padded.numpy(), rows, strict=True):
         target[: len(row)], target[len(row) :] = row.numpy(), 0
-    return torch.from_numpy(padded), torch.arange(shape[1]) < torch.tensor(lengths)[:, None]
+    return padded, torch.arange(shape[1]) < torch.tensor(lengths)[:, None]
 
 
 def _clip_ratings(sample: Sample) -> Tensor:

@@ -1,6 +1,8 @@
 """Every metric at once, for a file or for a model's answers."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 
 from torch import Tensor
@@ -22,6 +24,19 @@ HEADLINE = (
 """The scores that a training run logs."""
 
 
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """A file's many small lists would set off a sweep over all that torch has imported, and find nothing."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_cycle_collection()
 def evaluate(predictions: str | PathLike[str], annotations: str | PathLike[str]) -> Scores:
     """Score a prediction file from any model against a label file with the same queries."""
     answers = {str(answer.qid): answer for answer in read_predictions(predictions)}
@@ -64,11 +79,11 @@ def highlight_name(level: str, metric: str) -> str:
 
 
 def _moment_scores(windows: Windows) -> dict[str, Tensor]:
-    precision = windows.average_precision(THRESHOLDS)
+    precision, first, first_five = windows.average_precision(THRESHOLDS), windows.best_iou(1), windows.best_iou(5)
     return {
-        **{f"R1@{threshold}": windows.hits(1, threshold) for threshold in (0.1, 0.3, *THRESHOLDS)},
-        **{f"R5@{threshold}": windows.hits(5, threshold) for threshold in (0.1, 0.3, 0.5, 0.7)},
-        "mIoU": windows.best_iou(1),
+        **{f"R1@{threshold}": (first >= threshold).double() for threshold in (0.1, 0.3, *THRESHOLDS)},
+        **{f"R5@{threshold}": (first_five >= threshold).double() for threshold in (0.1, 0.3, 0.5, 0.7)},
+        "mIoU": first,
         "mAP": precision.mean(1),
         **{f"mAP@{threshold}": x for threshold, x in zip(THRESHOLDS, precision.T, strict=True)},
     }

@@ -33,7 +33,7 @@ PROPOSER_TERMS = ("intra", "inter", "diversity", "guidance")
 class DDCNet(MomentModel):
     """Learns from (video, sentence) pairs alone: the best span is the one from which hidden words are best guessed.
 
-    The defaults are the paper's, for DDCNet* on ActivityNet Captions. A weight of 0 removes its loss (Table 3).
+    The defaults are for the paper's DDCNet* on ActivityNet Captions. A weight of 0 removes its loss (Table 3).
 
     Args:
         video_dim: The width of a clip's features.
@@ -58,7 +58,7 @@ class DDCNet(MomentModel):
         intra_weight: Eq. 9.
         easy_margin: Lambda_1.
         hard_margin: Lambda_2.
-        inter_weight: Eq. 13.
+        inter_weight: Eq. 13. The paper gives no weights, and at 1 this loss shrinks every proposal to a clip.
         inter_positive: False removes eqs. 11 and 12 (Table 4).
         inter_negative: False removes eq. 10 (Table 4).
         denoise_weight: Eq. 17.
@@ -110,7 +110,7 @@ class DDCNet(MomentModel):
         intra_weight: float = 1.0,
         easy_margin: float = 0.1,
         hard_margin: float = 0.15,
-        inter_weight: float = 1.0,
+        inter_weight: float = 0.01,
         inter_positive: bool = True,
         inter_negative: bool = True,
         denoise_weight: float = 1.0,
