@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--bf16", action="store_true", help="run under autocast")
-    parser.add_argument("--limit", type=float, default=120, help="seconds for all of a peer's calls in one case")
+    parser.add_argument("--limit", type=float, default=180, help="seconds for all of a peer's calls in one case")
     options = parser.parse_args()
     os.environ["KINETO_LOG_LEVEL"] = "6"  # The profiler, which counts the memory, would announce each start.
 

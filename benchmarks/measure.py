@@ -11,7 +11,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 Step = Callable[[], object]
-MIN_SECONDS, MAX_REPEATS = 3.0, 200
+SECONDS, MAX_CALLS = 8.0, 100
 
 
 class Cost(NamedTuple):
@@ -20,14 +20,19 @@ class Cost(NamedTuple):
 
 
 def seconds(step: Step, device: str = "cpu") -> float:
-    """The fastest of at least three calls and three seconds, after one to warm up. Noise only ever adds time."""
-    times: list[float] = []
-    while len(times) < 4 or (sum(times[1:]) < MIN_SECONDS and len(times) <= MAX_REPEATS):
+    """The fastest call in some seconds of them, after one to warm up. Noise only ever adds time."""
+
+    def call() -> float:
         start = time.perf_counter()
         step()
         torch.get_device_module(device).synchronize()
-        times.append(time.perf_counter() - start)
-    return min(times[1:])
+        return time.perf_counter() - start
+
+    call()
+    times = [call()]
+    while sum(times) < SECONDS and len(times) < MAX_CALLS:
+        times.append(call())
+    return min(times)
 
 
 def megabytes(step: Step, device: str) -> float:
