@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import torch
 from lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from vmr_zoo.annotations import read_annotations
 from vmr_zoo.data.cache import FeatureCache
@@ -53,6 +53,8 @@ class MomentDataModule(LightningDataModule):
 
     Attributes:
         needs: What to read for the model at hand. A trainer's model sets it.
+        seed: With an epoch's number, it decides all that is random in that epoch, so a resumed run goes on exactly
+            as it would have. It is drawn when training starts, and kept in checkpoints.
     """
 
     layout: Layout = DATA_FOLDER
@@ -91,6 +93,7 @@ class MomentDataModule(LightningDataModule):
         self.shuffle_queries = shuffle_queries
         self.shuffle_videos = shuffle_videos
         self.needs = Needs()
+        self.seed = 0
         self._cache = FeatureCache(cache_gb * 1e9)
         self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
 
@@ -123,8 +126,16 @@ class MomentDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         if self.trainer:
             self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
+            if stage == "fit":
+                self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
         for split in _SPLITS[stage]:
             self.dataset(split)
+
+    def state_dict(self) -> dict[str, int]:
+        return {"seed": self.seed}
+
+    def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        self.seed = state_dict["seed"]
 
     def train_dataloader(self) -> DataLoader[Sample]:
         return self._loader("train")
@@ -141,10 +152,16 @@ class MomentDataModule(LightningDataModule):
     def _loader(self, split: str) -> DataLoader[Sample]:
         if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
             self.dataset(split).preload()  # Workers share only what is there when they start.
+        sampler: DistributedSampler[int] | None = None
+        if split == "train" and (trainer := self.trainer):
+            sampler = DistributedSampler(self.dataset(split), trainer.world_size, trainer.global_rank, seed=self.seed)
+            sampler.set_epoch(trainer.current_epoch)  # Workers start to fetch before Lightning sets it.
         return DataLoader(
             self.dataset(split),
             batch_size=self.batch_size,
-            shuffle=split == "train",
+            shuffle=split == "train" and sampler is None,
+            sampler=sampler,
+            generator=torch.Generator() if self.trainer else None,  # Or it would draw on the model's random numbers.
             num_workers=self.num_workers,
             collate_fn=collate,
             pin_memory=torch.cuda.is_available(),

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from numpy.typing import ArrayLike
@@ -141,6 +142,11 @@ class MomentModel(LightningModule, ABC):
             all(module.vocabulary for module in self.modules() if isinstance(module, WordEmbedding)),
             "The model has no vocabulary. Train on a MomentDataModule, or first call model.prepare(training_records).",
         )
+
+    def on_train_epoch_start(self) -> None:
+        if data := self._data:
+            seeds = np.random.SeedSequence([data.seed, self.current_epoch, self.global_rank])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
 
     @property
     def needs(self) -> Needs:
