@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 from uuid import uuid4
 
-from vmr_zoo.errors import InputError
+import yaml
+
+from vmr_zoo.errors import InputError, require
 
 
 @contextmanager
@@ -27,6 +29,17 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
         for number, line in enumerate(file, start=1):
             if line := line.strip():
                 yield number, line
+
+
+def read_mapping(path: Path) -> dict[str, Any]:
+    """A YAML or JSON file of settings."""
+    with reading(path) as file:
+        try:
+            mapping = yaml.safe_load(file)
+        except yaml.YAMLError as error:
+            raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+    require(isinstance(mapping, dict), f"{path} must hold settings, each a name with its value.")
+    return mapping
 
 
 @contextmanager

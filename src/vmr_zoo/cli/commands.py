@@ -37,7 +37,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             RecipeCLI(arguments)
         else:
-            options = _parser().parse_args(arguments)
+            parser = _parser()
+            options, flags = parser.parse_known_args(arguments)
+            options.flags = flags
+            if flags and options.run is not _sweep:
+                parser.error(f"unrecognized arguments: {' '.join(flags)}")
             options.run(options)
     except InputError as error:
         # A data-loader worker's error arrives behind the text of its traceback.
@@ -64,7 +68,35 @@ def _parser() -> ArgumentParser:
     evaluate.add_argument("predictions", type=Path, help="JSON Lines in the QVHighlights submission format")
     evaluate.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
     evaluate.add_argument("--json", action="store_true", help="print every score, as one flat JSON object")
+    evaluate.add_argument("--by", choices=["length", "position"], help="break the scores down by the true moments'")
     evaluate.set_defaults(run=_evaluate)
+
+    sweep = commands.add_parser(
+        "sweep",
+        help="run a W&B sweep file's grid or random search here, with no server",
+        epilog="Any other flag, such as --data.root DIR, goes to every run, in place of the file's flags of that name.",
+        allow_abbrev=False,
+    )
+    sweep.add_argument("file", type=Path)
+    sweep.add_argument("--out", type=Path, metavar="DIR", help="default: runs/ and the file's name")
+    sweep.add_argument("--count", type=int, help="the most trials; by default the file's run_cap")
+    sweep.add_argument("--seed", type=int, default=0, help="of a random search")
+    sweep.add_argument("--only", nargs="+", default=[], metavar="WORD", help="just the trials with one in a value")
+    sweep.add_argument("--test", action="store_true", help="also score each best.ckpt on the test split")
+    sweep.set_defaults(run=_sweep)
+
+    report = commands.add_parser("report", help="one table over runs, with mean and sd over seeds")
+    report.add_argument("runs", type=Path, nargs="+", help="run folders, or folders that hold them")
+    report.add_argument("--split", choices=["val", "test"], help="default: test, or val if no run was tested")
+    report.add_argument("--metrics", nargs="+", default=["R1@0.5", "R1@0.7", "mAP"], help="the first is compared")
+    report.add_argument("--against", type=int, default=1, metavar="ROW", help="the row to compare with; default: 1")
+    report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
+    report.set_defaults(run=_report)
+
+    dashboard = commands.add_parser("dashboard", help="add the zoo's dashboard to a W&B project")
+    dashboard.add_argument("entity")
+    dashboard.add_argument("project")
+    dashboard.set_defaults(run=_dashboard)
     return parser
 
 
@@ -75,11 +107,38 @@ def _demo(options: Namespace) -> None:
 
 
 def _evaluate(options: Namespace) -> None:
-    from vmr_zoo.metrics import evaluate
-    from vmr_zoo.metrics.tables import print_all_scores
+    from vmr_zoo.metrics.breakdown import breakdown
+    from vmr_zoo.metrics.evaluator import evaluate, read_results
+    from vmr_zoo.metrics.tables import print_all_scores, print_columns
 
-    scores = evaluate(options.predictions, options.annotations)
+    if options.by:
+        bins = breakdown(read_results(options.predictions, options.annotations), options.by)
+        scores = {f"{name}-{bin_}": x for bin_, column in bins.items() for name, x in column.items()}
+    else:
+        scores = evaluate(options.predictions, options.annotations)
     if options.json:
         print(json.dumps({name: value and round(value, 2) for name, value in scores.items()}))
+    elif options.by:
+        print_columns(bins, ["queries", "R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "mIoU", "mAP"])
     else:
         print_all_scores(scores)
+
+
+def _sweep(options: Namespace) -> None:
+    from vmr_zoo.experiments.sweep import run_sweep
+
+    out = options.out or Path("runs", options.file.stem)
+    run_sweep(options.file, options.flags, out, options.count, options.seed, options.only, options.test)
+
+
+def _report(options: Namespace) -> None:
+    from vmr_zoo.experiments.report.formats import FORMATS
+    from vmr_zoo.experiments.report.table import report
+
+    print(FORMATS[options.format](report(options.runs, options.split, options.metrics, options.against)), end="")
+
+
+def _dashboard(options: Namespace) -> None:
+    from vmr_zoo.experiments.dashboard import save_dashboard
+
+    print(save_dashboard(options.entity, options.project))

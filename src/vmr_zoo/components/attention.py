@@ -1,5 +1,6 @@
 """Attention from one sequence to another."""
 
+import torch
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -47,13 +48,22 @@ class MultiHeadAttention(nn.Module):
             keys: (batch, source time): a boolean mask, or the log of each key's weight. With None, each step
                 attends to itself and those before it.
         """
+        attended = nn.functional.scaled_dot_product_attention(
+            *self._heads(x, source), attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
+        )
+        return x + self.output(rearrange(attended, "b h t d -> b t (h d)"))
+
+    def weights(self, x: Tensor, keys: Tensor, source: Tensor) -> Tensor:
+        """(batch, time, source time): the attention of that call, averaged over the heads."""
+        query, key, _ = self._heads(x, source)
+        steps = torch.eye(key.shape[2], device=key.device).expand(*key.shape[:2], -1, -1)
+        return nn.functional.scaled_dot_product_attention(query, key, steps, attn_mask=keys[:, None, None]).mean(1)
+
+    def _heads(self, x: Tensor, source: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         normed = self.norm(x)
         source = normed if source is None else source
         query, key, value = (
             rearrange(part, "b t (h d) -> b h t d", h=self.heads)
             for part in (self.query(normed), self.key(source), self.value(source))
         )
-        attended = nn.functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
-        )
-        return x + self.output(rearrange(attended, "b h t d -> b t (h d)"))
+        return query, key, value

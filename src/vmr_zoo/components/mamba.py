@@ -21,6 +21,9 @@ class Mamba(nn.Module):
         conv_size: Taps of the causal convolution.
         expand: The inner width, as a multiple of `dim`.
         backend: The code that runs the convolution and the scan.
+
+    Attributes:
+        backend_used: What `backend` came to in the latest call.
     """
 
     def __init__(
@@ -34,6 +37,7 @@ class Mamba(nn.Module):
         super().__init__()
         inner, rank = expand * dim, math.ceil(dim / 16)
         self.backend = backend
+        self.backend_used: str | None = None
         self.selection_sizes = (rank, state_dim, state_dim)
 
         self.in_proj = nn.Linear(dim, 2 * inner, bias=False)
@@ -55,6 +59,7 @@ class Mamba(nn.Module):
 
         u, z = self.in_proj(x).chunk(2, dim=-1)
         ops = choose_backend(self.backend, u)
+        self.backend_used = ops.__name__.rpartition(".")[-1]
         u = ops.causal_conv(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, mask, reverse)
         low_rank, B, C = self.x_proj(u).split(self.selection_sizes, dim=-1)
         delta = nn.functional.linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.

@@ -1,5 +1,7 @@
 """DDCNet's semantic completion: hidden words, filled in from the part of a video that a mask shows."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -42,6 +44,14 @@ class MaskConditionedReconstructor(nn.Module):
         for layer in self.decoder:
             text = layer(text, log_weights, video)
         return self.output(text)
+
+    def attention(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
+        """(batch, words, clips): where the last layer looks, in that call, to guess each word."""
+        calls: list[tuple[Tensor, ...]] = []
+        to_video = cast(_Layer, self.decoder[-1]).to_video
+        with to_video.register_forward_pre_hook(lambda _, arguments: calls.append(arguments)):
+            self(video, video_mask, weights, text)
+        return to_video.weights(*calls[0])
 
 
 class _Layer(nn.Module):

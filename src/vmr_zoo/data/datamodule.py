@@ -128,8 +128,13 @@ class MomentDataModule(LightningDataModule):
             self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
             if stage == "fit":
                 self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
-        for split in _SPLITS[stage]:
+        for split in self.splits(stage):
             self.dataset(split)
+
+    @staticmethod
+    def splits(stage: str) -> tuple[str, ...]:
+        """The splits that "fit", "validate", "test" or "predict" reads."""
+        return _SPLITS[stage]
 
     def state_dict(self) -> dict[str, int]:
         return {"seed": self.seed}

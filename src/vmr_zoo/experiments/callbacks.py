@@ -1,54 +1,18 @@
-"""The callbacks of every run."""
+"""What a run says and writes as it goes."""
 
 import logging
-import shutil
+import time
 from pathlib import Path
 from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.utilities import rank_zero_only
 
 from vmr_zoo.annotations import write_predictions
 from vmr_zoo.errors import require
-from vmr_zoo.experiments.runs import BEST, is_first_process
-from vmr_zoo.files import atomic
+from vmr_zoo.experiments.report.scores import write_query_scores
 from vmr_zoo.models import MomentModel
 
-LOSS = "val/loss"
-"""The one monitor for which lower is better. A weakly supervised model logs it, and it needs no windows."""
-
 log = logging.getLogger(__name__)
-
-
-class BestCheckpoint(ModelCheckpoint):
-    """`best.ckpt`, by a validation score. A resumed run starts with the best of the run that it continues."""
-
-    def __init__(self, run: Path, monitor: str, resumed_from: str | None) -> None:
-        mode = "min" if monitor == LOSS else "max"
-        super().__init__(run, "best", monitor=monitor, mode=mode, enable_version_counter=False)
-        self.earlier_best = Path(resumed_from).with_name(BEST) if resumed_from else None
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        score = state_dict["best_model_score"]
-        if score is None or not (self.earlier_best and self.earlier_best.is_file()):
-            return
-        path = Path(str(self.dirpath), BEST)
-        if is_first_process():
-            with atomic(path) as draft:
-                shutil.copyfile(self.earlier_best, draft)
-        moved = dict.fromkeys(["best_model_path", "kth_best_model_path"], str(path))
-        super().load_state_dict(state_dict | moved | {"dirpath": self.dirpath, "best_k_models": {str(path): score}})
-
-
-class LastCheckpoint(ModelCheckpoint):
-    """`last.ckpt`, after every epoch."""
-
-    def __init__(self, run: Path) -> None:
-        super().__init__(run, "last", save_on_train_epoch_end=True, enable_version_counter=False)
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Forget the earlier run's file, which is not ours to replace."""
 
 
 class ValidationSummary(Callback):
@@ -66,16 +30,34 @@ class ValidationSummary(Callback):
         log.info(f"Epoch {trainer.current_epoch}: " + "  ".join(f"{name} {scores[name]:.2f}" for name in shown))
 
 
+class Pace(Callback):
+    """Logs the learning rate, and the queries a second of all processes since the last logging step."""
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.since, self.queries = time.perf_counter(), 0
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self.queries += len(batch) * trainer.world_size
+        if cast(MomentModel, pl_module).is_logging_step:
+            pl_module.log("pace/lr", trainer.optimizers[0].param_groups[0]["lr"])
+            pl_module.log("pace/queries-per-second", self.queries / (time.perf_counter() - self.since))
+            self.on_train_epoch_start(trainer, pl_module)
+
+
 class PredictionWriter(Callback):
-    """Writes the answers of a pass outside training."""
+    """Writes the answers of a pass outside training, and each query's scores."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, run: Path, split: str) -> None:
+        self.run, self.split = run, split
 
-    @rank_zero_only
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        results = cast(MomentModel, pl_module).results
-        write_predictions(self.path, results)
-        log.info(f"Wrote answers to {len(results)} queries to {self.path}")
+        if trainer.is_global_zero:
+            results = cast(MomentModel, pl_module).results
+            path = self.run / ("predictions.jsonl" if self.split == "test" else f"{self.split}_predictions.jsonl")
+            write_predictions(path, results)
+            write_query_scores(self.run, self.split, results)
+            log.info(f"Wrote answers to {len(results)} queries to {path}")
 
     on_validation_end = on_predict_end = on_test_end

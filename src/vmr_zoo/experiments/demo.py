@@ -9,7 +9,7 @@ from vmr_zoo.experiments.recipe import RecipeCLI
 from vmr_zoo.metrics.evaluator import score
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models import FixedSpan
-from vmr_zoo.plots.timeline import save_timeline
+from vmr_zoo.plots import plot_timeline
 from vmr_zoo.types import Answer
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,6 @@ def run_demo(out: Path) -> None:
     print_columns({"DRNet": score(results), "blind guess": score(blind)}, ["R1@0.5", "R1@0.7", "mIoU"])
 
     annotation, answer = results[0]
-    save_timeline(folder / "result.png", annotation, answer.moments[:5])
+    plot_timeline(annotation, answer.moments[:5]).savefig(folder / "result.png")
     print(f"Picture of the first test query: {folder / 'result.png'}")
     print(f"Checkpoint: {training.run / runs.BEST}")

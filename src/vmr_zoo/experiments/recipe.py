@@ -1,13 +1,16 @@
 """`fit`, `validate`, `test` and `predict`: LightningCLI, with run folders and a checkpoint for every score."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import yaml
 from jsonargparse import Namespace
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
@@ -16,13 +19,17 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from vmr_zoo import __version__
-from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data import MomentDataModule, QVHighlights
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.experiments import runs
-from vmr_zoo.experiments.callbacks import LOSS, BestCheckpoint, LastCheckpoint, PredictionWriter, ValidationSummary
+from vmr_zoo.experiments.callbacks import Pace, PredictionWriter, ValidationSummary
+from vmr_zoo.experiments.checkpoints import LOSS, AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
 from vmr_zoo.experiments.messages import BriefParser, quiet_lightning
 from vmr_zoo.experiments.precision import supported_precision
+from vmr_zoo.experiments.provenance import Provenance
 from vmr_zoo.experiments.restoring import WIDTHS, StartingPoint
+from vmr_zoo.experiments.submission import write_submission
+from vmr_zoo.experiments.tracking import Tracking, WandbSettings
 from vmr_zoo.files import atomic
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models.base import MomentModel, check_trainer
@@ -43,15 +50,17 @@ class RecipeCLI(LightningCLI):
     datamodule: MomentDataModule
 
     def __init__(self, arguments: list[str]) -> None:
-        self.arguments = arguments
+        # A W&B agent spells a null as Python does.
+        self.arguments = [re.sub(r"^(--[^=]+=)None$", r"\1null", argument) for argument in arguments]
+        self.cleanup = ExitStack()
         self.start: StartingPoint | None = None
-        with quiet_lightning():
+        with quiet_lightning(), self.cleanup:
             super().__init__(
                 MomentModel,
                 MomentDataModule,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
-                args=arguments,
+                args=self.arguments,
                 trainer_defaults={"devices": 1, "enable_model_summary": False},
                 seed_everything_default=0,
                 save_config_callback=None,
@@ -69,6 +78,8 @@ class RecipeCLI(LightningCLI):
         parser.add_argument("--recipe", type=str | None, help="The name by which this recipe finds its runs.")
         parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
         parser.add_argument("--format_version", type=int, default=FORMAT_VERSION, help="Of this config file.")
+        parser.add_argument("--init_from", type=str | None, help="A checkpoint whose weights `fit` starts from.")
+        parser.add_argument("--wandb", type=WandbSettings, default=WandbSettings())
         for width in WIDTHS:
             read = partial(self._width, width)
             parser.link_arguments("data", f"model.init_args.{width}", compute_fn=read, apply_on="instantiate")
@@ -92,12 +103,13 @@ class RecipeCLI(LightningCLI):
         if root := settings.data.get("init_args.root"):
             settings.data.init_args.root = str(Path(root).expanduser().resolve())
 
-        if settings.ckpt_path is None and self.subcommand != "fit" and self._chosen_model.needs_checkpoint:
-            settings.ckpt_path = str(self._default_checkpoint())
-        if settings.ckpt_path is not None:
-            self.start = StartingPoint(settings.ckpt_path)
+        if self.subcommand != "fit" and not self._is_flag("ckpt_path"):
+            settings.ckpt_path = self._default_checkpoint()
+        if path := settings.ckpt_path or (self.subcommand == "fit" and settings.init_from):
+            self.start = StartingPoint(path)
             self.start.adopt(settings.model, lambda name: self._is_flag(f"model.{name}"))
-            if self.subcommand == "fit":
+            settings["ckpt_path" if settings.ckpt_path else "init_from"] = str(Path(path).resolve())
+            if self.subcommand == "fit" and settings.ckpt_path:
                 self.start.check_unfinished(trainer.max_epochs)
 
         supported = supported_precision(trainer.precision, trainer.accelerator)
@@ -105,14 +117,16 @@ class RecipeCLI(LightningCLI):
             log.info(f"This machine has no fast {trainer.precision}, so the run uses {supported}.")
             trainer.precision = supported
 
-    def _default_checkpoint(self) -> Path:
-        """That of the run whose config was given, or else the recipe's newest."""
+    def _default_checkpoint(self) -> str | None:
+        """That of the run whose config was given, or the one that a config names, or else the recipe's newest."""
         settings = self.settings
         for config in map(Path, settings.config or []):
             if config.name == runs.CONFIG and config.with_name(runs.BEST).is_file():
-                return config.with_name(runs.BEST)
+                return str(config.with_name(runs.BEST))
+        if settings.ckpt_path or not self._chosen_model.needs_checkpoint:
+            return settings.ckpt_path
         root = Path(settings.trainer.default_root_dir)
-        return runs.newest_checkpoint(root, settings.recipe, settings.data.get("init_args.root"))
+        return str(runs.newest_checkpoint(root, settings.recipe, settings.data.get("init_args.root")))
 
     def _is_flag(self, key: str) -> bool:
         """Whether the command line itself sets `key`, or something below it."""
@@ -133,18 +147,29 @@ class RecipeCLI(LightningCLI):
         self.datamodule.setup(self.config.subcommand)
         if self.subcommand == "fit":
             self._check_monitor()
-        if self.start:
+        if self.start and self.settings.ckpt_path:
             self.start.check(self.model, self.datamodule)
+        elif self.start:
+            self.start.copy_weights(self.model)
 
         options = self._get(self.config_init, "trainer")
+        config = self._parser(self.subcommand).dump(self.settings, skip_unset=False)
         root, first = Path(options.default_root_dir), runs.is_first_process()
         self.run = runs.new_run(root) if first else root / "version_0"
-        if options.logger in (None, True):
-            kwargs["logger"] = CSVLogger(self.run.parent, name="", version=runs.number(self.run))
+        callbacks = self._callbacks(options)
+        if options.logger is not False:
+            given = [] if options.logger is True else _listed(options.logger)
+            kwargs["logger"] = [CSVLogger(self.run.parent, name="", version=runs.number(self.run)), *given]
+        tracking, wandb = None, self._get(self.config_init, "wandb")
+        if wandb.wanted:
+            tracking = Tracking(wandb, self.run, self.config.subcommand, runs.flattened(yaml.safe_load(config)))
+            kwargs["logger"] = [*kwargs.get("logger", []), tracking.logger]
+            callbacks.append(tracking)
         if self.subcommand != "fit":
             kwargs["enable_checkpointing"] = False
         try:
-            trainer = super().instantiate_trainer(callbacks=self._callbacks(options), **kwargs)
+            plugins = options.plugins or AtomicCheckpointIO()
+            trainer = super().instantiate_trainer(callbacks=callbacks, plugins=plugins, **kwargs)
             check_trainer(trainer)
         except Exception:
             if first:
@@ -153,9 +178,10 @@ class RecipeCLI(LightningCLI):
 
         if trainer.is_global_zero:
             with atomic(self.run / runs.CONFIG) as draft:
-                config = self._parser(self.subcommand).dump(self.settings, skip_unset=False)
                 draft.write_text(f"# vmr-zoo {__version__}\n{config}", encoding="utf-8")
             log.info(f"Writing to {self.run}")
+            if tracking:
+                self.cleanup.enter_context(tracking.session())
         return trainer
 
     def _check_monitor(self) -> None:
@@ -169,24 +195,32 @@ class RecipeCLI(LightningCLI):
         self.settings.monitor = LOSS
 
     def _callbacks(self, options: Namespace) -> list[Callback]:
-        given = options.callbacks or []
-        callbacks: list[Callback] = given if isinstance(given, list) else [given]
+        callbacks: list[Callback] = _listed(options.callbacks)
         if options.enable_progress_bar is not False and not any(isinstance(x, ProgressBar) for x in callbacks):
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
-        if self.subcommand != "fit":
-            name = "val_predictions.jsonl" if self.subcommand == "validate" else "predictions.jsonl"
-            unsaving = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
-            return [*unsaving, PredictionWriter(self.run / name)]
-        monitor = self.settings.monitor
-        if options.enable_checkpointing is not False:
-            callbacks += [BestCheckpoint(self.run, monitor, self.settings.ckpt_path), LastCheckpoint(self.run)]
-        return [*callbacks, ValidationSummary(monitor)]
+        if self.subcommand == "fit":
+            monitor = self.settings.monitor
+            callbacks += [ValidationSummary(monitor), Pace()]
+            if options.enable_checkpointing is not False:
+                callbacks += [BestCheckpoint(self.run, monitor, self.settings.ckpt_path), LastCheckpoint(self.run)]
+        else:
+            callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
+            callbacks.append(PredictionWriter(self.run, "val" if self.subcommand == "validate" else "test"))
+        return [*callbacks, Provenance(self.run, self.config.subcommand, self.datamodule)]
+
+    def after_predict(self) -> None:
+        if isinstance(self.datamodule, QVHighlights):
+            write_submission(self.trainer, self.datamodule, self.run)
 
     def validate(self, verbose: bool, **kwargs: Any) -> None:
         _report("val", self.trainer.validate(verbose=False, **kwargs))
 
     def test(self, verbose: bool, **kwargs: Any) -> None:
         _report("test", self.trainer.test(verbose=False, **kwargs))
+
+
+def _listed(option: Any) -> list[Any]:
+    return list(option) if isinstance(option, list) else [option] if option else []
 
 
 @rank_zero_only

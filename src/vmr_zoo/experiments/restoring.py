@@ -7,7 +7,7 @@ from typing import Any
 from jsonargparse import Namespace
 
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.checkpoint import read_checkpoint
 
@@ -23,6 +23,7 @@ class StartingPoint:
         self.path = path
         self.stamp, checkpoint = read_checkpoint(path)
         self.saved: dict[str, Any] = checkpoint["hyper_parameters"]
+        self.weights: dict[str, Any] = checkpoint["state_dict"]
         self.loops: dict[str, Any] = checkpoint["loops"]
         log.info(f"Using the checkpoint {path}")
 
@@ -53,6 +54,18 @@ class StartingPoint:
             log.warning(
                 f"{self.path} was trained with {self.stamp.preprocessing}, but this data has {data.preprocessing}."
             )
+
+    def copy_weights(self, model: MomentModel) -> None:
+        """For fine-tuning. Any setting may differ that leaves the weights' shapes alone."""
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError:
+            changes = [
+                f"{name}={x} (here {model.hparams.get(name)})"
+                for name, x in self.saved.items()
+                if model.hparams.get(name) != x
+            ]
+            raise InputError(f"The weights of {self.path} do not fit: it has {', '.join(changes)}.") from None
 
     def check_unfinished(self, max_epochs: int | None) -> None:
         done = self.loops["fit_loop"]["epoch_progress"]["current"]["processed"]

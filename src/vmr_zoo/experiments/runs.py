@@ -3,18 +3,24 @@
 import re
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-import yaml
-from lightning.pytorch.utilities import rank_zero_only
-
-from vmr_zoo.errors import InputError
+from vmr_zoo.errors import InputError, check_format_version
+from vmr_zoo.files import read_mapping
 
 CONFIG = "config.yaml"
-BEST = "best.ckpt"
+BEST, LAST = "best.ckpt", "last.ckpt"
+RECORD, RECORD_VERSION = "run.json", 1
+
+
+def query_scores(split: str) -> str:
+    return f"{split}_queries.csv"
 
 
 def is_first_process() -> bool:
     """Of a run's processes, only this one writes. Unlike a trainer, the environment tells it from the start."""
+    from lightning.pytorch.utilities import rank_zero_only
+
     return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
@@ -37,13 +43,42 @@ def newest_checkpoint(root: Path, recipe: str | None, data_root: str | None) -> 
     found = []
     for run in _runs(root):
         if (run / BEST).is_file() and (run / CONFIG).is_file():
-            config = yaml.safe_load((run / CONFIG).read_text(encoding="utf-8"))
+            config = settings(run)
             if config.get("recipe") == recipe:
-                same_data = config["data"]["init_args"].get("root") == data_root
+                same_data = config.get("data.root") == data_root
                 found.append((same_data, number(run), run / BEST))
     if not found:
         raise InputError(f"No run of this recipe under {root} has a {BEST}. Run `fit` first, or give --ckpt_path.")
     return max(found)[-1]
+
+
+def finished(root: Path, command: str) -> Path | None:
+    """The newest run of this command that came to its end."""
+    found = [run for run in _runs(root) if record(run).items() >= {"command": command, "finished": True}.items()]
+    return max(found, key=number, default=None)
+
+
+def record(run: Path) -> dict[str, Any]:
+    """The run's `run.json`, or nothing if it was killed before it had one."""
+    if not (run / RECORD).is_file():
+        return {}
+    facts = read_mapping(run / RECORD)
+    check_format_version(facts.get("format_version"), RECORD_VERSION, run / RECORD)
+    return facts
+
+
+def settings(run: Path) -> dict[str, Any]:
+    """The run's config, by the names of its flags."""
+    return flattened(read_mapping(run / CONFIG))
+
+
+def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """`{"model": {"class_path": A, "init_args": {"lr": 1}}}` as `{"model": A, "model.lr": 1}`."""
+    flat = {}
+    for key, value in config.items():
+        name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
+        flat |= flattened(value, name) if isinstance(value, dict) else {name: value}
+    return flat
 
 
 def number(run: Path) -> int:

@@ -39,6 +39,11 @@ def _without_cycle_collection() -> Iterator[None]:
 @_without_cycle_collection()
 def evaluate(predictions: str | PathLike[str], annotations: str | PathLike[str]) -> Scores:
     """Score a prediction file from any model against a label file with the same queries."""
+    return score(read_results(predictions, annotations))
+
+
+def read_results(predictions: str | PathLike[str], annotations: str | PathLike[str]) -> list[tuple[Annotation, Answer]]:
+    """Each query of a label file, with its answer from a prediction file."""
     answers = {str(answer.qid): answer for answer in read_predictions(predictions)}
     labels = {str(label.qid): label for label in read_annotations(annotations)}
 
@@ -54,16 +59,25 @@ def evaluate(predictions: str | PathLike[str], annotations: str | PathLike[str])
     silent = [qid for qid, answer in answers.items() if answer.saliency is None]
     if len(silent) < len(answers):
         refuse(silent, f"{predictions} has no pred_saliency_scores", "Give them for all queries or none.")
-    return score([(label, answers[qid]) for qid, label in labels.items()])
+    return [(label, answers[qid]) for qid, label in labels.items()]
 
 
 def score(results: Sequence[tuple[Annotation, Answer]]) -> Scores:
     """Score each answer against its labels. Highlights are scored where there are ratings and saliency."""
+    return means(query_scores(results))
+
+
+def means(per_query: dict[str, Tensor]) -> Scores:
+    return {name: 100 * float(x.mean()) if len(x) else None for name, x in per_query.items()}
+
+
+def query_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tensor]:
+    """For each metric, a score in [0, 1] for each query that it counts."""
     per_query: dict[str, Tensor] = {}
     windows = Windows.of([answer.moments for _, answer in results], [label.windows for label, _ in results])
     for bucket in (None, *BUCKETS):
         suffix = f"-{bucket}" if bucket else ""
-        per_query |= {name + suffix: x for name, x in _moment_scores(windows.within(bucket)).items()}
+        per_query |= {name + suffix: x for name, x in moment_scores(windows.within(bucket)).items()}
 
     rated = [(answer.saliency, label) for label, answer in results if label.ratings and answer.saliency is not None]
     if rated:
@@ -71,14 +85,14 @@ def score(results: Sequence[tuple[Annotation, Answer]]) -> Scores:
         for level in LEVELS:
             per_query[highlight_name(level, "mAP")] = highlights.average_precision(level)
             per_query[highlight_name(level, "Hit1")] = highlights.hits(level)
-    return {name: 100 * float(x.mean()) if len(x) else None for name, x in per_query.items()}
+    return per_query
 
 
 def highlight_name(level: str, metric: str) -> str:
     return f"HL-{metric}" if level == "VeryGood" else f"HL-{level}-{metric}"
 
 
-def _moment_scores(windows: Windows) -> dict[str, Tensor]:
+def moment_scores(windows: Windows) -> dict[str, Tensor]:
     precision, first, first_five = windows.average_precision(THRESHOLDS), windows.best_iou(1), windows.best_iou(5)
     return {
         **{f"R1@{threshold}": (first >= threshold).double() for threshold in (0.1, 0.3, *THRESHOLDS)},

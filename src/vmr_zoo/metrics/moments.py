@@ -40,7 +40,11 @@ class Windows(NamedTuple):
             return self
         shortest, longest = BUCKETS[bucket]
         length = spans.length(self.truth)
-        mask = self.truth_mask & (shortest < length) & (length <= longest)
+        return self.keeping((shortest < length) & (length <= longest))
+
+    def keeping(self, chosen: Tensor) -> "Windows":
+        """Keep the (queries, windows) chosen true windows, and the queries that have any."""
+        mask = self.truth_mask & chosen
         return Windows(*(x[mask.any(1)] for x in self._replace(truth_mask=mask)))
 
     def best_iou(self, n: int) -> Tensor:

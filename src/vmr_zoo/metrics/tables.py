@@ -31,5 +31,5 @@ def _print(corner: str, header: Sequence[str], rows: Mapping[str, Sequence[float
     for title in header:
         table.add_column(title, justify="right")
     for name, values in rows.items():
-        table.add_row(name, *("n/a" if value is None else f"{value:.2f}" for value in values))
+        table.add_row(name, *("n/a" if x is None else f"{x}" if isinstance(x, int) else f"{x:.2f}" for x in values))
     Console(markup=False).print(table)

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +21,7 @@ from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.metrics.evaluator import HEADLINE, score
 from vmr_zoo.models.checkpoint import Stamp
 from vmr_zoo.models.decoding import answers
+from vmr_zoo.models.divergence import DivergenceWatch
 from vmr_zoo.models.tally import Ratios, Results, Tally
 from vmr_zoo.types import Annotation, Answer, Batch, Moment, Prediction
 
@@ -58,6 +60,7 @@ class MomentModel(LightningModule, ABC):
         self.video_dim, self.text_dim = video_dim, text_dim
         self.preprocessing = Preprocessing()
         self._tally = Tally()
+        self._divergence = DivergenceWatch()
 
     @abstractmethod
     def forward(self, batch: Batch) -> Prediction:
@@ -76,7 +79,6 @@ class MomentModel(LightningModule, ABC):
             if isinstance(module, WordEmbedding) and not module.vocabulary:
                 module.build(record.query for record in records)
 
-    @torch.no_grad()
     def retrieve(
         self, video: ArrayLike | Tensor | None, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
     ) -> list[Moment]:
@@ -89,6 +91,14 @@ class MomentModel(LightningModule, ABC):
             duration: The video's length in seconds.
             sentence: The sentence, where `text` is its features and the model reads both, as DDCNet does.
         """
+        with self.one_query(video, text, duration, sentence) as batch:
+            return answers(batch, self(batch))[0].moments
+
+    @contextmanager
+    def one_query(
+        self, video: ArrayLike | Tensor | None, text: str | ArrayLike | Tensor, duration: float, sentence: str
+    ) -> Iterator[Batch]:
+        """The arguments of `retrieve()` as a batch, with the model in evaluation mode and no gradients."""
         video = as_features(video, "video") if self.video_dim else NO_FEATURES
         sentence, text = (text, NO_FEATURES) if isinstance(text, str) else (sentence, as_features(text, "text"))
         self.check_query(sentence, text.numel() > 0)
@@ -102,7 +112,9 @@ class MomentModel(LightningModule, ABC):
 
         modes = {module: module.training for module in self.modules()}
         try:
-            return answers(batch, self.eval()(batch))[0].moments
+            self.eval()
+            with torch.no_grad():
+                yield batch
         finally:
             for module, training in modes.items():
                 module.training = training
@@ -170,10 +182,20 @@ class MomentModel(LightningModule, ABC):
         """Log the terms of a training step, and give their sum."""
         loss = torch.stack(list(terms.values())).sum()
         self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
-        if self.trainer._logger_connector.should_update_logs:
+        self._divergence.see(terms)
+        if self.is_logging_step:
+            self._divergence.check()
             # Logging it with prog_bar=True would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
         return loss
+
+    @property
+    def is_logging_step(self) -> bool:
+        return self.trainer._logger_connector.should_update_logs
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if self.trainer.is_last_batch:  # Before anything is validated or saved.
+            self._divergence.check_weights(self)
 
     @property
     def results(self) -> Results:

@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 class Backend(Protocol):
     """A module with these two functions. `vmr_zoo.ops.reference` specifies both."""
 
+    __name__: str
+
     def causal_conv(self, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor: ...
 
     def selective_scan(

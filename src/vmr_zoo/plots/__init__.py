@@ -1,3 +1,7 @@
-"""Pictures of results."""
+"""Pictures of results. Each function gives a matplotlib `Figure`: show it in a notebook, or call its `savefig`."""
 
-__all__: list[str] = []
+from vmr_zoo.plots.clip_scores import plot_clip_scores
+from vmr_zoo.plots.reconstruction import plot_attention, plot_masks
+from vmr_zoo.plots.timeline import plot_timeline
+
+__all__ = ["plot_attention", "plot_clip_scores", "plot_masks", "plot_timeline"]

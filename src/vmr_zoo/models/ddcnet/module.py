@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -18,11 +19,13 @@ from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
 from vmr_zoo.components.similarity import SIMILARITY_CUES, similarity_cues
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.errors import require
+from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.losses import IntraVideoRankingLoss, RankWeightedContrastiveLoss, VideoSentenceContrastiveLoss
 from vmr_zoo.losses.proposals import diversity_loss
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.ddcnet.network import Critic, Proposer, Reading
 from vmr_zoo.models.ddcnet.windows import evidence, sliding_windows
+from vmr_zoo.models.decoding import answers
 from vmr_zoo.models.optimisation import Schedule, adamw
 from vmr_zoo.types import Batch, Prediction
 
@@ -165,6 +168,15 @@ class DDCNet(MomentModel):
         spans = proposals.relative_spans.take_along_dim(order[..., None], dim=1) * batch.duration[:, None, None]
         return Prediction(spans, scores, full_mask(scores), (1 + reading.cosine) / 2)
 
+    def explain(
+        self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
+    ) -> Reconstruction:
+        """`retrieve()`, with the masks and the guessed words, for `vmr_zoo.plots.plot_masks` and `plot_attention`."""
+        with self.one_query(video, text, duration, sentence) as batch:
+            (answer,), (batch, reading, proposals) = answers(batch, self(batch)), self._propose(batch)
+            masks = proposals.masks[0, self._scores(batch, reading, proposals)[0].argsort(descending=True, stable=True)]
+            return self.critic.explain(batch, reading, masks, answer.moments)
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The terms of both halves."""
         return self._terms(batch, self._weighted(*CRITIC_TERMS, *PROPOSER_TERMS))
@@ -231,7 +243,7 @@ class DDCNet(MomentModel):
             warnings.warn(
                 "The model was trained with text features, and may do worse on the words alone. "
                 "To use both, call retrieve(video, features, duration, sentence).",
-                stacklevel=4,
+                stacklevel=5,
             )
 
     def setup(self, stage: str) -> None:

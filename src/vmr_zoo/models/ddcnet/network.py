@@ -13,8 +13,9 @@ from vmr_zoo.components.hiding import hidden_words
 from vmr_zoo.components.masking import masked_mean, places
 from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
 from vmr_zoo.components.words import UNKNOWN, WordEmbedding, Words
+from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.losses.reconstruction import word_errors
-from vmr_zoo.types import Batch
+from vmr_zoo.types import Batch, Moment
 
 
 class Reading(NamedTuple):
@@ -80,6 +81,21 @@ class Critic(nn.Module):
         )
         logits = self.reconstructor(video, video_mask, masks.flatten(0, 1), prompt)
         return rearrange(word_errors(logits, ids, ids != UNKNOWN), "(b n) -> b n", n=count)
+
+    def explain(self, batch: Batch, reading: Reading, masks: Tensor, moments: list[Moment]) -> Reconstruction:
+        """For a batch of one, with its (proposals, clips) masks."""
+        video, prompt = (x.expand(len(masks), -1, -1) for x in (reading.video, reading.prompt))
+        vocabulary, mask = list(self.embedding.vocabulary), batch.video_mask
+        logits = self.reconstructor(video, mask, masks, prompt)[..., UNKNOWN + 1 :][..., : len(vocabulary)]
+        return Reconstruction(
+            moments,
+            batch.clip_spans[0].cpu(),
+            masks.cpu(),
+            words=reading.words.tokens[0],
+            hidden=hidden_words(reading.words, at_random=False)[0].tolist(),
+            guesses=[[vocabulary[index] for index in row] for row in logits.argmax(-1).tolist()],
+            attention=self.reconstructor.attention(reading.video, mask, mask.float(), reading.prompt)[0].cpu(),
+        )
 
 
 class Proposer(nn.Module):

@@ -2,6 +2,7 @@
 
 import torch.nn.functional as F
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from vmr_zoo.components.denoiser import TextConditionedDenoiser
@@ -10,12 +11,14 @@ from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
 from vmr_zoo.components.parts import Part, build_part
 from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.errors import require
+from vmr_zoo.explanations import ClipScores
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
 from vmr_zoo.losses.localisation import boundary_losses, foreground_loss, global_losses
 from vmr_zoo.losses.reconstruction import consistency_loss
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.models.base import MomentModel
-from vmr_zoo.models.decoding import rank_spans
+from vmr_zoo.models.decoding import answers, rank_spans
 from vmr_zoo.models.drnet.inputs import InputEmbedding
 from vmr_zoo.models.drnet.network import DRNetNetwork
 from vmr_zoo.models.optimisation import Schedule, adamw
@@ -172,6 +175,15 @@ class DRNet(MomentModel):
         )
         saliency = F.cosine_similarity(output.clips.float(), output.sentence.float()[:, None], dim=-1)
         return Prediction(spans, scores.sigmoid(), mask, saliency, output.denoised and output.denoised.kept)
+
+    def explain(self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float) -> ClipScores:
+        """`retrieve()`, with each clip's scores, for `vmr_zoo.plots.plot_clip_scores`."""
+        with self.one_query(video, text, duration, "") as batch:
+            output, (answer,) = self.network(batch), answers(batch, self(batch))
+        require(output.denoised is not None, "This DRNet has no denoiser, and so no mask to explain.")
+        scores = output.denoised.logits.sigmoid(), output.foreground_logits.sigmoid(), output.denoised.kept
+        spans, denoiser, decoder, kept = (x[0].cpu() for x in (batch.clip_spans, *scores))
+        return ClipScores(answer.moments, spans, denoiser, decoder, kept, self.hparams["noise_threshold"])
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The terms of eq. 16, and the noise mask's."""

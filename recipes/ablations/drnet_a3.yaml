@@ -1,0 +1,4 @@
+# DRNet's Table 3, A3: no decoder layers.
+model:
+  init_args:
+    decoder_layers: 0

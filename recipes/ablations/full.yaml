@@ -1,0 +1,2 @@
+# The recipe as it is: the row that the others are compared with.
+{}

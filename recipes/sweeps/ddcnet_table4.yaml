@@ -1,0 +1,21 @@
+# DDCNet's Table 4, over three seeds. docs/experiments.md says how to run it.
+method: grid
+metric: {name: val/R1@0.5, goal: maximize}
+parameters:
+  seed_everything:
+    values: [0, 1, 2]
+  config:
+    values:
+      - recipes/ablations/ddcnet_row5.yaml
+      - recipes/ablations/ddcnet_row1.yaml
+      - recipes/ablations/ddcnet_no_negative.yaml
+      - recipes/ablations/ddcnet_no_positive.yaml
+command:
+  - ${env}
+  - ${interpreter}
+  - -m
+  - vmr_zoo
+  - fit
+  - --config=recipes/ddcnet_charades.yaml
+  - --data.root=${envvar:DATA_ROOT}
+  - ${args}

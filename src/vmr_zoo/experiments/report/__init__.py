@@ -1,0 +1,1 @@
+"""`vmr-zoo report`: one table over runs."""

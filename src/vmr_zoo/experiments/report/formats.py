@@ -1,0 +1,70 @@
+"""The report as text. In each format, a label shows as it was typed."""
+
+import re
+from collections.abc import Callable
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+_LATEX = {
+    **{x: "\\" + x for x in "&%$#_{}"},
+    **{
+        x: rf"\text{name}{{}}"
+        for x, name in zip("\\~^<>|", ["backslash", "asciitilde", "asciicircum", "less", "greater", "bar"], strict=True)
+    },
+    **{"±": r"$\pm$", "[": "{[}", "]": "{]}"},
+}
+
+
+def _cells(table: pd.DataFrame) -> list[list[str]]:
+    """The header, then the rows."""
+    split, metrics, against = (table.attrs[name] for name in ("split", "metrics", "against"))
+    lines = [["", "run", "seeds", *(f"{split} {name}" for name in metrics), f"{metrics[0]} less row {against}'s, 95%"]]
+    for number, row in table.iterrows():
+        scores = [f"{row[x]:.2f}" + ("" if pd.isna(row[f"{x} sd"]) else f" ± {row[f'{x} sd']:.2f}") for x in metrics]
+        interval = "{difference:+.2f} [{low:+.2f}, {high:+.2f}]".format(**row)
+        if pd.isna(row["difference"]):
+            interval = "" if number == against else "other queries"
+        lines.append([str(number), " ".join(row["run"].split()), str(row["seeds"]), *scores, interval])
+    return lines
+
+
+def terminal(table: pd.DataFrame) -> str:
+    header, *rows = _cells(table)
+    columns = [Column(x, justify="left" if x == "run" else "right", overflow="fold") for x in header]
+    grid, console = Table(*columns, box=box.SIMPLE_HEAD), Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # A file or a pipe has no edge to wrap at.
+    for row in rows:
+        grid.add_row(*row)
+    with console.capture() as capture:
+        console.print(grid)
+    return capture.get()
+
+
+def markdown(table: pd.DataFrame) -> str:
+    def escaped(text: str) -> str:
+        # An underscore within a word means nothing.
+        text = re.sub(r"[\\`*|\[\]]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+        return re.sub(r"[&<>$~]", lambda match: f"&#{ord(match[0])};", text)
+
+    header, *rows = _cells(table)
+    lines = [header, ["---"] * len(header), *([row[0], escaped(row[1]), *row[2:]] for row in rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def latex(table: pd.DataFrame) -> str:
+    header, *rows = (" & ".join(x.translate(str.maketrans(_LATEX)) for x in line) + r" \\" for line in _cells(table))
+    columns = "rl" + "r" * (len(table.attrs["metrics"]) + 2)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([*lines, r"\end{tabular}", ""])
+
+
+FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {
+    "terminal": terminal,
+    "markdown": markdown,
+    "csv": lambda table: table.assign(split=table.attrs["split"]).to_csv(float_format="%.4f", lineterminator="\n"),
+    "latex": latex,
+}

@@ -1,0 +1,38 @@
+"""The report's rows and columns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from vmr_zoo.errors import require
+from vmr_zoo.experiments.report.groups import grouped, scored_runs
+from vmr_zoo.experiments.report.statistics import paired_bootstrap
+
+
+def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], against: int) -> pd.DataFrame:
+    """A row per group of runs, numbered from 1. `attrs` names the split, the metrics and the row compared with.
+
+    Args:
+        split: By default test, or val if no run was tested.
+        metrics: Each gives a column of means and one of standard deviations. The first is compared.
+    """
+    split = split or ("test" if scored_runs(roots, "test") else "val")
+    groups = grouped(scored_runs(roots, split), split)
+    require(bool(groups), f"No finished run under {', '.join(map(str, roots))} has scored the {split} split.")
+    require(1 <= against <= len(groups), f"--against must be a row's number, from 1 to {len(groups)}.")
+    shared = [name for name in groups[0].seeds[0] if all(name in x for group in groups for x in group.seeds)]
+    for name in metrics:
+        require(name in shared, f"Not every run has {name} for each query. Choose among {', '.join(shared)}.")
+
+    rows, compared = [], [[x[metrics[0]] for x in group.seeds] for group in groups]
+    for number, group in enumerate(groups, start=1):
+        row = {"run": group.label, "seeds": len(group.seeds)}
+        for name in metrics:
+            means = pd.Series([x[name].mean() for x in group.seeds])
+            row |= {name: means.mean(), f"{name} sd": means.std()}
+        difference = None if number == against else paired_bootstrap(compared[number - 1], compared[against - 1])
+        rows.append(row | dict(zip(("difference", "low", "high"), difference or [float("nan")] * 3, strict=True)))
+    table = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="row"))
+    table.attrs = {"split": split, "metrics": list(metrics), "against": against}
+    return table

@@ -1,0 +1,136 @@
+import json
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from vmr_zoo import DDCNet, DRNet, load
+from vmr_zoo.data.synthetic import write_synthetic_data
+
+RECIPES = {"drnet_small": DRNet, "ddcnet_small": DDCNet}
+
+
+def weights(version, recipe="drnet_small", name="last"):
+    return torch.load(f"runs/{recipe}/version_{version}/{name}.ckpt")["state_dict"]
+
+
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_seed_alone_decides_the_weights(recipe, tiny):
+    for seed, workers in [(1, 0), (1, 1), (2, 0)]:
+        tiny("fit", f"--seed_everything={seed}", f"--data.num_workers={workers}", recipe=recipe)
+    assert same(weights(0, recipe), weights(1, recipe)) and not same(weights(0, recipe), weights(2, recipe))
+
+
+@pytest.mark.parametrize(("epoch", "workers"), [(0, 0), (1, 0), (2, 1)])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_resuming_gives_the_weights_of_never_stopping(recipe, epoch, workers, tiny, monkeypatch):
+    flags = "--trainer.max_epochs=3", f"--data.num_workers={workers}"
+    tiny("fit", *flags, "--seed_everything=5", recipe=recipe)
+
+    def stop(model, batch, index):
+        if (model.current_epoch, index) == (epoch, 1):
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RECIPES[recipe], "on_train_batch_start", stop)
+        tiny("fit", *flags, "--seed_everything=5", recipe=recipe, status=1)
+    tiny("fit", *flags, f"--ckpt_path=runs/{recipe}/version_1/last.ckpt", recipe=recipe)
+    assert not same(weights(0, recipe), weights(1, recipe))
+    for name in ("last", "best"):
+        assert same(weights(0, recipe, name), weights(2, recipe, name))
+
+
+def test_a_write_that_is_cut_short_leaves_the_checkpoint_before_it(tiny, monkeypatch):
+    save = torch.save
+
+    def dying(checkpoint, path):
+        save(checkpoint, path)
+        if checkpoint["epoch"] == 1:
+            Path(path).write_bytes(Path(path).read_bytes()[:1000])
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(torch, "save", dying)
+    tiny("fit", "--trainer.max_epochs=2", status=1)
+    assert [torch.load(f"runs/drnet_small/version_0/{name}.ckpt")["epoch"] for name in ("best", "last")] == [0, 0]
+
+
+@pytest.mark.slow
+def test_a_run_killed_at_any_moment_leaves_a_checkpoint_that_loads(repository, data_folder, tmp_path):
+    # An epoch is one small batch, so the run spends much of its time writing.
+    options = ["--config", repository / "recipes/drnet_small.yaml", "--data.root", data_folder]
+    for version, delay in enumerate([0, *(random.Random(n).uniform(0.5, 3) for n in range(3))]):
+        command = [sys.executable, "-m", "vmr_zoo", "fit", *options, "--trainer.max_epochs=10000"]
+        last = tmp_path / f"runs/drnet_small/version_{version}/last.ckpt"
+        with subprocess.Popen(command, cwd=tmp_path) as process:
+            while not last.exists() and process.poll() is None:
+                time.sleep(0.001)
+            time.sleep(delay)
+            process.kill()
+        assert isinstance(load(last), DRNet)
+        assert not json.loads(last.with_name("run.json").read_text())["finished"]
+
+
+@pytest.mark.parametrize(("recipe", "term"), [("drnet_small", "text"), ("ddcnet_small", "alignment")])
+def test_a_loss_that_is_not_finite_is_named_and_spoils_no_checkpoint(recipe, term, tiny, monkeypatch):
+    cls, method, steps = RECIPES[recipe], "losses" if recipe == "drnet_small" else "_terms", []
+    original = getattr(cls, method)
+
+    def poisoned(model, *arguments):
+        terms, step = original(model, *arguments), model.trainer.fit_loop.total_batch_idx
+        steps.append(step)
+        return terms | {term: terms[term] * torch.nan} if step == 6 and term in terms else terms
+
+    monkeypatch.setattr(cls, method, poisoned)
+    flags = "--trainer.max_epochs=3", "--data.batch_size=2"
+    assert f"not finite: {term}." in tiny("fit", *flags, recipe=recipe, status=1).err
+    assert max(steps) == 8
+    assert all(x.isfinite().all() for x in weights(0, recipe).values())
+
+
+def test_weights_that_a_gradient_spoilt_are_not_saved(tiny, monkeypatch):
+    def poison(model):
+        if model.trainer.is_last_batch:
+            next(model.parameters()).grad.fill_(torch.nan)
+
+    monkeypatch.setattr(DRNet, "on_after_backward", poison)
+    assert "weights that are not finite" in tiny("fit", status=1).err
+    assert all(x.isfinite().all() for x in weights(0).values())
+
+
+def test_a_run_records_what_it_depends_on(tiny, data_folder):
+    def fit():
+        tiny("fit")
+        return json.loads(max(Path("runs").rglob("run.json")).read_text())
+
+    first, train = fit(), data_folder / "train.jsonl"
+    assert (first["finished"], first["scan_backends"], first["versions"]["torch"]) == (True, ["cpu"], torch.__version__)
+    train.write_bytes(train.read_bytes().replace(b"\n", b"\r\n"))
+    assert fit()["annotations"] == first["annotations"]
+    train.write_text(train.read_text().replace("dog", "cat", 1))
+    assert [split for split, x in fit()["annotations"].items() if x != first["annotations"][split]] == ["train"]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_fine_tuning_starts_afresh_from_a_checkpoints_weights(recipe, tiny, tmp_path):
+    tiny("fit", "--trainer.max_epochs=2", recipe=recipe)
+    write_synthetic_data(tmp_path / "other", videos=(4, 2, 2), video_dim=12, text_dim=8, seed=1)
+    flags = f"--init_from=runs/{recipe}/version_0/last.ckpt", "--data.root=other"
+    tiny("fit", *flags, "--model.lr=0", recipe=recipe)
+    tiny("fit", *flags, recipe=recipe)
+    assert same(weights(0, recipe), weights(1, recipe)) and not same(weights(0, recipe), weights(2, recipe))
+    assert torch.load(f"runs/{recipe}/version_2/last.ckpt")["epoch"] == 0
+    assert "hidden_dim=16 (here 8)" in tiny("fit", *flags, "--model.hidden_dim=8", recipe=recipe, status=1).err
+
+
+def test_the_config_of_a_resumed_run_tests_that_runs_checkpoint(tiny, vmr_zoo):
+    tiny("fit")
+    tiny("fit", "--trainer.max_epochs=2", "--ckpt_path=runs/drnet_small/version_0/last.ckpt")
+    assert "version_1/best.ckpt" in vmr_zoo("test", "--config=runs/drnet_small/version_1/config.yaml").err
