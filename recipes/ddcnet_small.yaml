@@ -7,7 +7,8 @@ model:
   init_args:
     hidden_dim: 64
     layers: 1
-    layer: vmr_zoo.components.CIO
+    layer:
+      class_path: vmr_zoo.components.CIO
     generator:
       class_path: vmr_zoo.components.GaussianMaskGenerator
       init_args: {pointing: true}

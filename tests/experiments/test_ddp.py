@@ -40,9 +40,7 @@ def assert_same_answers(path, other):
         np.testing.assert_allclose(ours.saliency or [], theirs.saliency or [], atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "torchrun"), [("drnet_small", False), ("ddcnet_small", True), ("fixed_span", False)]
-)
+@pytest.mark.parametrize(("recipe", "torchrun"), [("drnet_small", False), ("ddcnet_small", True)])
 def test_two_processes_train_and_score_as_one_does(recipe, torchrun, vmr_zoo, repository, odd_folder):
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", odd_folder, "--data.batch_size=2"]
 
@@ -70,6 +68,14 @@ def test_two_processes_train_and_score_as_one_does(recipe, torchrun, vmr_zoo, re
     assert len(read_predictions(runs[3] / "predictions.jsonl")) == 5
     for run in runs[1:3]:
         assert_same_answers(run / "predictions.jsonl", runs[3] / "predictions.jsonl")
+
+
+def test_two_processes_predict_a_single_query(repository, data_folder, tmp_path):
+    (data_folder / "test.jsonl").write_text((data_folder / "test.jsonl").read_text().splitlines()[0])
+    options = ["--config", repository / "recipes/fixed_span.yaml", "--data.root", data_folder]
+    command = [sys.executable, "-m", "vmr_zoo", "predict", *options, "--trainer={accelerator: cpu, devices: 2}"]
+    subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
+    assert len(read_predictions(tmp_path / "runs/fixed_span/version_0/predictions.jsonl")) == 1
 
 
 class SaveWeights(Callback):

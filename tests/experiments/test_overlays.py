@@ -20,7 +20,7 @@ OVERLAYS = {
 
 
 def test_no_overlay_goes_untested(repository):
-    assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == {*OVERLAYS, "ddp"}  # See test_ddp.py.
+    assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == {*OVERLAYS, "ddp", "wandb"}
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)

@@ -1,6 +1,8 @@
 """Every recipe, through the command line, on a few random files in its data set's published layout."""
 
 import json
+from pathlib import Path
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -50,3 +52,43 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
     assert [row["qid"] for row in rows] == qids
     for checkpoint in run.glob("*.ckpt"):
         checkpoint.unlink()  # DRNet's are 1.6 GB each.
+
+
+def test_weak_training_keeps_the_reversed_spans_that_have_no_text_features(vmr_zoo, repository, benchmark_files):
+    benchmark_files("charades")
+    with Path("root/charades_sta_train.txt").open("a") as file:
+        file.write("00607 9.0 3.0##zebra\nAAAAA 9.0 3.0##zebra\n")
+    options = ["--config", repository / "recipes/ddcnet_small.yaml", "--data=CharadesSTA", "--data.root=root"]
+    for size in (1, 8):
+        fit = vmr_zoo("fit", *options, "--trainer.max_epochs=1", f"--data.batch_size={size}")
+        assert fit.status == 0 and "Vocabulary: 3 words" in fit.err, fit.err
+
+
+def test_a_checkpoint_of_another_protocol_on_the_same_files_is_the_last_resort(vmr_zoo, repository, benchmark_files):
+    benchmark_files("charades")
+    for split in ("train", "test"):
+        rows = [[vid, 39.5, [1, 9], "a query"] for vid in ("AAAAA", "BBBBB")]
+        Path(f"root/{split}.json").write_text(json.dumps(rows))
+    options = ["--config", repository / "recipes/query_only.yaml", "--data.root=root", "--trainer.max_epochs=1"]
+    vmr_zoo("fit", *options, "--data=CharadesCNM")
+    assert "trained on other data" in vmr_zoo("test", *options, "--data=CharadesSTA").err
+    vmr_zoo("fit", *options, "--data=CharadesSTA")
+    assert "version_0/best.ckpt\n" in vmr_zoo("test", *options, "--data=CharadesCNM").err
+
+
+def test_predicting_on_qvhighlights_writes_the_submission(vmr_zoo, repository, benchmark_files):
+    benchmark_files("qvhighlights")
+    options = ["--config", repository / "recipes/drnet_qvh.yaml", "--data.root=root", *TINY, "--trainer.max_epochs=1"]
+    vmr_zoo("fit", *options)
+    assert vmr_zoo("predict", *options).status == 0
+    Path("root/data/highlight_val_release.jsonl").unlink()
+    assert "will lack the val split" in vmr_zoo("predict", *options).err
+
+    def qids(version):
+        with ZipFile(f"runs/drnet_qvh/version_{version}/submission.zip") as archive:
+            return {
+                name: [json.loads(x)["qid"] for x in archive.read(name).splitlines()] for name in archive.namelist()
+            }
+
+    assert qids(2) == {"hl_test_submission.jsonl": [20, 21, 22, 23]}
+    assert qids(1) == qids(2) | {"hl_val_submission.jsonl": [10, 11, 12, 13]}

@@ -122,3 +122,23 @@ def test_without_text_features_a_checkpoint_answers_strings_on_its_own(recipe, s
         video = np.load(data_folder / f"video/{record.vid}.npz")["features"]
         np.testing.assert_allclose(model.retrieve(video, record.query, record.duration), answer.moments, atol=2e-4)
     assert model.retrieve(video, "an unheard-of zebra", record.duration)
+
+
+def test_a_cosine_schedule_ends_with_max_steps_although_each_batch_takes_two(small, data_folder):
+    small("fit", data_folder, "--trainer.max_steps=4", "--data.batch_size=2", "--model.warmup_steps=0")
+    for optimizer in torch.load(RUNS / "version_0/last.ckpt")["optimizer_states"]:
+        assert optimizer["param_groups"][0]["lr"] == 0
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--model.inter_loss=vmr_zoo.losses.DMILoss", "DMILoss cannot serve as this loss"),
+        ("--model.denoise_loss.init_args.form=determinant", "needs its class_path"),
+        ("--model.generator.init_args.proposals=0", "must be positive"),
+        ("--model.words_only_rate=2", "is a share"),
+        ("--model.layer.init_args.backend=triton", "'triton' back end cannot take"),
+    ],
+)
+def test_a_wrong_part_is_one_message(flag, message, small, data_folder):
+    assert message in small("fit", data_folder, "--trainer.accelerator=cpu", flag, status=1).err.splitlines()[-1]

@@ -136,3 +136,10 @@ def test_text_features_are_used_when_given_and_missed_aloud_when_not():
 def test_a_bad_setting_is_named(options, message):
     with pytest.raises(InputError, match=message):
         small(**options)
+
+
+def test_a_sentence_of_unknown_words_does_not_score_highest(make_batch):
+    model = DDCNet(12, hidden_dim=16, layers=1)
+    model.prepare(make_batch((5, 5, [])).annotations)
+    video = torch.randn(9, 12)
+    assert model.retrieve(video, "zzz qqq", 18)[0].score == 0 < model.retrieve(video, "dog qqq", 18)[0].score

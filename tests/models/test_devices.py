@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -95,3 +96,25 @@ def test_the_loss_is_read_on_logging_steps_alone(name, data_folder):
     with Reads():
         trainer.fit(model, data)
     assert steps == {2, 5} and trainer.progress_bar_metrics["train/loss"] > 0
+
+
+def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypatch):
+    attend, calls = torch.nn.functional.scaled_dot_product_attention, []
+
+    def spy(query, key, value, attn_mask, is_causal):
+        if attn_mask is not None and attn_mask.requires_grad:
+            calls.append(query.requires_grad)
+        return attend(query, key, value, attn_mask, is_causal=is_causal)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    model, batch = MODELS["DDCNet"](12, layer="vmr_zoo.components.CIO"), make_batch((5, 3, []))
+    model.prepare(batch.annotations)
+    model.critic.requires_grad_(False)
+    model.losses(batch)
+    assert calls == [True, True]
+
+
+@pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])
+def test_a_batch_goes_to_cuda_without_waiting(device, waits):
+    batch = SimpleNamespace(to=lambda device, non_blocking: not non_blocking)
+    assert MODELS["DRNet"](12).transfer_batch_to_device(batch, torch.device(device), 0) == waits

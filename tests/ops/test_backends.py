@@ -3,8 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from vmr_zoo import InputError
+from vmr_zoo.components import CIO
 from vmr_zoo.ops import backends, choose_backend, cpu, reference
 from vmr_zoo.ops.parity import check_parity
 
@@ -44,6 +46,13 @@ def test_the_check_works_wherever_the_first_call_comes_and_draws_no_random_numbe
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         assert choose_backend("auto", X) is cpu
     assert torch.equal(torch.get_rng_state(), before) and not caplog.text
+
+
+def test_the_first_call_may_come_under_activation_checkpointing(caplog):
+    layer, x = CIO(8), torch.randn(2, 5, 8, requires_grad=True)
+    gradients = [torch.autograd.grad(y.sum(), x) for y in (checkpoint(layer, x, use_reentrant=False), layer(x))]
+    torch.testing.assert_close(*gradients)
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,11 @@ def test_channels_need_not_be_contiguous():
     assert_matches_reference("causal_conv", inputs, torch.rand(2, 5) > 0.2, False)
 
 
+def test_overlapping_half_precision_rows_are_read_right():
+    x, rest = torch.randn(2, 40).half().unfold(1, 32, 1), (torch.randn(32, 4), torch.randn(32), torch.ones(2, 9).bool())
+    assert torch.equal(cpu.causal_conv(x, *rest, False), cpu.causal_conv(x.contiguous(), *rest, False))
+
+
 def test_inference_gives_what_training_gives():
     inputs, mask = scan_inputs(2, 70, 16, 4), torch.rand(2, 70) > 0.2
     training = cpu.selective_scan(*inputs, mask, True)

@@ -11,6 +11,8 @@ from vmr_zoo.types import Annotation
 
 _LINE = re.compile(r"(\S+)\s+(-?\d+(?:\.\d*)?)\s+(-?\d+(?:\.\d*)?)\s*##(.*)")
 _FIRST_TEST_QID = 12404
+UNNUMBERED = "line"
+"""With its line's number, the id of a query that the releases of text features leave out."""
 
 
 def read_charades_sta(path: Path) -> list[Annotation]:
@@ -29,7 +31,7 @@ def read_charades_sta(path: Path) -> list[Annotation]:
                 raise InputError(f"expected 'VID start end##sentence', but got {line!r:.60}.")
             vid, start, end = match[1], float(match[2]), float(match[3])
             require(durations.get(vid, 0) > 0, f"no Charades_v1_*.csv beside it gives the length of {vid}.")
-        qid = next(qids) if start < end else f"line{number}"
+        qid = next(qids) if start < end else f"{UNNUMBERED}{number}"
         records.append(Annotation(qid, vid, match[4].strip(), durations[vid], ((start, end),)))
     return records
 

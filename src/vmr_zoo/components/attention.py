@@ -48,8 +48,13 @@ class MultiHeadAttention(nn.Module):
             keys: (batch, source time): a boolean mask, or the log of each key's weight. With None, each step
                 attends to itself and those before it.
         """
+        query, key, value = self._heads(x, source)
+        if keys is not None and keys.requires_grad and torch.is_grad_enabled():
+            # With frozen weights, only `keys` needs a gradient. CUDA's fused attention overlooks that case, and
+            # saves nothing for the backward pass.
+            query.requires_grad_()
         attended = nn.functional.scaled_dot_product_attention(
-            *self._heads(x, source), attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
+            query, key, value, attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
         )
         return x + self.output(rearrange(attended, "b h t d -> b t (h d)"))
 

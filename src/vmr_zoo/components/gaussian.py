@@ -68,6 +68,7 @@ class GaussianMaskGenerator(nn.Module):
     ) -> None:
         super().__init__()
         require(MIN_WIDTH < max_width <= 1, f"max_width is a share of the video, in (0.01, 1], but is {max_width}.")
+        require(proposals > 0 and sigmas > 0, f"proposals and sigmas must be positive, not {proposals} and {sigmas}.")
         self.max_width, self.sigmas, self.pointing = max_width, sigmas, pointing
         layer = layer or {"class_path": "vmr_zoo.components.TransformerLayer", "heads": heads, "expand": 2}
         self.among_words = MultiHeadAttention(dim, heads, dropout)

@@ -15,7 +15,7 @@ Part = str | dict[str, Any]
 def build_part(part: Part, **arguments: Any) -> nn.Module:
     """Build the module that `part` names. Its own init args take precedence over `arguments`."""
     spec: dict[str, Any] = {"class_path": part} if isinstance(part, str) else dict(part)
-    require("class_path" in spec, f"A part is a class path, or a mapping with a class_path, but got {part!r}.")
+    require("class_path" in spec, f"A part needs its class_path beside {part!r}, as in --model.layer.class_path NAME.")
     path, init_args = spec.pop("class_path"), spec.pop("init_args", None) or {}
     # jsonargparse puts the value of a flag such as `--model.layer.init_args.expand` beside `init_args`.
     arguments = arguments | init_args | spec
@@ -29,3 +29,14 @@ def build_part(part: Part, **arguments: Any) -> nn.Module:
     except TypeError as error:
         raise InputError(f"Cannot build {path} from {', '.join(arguments)}: {error}.") from None
     return cls(**arguments)
+
+
+def build_loss(part: Part, arguments: int) -> nn.Module:
+    """Build a loss that will be called with so many arguments."""
+    loss = build_part(part)
+    try:
+        inspect.signature(loss.forward).bind(*range(arguments))
+    except TypeError:
+        name = type(loss).__name__
+        raise InputError(f"{name} cannot serve as this loss, which takes {arguments} arguments.") from None
+    return loss

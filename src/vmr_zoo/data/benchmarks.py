@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from vmr_zoo.annotations.charades import UNNUMBERED
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source, text_features, video_features
 from vmr_zoo.data.splits import hold_out
@@ -100,6 +101,9 @@ class CharadesSTA(MomentDataModule):
         default_streams=["slowfast", "clip"],
         text=text_features(["clip_text", "txt_clip", "clip_text_features"], _CHARADES_FEATURES),
     )
+
+    def _without_text_features(self, records: list[Annotation]) -> set[int | str]:
+        return {record.qid for record in records if str(record.qid).startswith(UNNUMBERED)}
 
     def annotations(self, split: str) -> list[Annotation]:
         if split == "test":

@@ -158,9 +158,11 @@ class MomentDataModule(LightningDataModule):
         if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
             self.dataset(split).preload()  # Workers share only what is there when they start.
         sampler: DistributedSampler[int] | None = None
-        if split == "train" and (trainer := self.trainer):
-            sampler = DistributedSampler(self.dataset(split), trainer.world_size, trainer.global_rank, seed=self.seed)
-            sampler.set_epoch(trainer.current_epoch)  # Workers start to fetch before Lightning sets it.
+        if (trainer := self.trainer) and (split == "train" or trainer.world_size > 1):
+            place = trainer.world_size, trainer.global_rank
+            sampler = DistributedSampler(self.dataset(split), *place, shuffle=split == "train", seed=self.seed)
+            # On resuming, workers start to fetch before Lightning sets the epoch.
+            sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)
         return DataLoader(
             self.dataset(split),
             batch_size=self.batch_size,
@@ -177,10 +179,11 @@ class MomentDataModule(LightningDataModule):
         records = self._training_records() if split == "train" else self.annotations(split)
         streams = self._video if self.needs.video else []
         text = self._text if self.needs.text else None
+        textless = set() if self.needs.windows else self._without_text_features(records)
         for stream in streams:
             _require_all(*stream, (record.vid for record in records))
         if text:
-            _require_all(*text, (record.qid for record in records))
+            _require_all(*text, (record.qid for record in records if record.qid not in textless))
         return MomentDataset(
             records,
             queries=of_other_videos(records, seed=0) if self.shuffle_queries and split != "train" else records,
@@ -190,7 +193,12 @@ class MomentDataModule(LightningDataModule):
             text_dim=self.text_dim if text else 0,
             preprocessing=self.preprocessing,
             cache=self._cache,
+            textless=textless,
         )
+
+    def _without_text_features(self, records: list[Annotation]) -> set[int | str]:
+        """The queries for which nobody publishes any. A weakly supervised model gets their words alone."""
+        return set()
 
     def _training_records(self) -> list[Annotation]:
         records = self.annotations("train")

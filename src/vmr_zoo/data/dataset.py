@@ -1,6 +1,6 @@
 """The queries of one split, with their features."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -24,6 +24,7 @@ class MomentDataset(Dataset[Sample]):
         videos: Whose videos, likewise.
         video: A store per stream; none for a model that is blind.
         text: None where no text features are read.
+        textless: The qids whose text features are an empty sequence.
     """
 
     annotations: Sequence[Annotation]
@@ -34,6 +35,7 @@ class MomentDataset(Dataset[Sample]):
     text_dim: int
     preprocessing: Preprocessing
     cache: FeatureCache
+    textless: Container[int | str]
 
     def __len__(self) -> int:
         return len(self.annotations)
@@ -54,6 +56,8 @@ class MomentDataset(Dataset[Sample]):
             self[index]
 
     def _text(self, query: Annotation) -> Entry:
+        if self.text and query.qid in self.textless:
+            return (torch.zeros(0, self.text_dim),)
         features = NO_FEATURES if self.text is None else _read(self.text, query.qid, self.text_dim)
         return (self.preprocessing.text(features),)
 

@@ -126,7 +126,8 @@ class RecipeCLI(LightningCLI):
         if settings.ckpt_path or not self._chosen_model.needs_checkpoint:
             return settings.ckpt_path
         root = Path(settings.trainer.default_root_dir)
-        return str(runs.newest_checkpoint(root, settings.recipe, settings.data.get("init_args.root")))
+        data = settings.data.class_path, settings.data.get("init_args.root")
+        return str(runs.newest_checkpoint(root, settings.recipe, *data))
 
     def _is_flag(self, key: str) -> bool:
         """Whether the command line itself sets `key`, or something below it."""

@@ -1,5 +1,6 @@
 """Run folders: `version_0`, `version_1` and so on under one root."""
 
+import logging
 import re
 from itertools import count
 from pathlib import Path
@@ -11,6 +12,8 @@ from vmr_zoo.files import read_mapping
 CONFIG = "config.yaml"
 BEST, LAST = "best.ckpt", "last.ckpt"
 RECORD, RECORD_VERSION = "run.json", 1
+
+log = logging.getLogger(__name__)
 
 
 def query_scores(split: str) -> str:
@@ -38,18 +41,19 @@ def new_run(root: Path) -> Path:
     return run
 
 
-def newest_checkpoint(root: Path, recipe: str | None, data_root: str | None) -> Path:
-    """The recipe's newest `best.ckpt` among those trained on `data_root`, or failing that on any data."""
+def newest_checkpoint(root: Path, recipe: str | None, data: str, data_root: str | None) -> Path:
+    """The recipe's newest `best.ckpt` among those of this DataModule and root, or failing that of any data."""
     found = []
     for run in _runs(root):
-        if (run / BEST).is_file() and (run / CONFIG).is_file():
-            config = settings(run)
-            if config.get("recipe") == recipe:
-                same_data = config.get("data.root") == data_root
-                found.append((same_data, number(run), run / BEST))
+        if (run / BEST).is_file() and (run / CONFIG).is_file() and (config := settings(run)).get("recipe") == recipe:
+            trained_on = config.get("data"), config.get("data.root")
+            found.append((trained_on == (data, data_root), number(run), run / BEST, trained_on))
     if not found:
         raise InputError(f"No run of this recipe under {root} has a {BEST}. Run `fit` first, or give --ckpt_path.")
-    return max(found)[-1]
+    same_data, _, path, (other, other_root) = max(found)
+    if not same_data:
+        log.warning(f"{path} was trained on other data, which may overlap with this: {other} at {other_root}.")
+    return path
 
 
 def finished(root: Path, command: str) -> Path | None:
@@ -74,7 +78,7 @@ def settings(run: Path) -> dict[str, Any]:
 
 def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """`{"model": {"class_path": A, "init_args": {"lr": 1}}}` as `{"model": A, "model.lr": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
         flat |= flattened(value, name) if isinstance(value, dict) else {name: value}

@@ -175,6 +175,10 @@ class MomentModel(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.preprocessing = Stamp.read(checkpoint).preprocessing
 
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        """Lightning would wait for each copy, unless a batch is a bare tensor."""
+        return batch.to(device, non_blocking=device.type == "cuda")
+
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         return self.log_losses(self.losses(batch))
 
@@ -182,12 +186,16 @@ class MomentModel(LightningModule, ABC):
         """Log the terms of a training step, and give their sum."""
         loss = torch.stack(list(terms.values())).sum()
         self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
-        self._divergence.see(terms)
+        self.watch(terms)
         if self.is_logging_step:
             self._divergence.check()
             # Logging it with prog_bar=True would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
         return loss
+
+    def watch(self, terms: dict[str, Tensor]) -> None:
+        """Note any term that is not finite. Of several updates in a step, show each before the next is made."""
+        self._divergence.see(terms)
 
     @property
     def is_logging_step(self) -> bool:

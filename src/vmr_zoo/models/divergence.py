@@ -1,5 +1,7 @@
 """Noticing a loss that is not finite, without waiting for the device at every step."""
 
+from itertools import compress
+
 import torch
 from torch import Tensor, nn
 
@@ -13,18 +15,19 @@ class DivergenceWatch:
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, ...], Tensor] = {}
+        self._spoilt: Tensor | bool = False
 
     def see(self, terms: dict[str, Tensor]) -> None:
         bad = ~torch.stack([term.detach() for term in terms.values()]).isfinite()
-        first = self._first.get(tuple(terms), bad)
-        self._first[tuple(terms)] = torch.where(first.any(), first, bad)
+        self._first[tuple(terms)] = (bad > self._spoilt) | self._first.get(tuple(terms), False)
+        self._spoilt = bad.any() | self._spoilt
 
     def check(self) -> None:
         """It waits for the device."""
-        seen, self._first = self._first, {}
-        for names, first in seen.items():
-            if bad := [name for name, is_bad in zip(names, first.tolist(), strict=True) if is_bad]:
-                raise InputError(f"Training stopped at a loss that is not finite: {', '.join(bad)}. {_REMEDY}")
+        seen, spoilt, self._first, self._spoilt = self._first, self._spoilt, {}, False
+        if spoilt:
+            names = [name for names, first in seen.items() for name in compress(names, first.tolist())]
+            raise InputError(f"Training stopped at a loss that is not finite: {', '.join(names)}. {_REMEDY}")
 
     def check_weights(self, model: nn.Module) -> None:
         """A finite loss can have a gradient that is not."""

@@ -19,10 +19,14 @@ def adamw(
     schedule: Schedule = "constant",
     warmup_steps: int = 0,
     part: Module | None = None,
+    turns: int = 1,
 ) -> OptimizerLRSchedulerConfig:
     """AdamW with a linear warm-up, for the model or one `part` of it.
 
     Weight decay spares biases, norms and Mamba's `A_log` and `D`.
+
+    Args:
+        turns: How many optimisers step on each batch. The trainer's `max_steps` counts them all.
     """
     decayed: list[Parameter] = []
     spared: list[Parameter] = []
@@ -31,6 +35,8 @@ def adamw(
     groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": spared, "weight_decay": 0.0}]
     optimizer = AdamW(groups, lr=lr)
     steps = max(model.trainer.estimated_stepping_batches, 1) if schedule == "cosine" else math.inf
+    if schedule == "cosine" and model.trainer.max_steps > 0:
+        steps = min(steps, math.ceil(model.trainer.max_steps / turns))
 
     def factor(step: int) -> float:
         return min(1, (step + 1) / (warmup_steps + 1)) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2

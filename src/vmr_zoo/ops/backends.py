@@ -1,6 +1,7 @@
 """The choice among the back ends."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from importlib import import_module
 from itertools import pairwise
@@ -61,7 +62,9 @@ def _first_working(device: torch.device, dtype: torch.dtype) -> Backend:
     for name, following in pairwise([*candidates, "reference"]):
         try:
             backend = _load(name)
-            check_parity(backend, device, dtype)
+            # A new thread is free of the caller's modes: no_grad, autocast, activation checkpointing, torch.func.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(check_parity, backend, device, dtype).result()
         except torch.OutOfMemoryError:
             raise  # That says nothing about the back end.
         except Exception as error:  # Compilers and drivers raise whatever they like.

@@ -12,8 +12,6 @@ TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 """As a share of a result's largest value. A back end may round to the input's type more than once."""
 
 
-@torch.inference_mode(False)
-@torch.enable_grad()
 def check_parity(
     backend: Any,
     device: torch.device,
@@ -42,16 +40,15 @@ def check_parity(
         "selective_scan": {"u": u, "delta": delta, "A": -random(channels, state).exp(), "B": B, "C": C}
         | {"D": random(channels), "z": z, "delta_bias": random(channels) - 3},
     }
-    with torch.autocast(device.type, enabled=False):
-        for operation, inputs in operations.items():
-            exact = {name: x.cpu().double() for name, x in inputs.items()}
-            for reverse in (False, True):
-                found = _results(getattr(backend, operation), inputs, mask, reverse, dy)
-                expected = _results(getattr(reference, operation), exact, mask.cpu(), reverse, dy.cpu().double())
-                for name, x in expected.items():
-                    error, scale = (found[name].cpu() - x).abs().max(), x.abs().max()
-                    if not error <= (tolerance or TOLERANCES[dtype]) * scale + 1e-12:
-                        raise ArithmeticError(f"{operation}'s {name} is off by {error:.2g}, at a size of {scale:.2g}")
+    for operation, inputs in operations.items():
+        exact = {name: x.cpu().double() for name, x in inputs.items()}
+        for reverse in (False, True):
+            found = _results(getattr(backend, operation), inputs, mask, reverse, dy)
+            expected = _results(getattr(reference, operation), exact, mask.cpu(), reverse, dy.cpu().double())
+            for name, x in expected.items():
+                error, scale = (found[name].cpu() - x).abs().max(), x.abs().max()
+                if not error <= (tolerance or TOLERANCES[dtype]) * scale + 1e-12:
+                    raise ArithmeticError(f"{operation}'s {name} is off by {error:.2g}, at a size of {scale:.2g}")
 
 
 def _results(

@@ -1,4 +1,4 @@
-"""Pictures of results. Each function gives a matplotlib `Figure`: show it in a notebook, or call its `savefig`."""
+"""Pictures of results. Each is a matplotlib `Figure`: call its `savefig`, or see it under `%matplotlib inline`."""
 
 from vmr_zoo.plots.clip_scores import plot_clip_scores
 from vmr_zoo.plots.reconstruction import plot_attention, plot_masks

@@ -1,6 +1,5 @@
 """What the pictures share: a time axis under the query, with the true windows shaded."""
 
-from io import BytesIO
 from textwrap import fill
 from typing import TYPE_CHECKING
 
@@ -16,13 +15,7 @@ GREEN, BLUE, ORANGE, RED = "#009e73", "#0072b2", "#e69f00", "#d55e00"
 def time_axes(annotation: Annotation, height: float, shade: bool = True) -> tuple["Figure", "Axes"]:
     from matplotlib.figure import Figure
 
-    class Picture(Figure):
-        def _repr_png_(self) -> bytes:
-            """A notebook shows it even though pyplot has never run."""
-            self.savefig(buffer := BytesIO(), format="png")
-            return buffer.getvalue()
-
-    figure = Picture(figsize=(8, height), dpi=120, layout="constrained")
+    figure = Figure(figsize=(8, height), dpi=120, layout="constrained")
     axes = figure.subplots()
     for number, (start, end) in enumerate(annotation.windows if shade else ()):
         axes.axvspan(start, end, color=GREEN, alpha=0.15, linewidth=0, label=None if number else "true")

@@ -14,10 +14,10 @@ from torch.optim import Optimizer
 
 from vmr_zoo.components.gaussian import Proposals
 from vmr_zoo.components.masking import full_mask
-from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.components.parts import Part, build_loss, build_part
 from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
 from vmr_zoo.components.similarity import SIMILARITY_CUES, similarity_cues
-from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.components.words import UNKNOWN, WordEmbedding
 from vmr_zoo.errors import require
 from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.losses import IntraVideoRankingLoss, RankWeightedContrastiveLoss, VideoSentenceContrastiveLoss
@@ -140,6 +140,7 @@ class DDCNet(MomentModel):
         self.check_settings(positive=(*sizes, "sigmas", "gradient_clip"))
         require(rank_by in ("reconstruction", "similarity"), f"Rank by reconstruction or similarity, not {rank_by!r}.")
         require(bool(self._weighted(*CRITIC_TERMS, *PROPOSER_TERMS)), "At least one loss needs a weight above 0.")
+        require(words_only_rate <= 1, f"words_only_rate is a share of the queries, but is {words_only_rate}.")
         self.automatic_optimization = not alternate
 
         dim, shape = hidden_dim, {"depth": layers, "heads": heads, "dropout": dropout}
@@ -154,11 +155,11 @@ class DDCNet(MomentModel):
             ),
             *(video_dim, word_dim, text_dim, dim, input_dropout, SIMILARITY_CUES if guidance_weight else 0),
         )
-        self.intra_loss = build_part(intra_loss) if intra_loss else IntraVideoRankingLoss(easy_margin, hard_margin)
+        self.intra_loss = build_loss(intra_loss, 3) if intra_loss else IntraVideoRankingLoss(easy_margin, hard_margin)
         self.inter_loss = (
-            build_part(inter_loss) if inter_loss else RankWeightedContrastiveLoss(inter_positive, inter_negative)
+            build_loss(inter_loss, 5) if inter_loss else RankWeightedContrastiveLoss(inter_positive, inter_negative)
         )
-        self.denoise_loss = build_part(denoise_loss)
+        self.denoise_loss = build_loss(denoise_loss, 2)
         self.alignment_loss = VideoSentenceContrastiveLoss(temperature=0.1)
 
     def forward(self, batch: Batch) -> Prediction:
@@ -235,7 +236,8 @@ class DDCNet(MomentModel):
         """(batch, proposals). By reconstruction, a score is the geometric mean of the words' probabilities."""
         if self.hparams["rank_by"] == "similarity":
             return evidence(batch, proposals.relative_spans, reading.cosine, self.hparams["similarity_level"])
-        return (-self.critic.errors(batch, reading, proposals.masks)).exp()
+        asked = (reading.words.ids != UNKNOWN).any(1, keepdim=True)  # Guessing no word at all is no success.
+        return asked * (-self.critic.errors(batch, reading, proposals.masks)).exp()
 
     def check_query(self, sentence: str, has_features: bool) -> None:
         require(bool(sentence.strip()), "DDCNet reads the words themselves. Give the sentence as a string.")
@@ -265,6 +267,7 @@ class DDCNet(MomentModel):
                     self.manual_backward(torch.stack(list(own.values())).sum())
                     optimizer.step()
                 schedule.step()
+                self.watch(own)
                 terms |= own
         self.log_losses(terms)
         return None
@@ -277,4 +280,4 @@ class DDCNet(MomentModel):
     def configure_optimizers(self) -> list[OptimizerLRSchedulerConfig]:
         settings = {name: self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")}
         parts = (self.critic, self.proposer) if self.hparams["alternate"] else (self,)
-        return [adamw(self, **settings, part=part) for part in parts]
+        return [adamw(self, **settings, part=part, turns=len(parts)) for part in parts]

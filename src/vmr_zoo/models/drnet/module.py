@@ -9,7 +9,7 @@ from vmr_zoo.components.denoiser import TextConditionedDenoiser
 from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
-from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.components.parts import Part, build_loss
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.errors import require
 from vmr_zoo.explanations import ClipScores
@@ -158,9 +158,9 @@ class DRNet(MomentModel):
             boundary_head=BoundaryHead(dim, kernels),
             foreground_head=ForegroundHead(dim, kernels),
         )
-        self.intra_loss = build_part(intra_loss) if intra_loss else IntraVideoContrastiveLoss(temperature)
-        self.inter_loss = build_part(inter_loss) if inter_loss else InterVideoContrastiveLoss(temperature)
-        self.noise_loss = build_part(noise_loss) if noise_loss else None
+        self.intra_loss = build_loss(intra_loss, 4) if intra_loss else IntraVideoContrastiveLoss(temperature)
+        self.inter_loss = build_loss(inter_loss, 5) if inter_loss else InterVideoContrastiveLoss(temperature)
+        self.noise_loss = build_loss(noise_loss, 3) if noise_loss else None
 
     def forward(self, batch: Batch) -> Prediction:
         """Each clip proposes a span, and its foreground score ranks it."""

@@ -81,7 +81,7 @@ def _in_lanes(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """`x` with its last axis contiguous and padded to whole vectors."""
     if missing := -x.shape[-1] % LANES:
         x = F.pad(x, (0, missing))
-    return in_rows(x).to(dtype)
+    return in_rows(x.to(dtype))
 
 
 def _like(x: Tensor, y: Tensor) -> Tensor:
