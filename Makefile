@@ -4,7 +4,7 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 
-.PHONY: install demo lint test test-slow benchmark gpu
+.PHONY: install demo lint test test-slow docs benchmark gpu
 
 install: $(VENV)/.installed
 
@@ -27,6 +27,9 @@ test: lint
 
 test-slow: $(VENV)/.mamba-ssm
 	$(BIN)/pytest -m slow
+
+docs: install
+	$(BIN)/mkdocs build
 
 benchmark: install
 	$(BIN)/python -m benchmarks

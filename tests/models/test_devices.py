@@ -107,7 +107,7 @@ def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypat
         return attend(query, key, value, attn_mask, is_causal=is_causal)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
-    model, batch = MODELS["DDCNet"](12, layer="vmr_zoo.components.CIO"), make_batch((5, 3, []))
+    model, batch = MODELS["DDCNet"](12, 12, layer="vmr_zoo.components.CIO"), make_batch((5, 3, []))
     model.prepare(batch.annotations)
     model.critic.requires_grad_(False)
     model.losses(batch)
@@ -117,4 +117,4 @@ def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypat
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])
 def test_a_batch_goes_to_cuda_without_waiting(device, waits):
     batch = SimpleNamespace(to=lambda device, non_blocking: not non_blocking)
-    assert MODELS["DRNet"](12).transfer_batch_to_device(batch, torch.device(device), 0) == waits
+    assert MomentDataModule("unread").transfer_batch_to_device(batch, torch.device(device), 0) == waits

@@ -3,6 +3,7 @@
 from vmr_zoo.annotations import read_annotations
 from vmr_zoo.data.benchmarks import ActivityNetCaptions, CharadesCD, CharadesCNM, CharadesSTA, QVHighlights
 from vmr_zoo.data.datamodule import MomentDataModule
+from vmr_zoo.data.synthetic import write_synthetic_data
 
 __all__ = [
     "ActivityNetCaptions",
@@ -12,4 +13,5 @@ __all__ = [
     "MomentDataModule",
     "QVHighlights",
     "read_annotations",
+    "write_synthetic_data",
 ]

@@ -19,7 +19,7 @@ from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source
 from vmr_zoo.data.samples import Preprocessing, Sample, collate
 from vmr_zoo.data.splits import of_other_videos, repaired
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.types import Annotation
+from vmr_zoo.types import Annotation, Batch
 
 _SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
 
@@ -93,7 +93,7 @@ class MomentDataModule(LightningDataModule):
         self.shuffle_queries = shuffle_queries
         self.shuffle_videos = shuffle_videos
         self.needs = Needs()
-        self.seed = 0
+        self.seed = self._first_epoch = 0
         self._cache = FeatureCache(cache_gb * 1e9)
         self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
 
@@ -127,6 +127,7 @@ class MomentDataModule(LightningDataModule):
         if self.trainer:
             self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
             if stage == "fit":
+                self._first_epoch = self._epochs_done
                 self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
         for split in self.splits(stage):
             self.dataset(split)
@@ -137,10 +138,10 @@ class MomentDataModule(LightningDataModule):
         return _SPLITS[stage]
 
     def state_dict(self) -> dict[str, int]:
-        return {"seed": self.seed}
+        return {"seed": self.seed, "epoch": self._epochs_done}
 
     def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self.seed = state_dict["seed"]
+        self.seed, self._first_epoch = state_dict["seed"], state_dict["epoch"]
 
     def train_dataloader(self) -> DataLoader[Sample]:
         return self._loader("train")
@@ -154,6 +155,10 @@ class MomentDataModule(LightningDataModule):
     def predict_dataloader(self) -> DataLoader[Sample]:
         return self._loader("test")
 
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        """Lightning would wait for each copy, unless a batch is a bare tensor."""
+        return batch.to(device, non_blocking=device.type == "cuda")
+
     def _loader(self, split: str) -> DataLoader[Sample]:
         if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
             self.dataset(split).preload()  # Workers share only what is there when they start.
@@ -161,8 +166,7 @@ class MomentDataModule(LightningDataModule):
         if (trainer := self.trainer) and (split == "train" or trainer.world_size > 1):
             place = trainer.world_size, trainer.global_rank
             sampler = DistributedSampler(self.dataset(split), *place, shuffle=split == "train", seed=self.seed)
-            # On resuming, workers start to fetch before Lightning sets the epoch.
-            sampler.set_epoch(trainer.fit_loop.epoch_progress.current.processed)
+            sampler.set_epoch(self._first_epoch)  # Workers start to fetch before Lightning has restored the epoch.
         return DataLoader(
             self.dataset(split),
             batch_size=self.batch_size,
@@ -210,6 +214,11 @@ class MomentDataModule(LightningDataModule):
             f"No training query in {self.root} has a window to learn from. DDCNet is the model that needs none.",
         )
         return records
+
+    @property
+    def _epochs_done(self) -> int:
+        """Unlike `current_epoch`, it counts an epoch by the time that its checkpoint is saved."""
+        return self.trainer.fit_loop.epoch_progress.current.processed if self.trainer else 0  # type: ignore[attr-defined]
 
     @cached_property
     def _published(self) -> dict[Path, list[Annotation]]:

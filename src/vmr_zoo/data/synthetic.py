@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from vmr_zoo.errors import require
+
 _SUBJECTS = ("dog", "child", "cyclist", "chef")
 _ACTIONS = ("runs", "sleeps", "waves", "eats")
 _CLIP_SECONDS = 2
@@ -13,19 +15,20 @@ _NOTE = "Synthetic data from `vmr-zoo demo`: random vectors that stand for words
 
 
 def write_synthetic_data(
-    root: Path,
+    root: str | Path,
     videos: tuple[int, int, int] = (200, 30, 50),
     video_dim: int = 48,
     text_dim: int = 32,
     seed: int = 0,
 ) -> None:
-    """Write train, val and test splits of so many videos, with two queries each, into the new folder `root`.
+    """Write train, val and test splits of so many videos, with two queries each, into `root`, a new or empty folder.
 
     A video is a row of scenes, in each of which one subject does one thing. A clip is the sum of a vector for
     the subject, one for the action, and noise. A query names one scene, in word vectors that have nothing to
     do with the video's, so a model has to learn which goes with which.
     """
-    rng = np.random.default_rng(seed)
+    root, rng = Path(root), np.random.default_rng(seed)
+    require(not any(root.glob("*")), f"{root} is not empty. Synthetic data needs a folder of its own.")
     looks = {word: rng.normal(size=video_dim) for word in (*_SUBJECTS, *_ACTIONS)}
     words = {word: rng.normal(size=text_dim) for word in ("a", *_SUBJECTS, *_ACTIONS)}
     events = list(product(_SUBJECTS, _ACTIONS))

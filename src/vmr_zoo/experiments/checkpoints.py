@@ -61,7 +61,7 @@ class LastCheckpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
-        trainer.save_checkpoint(Path(str(self.dirpath), runs.LAST))
+        trainer.save_checkpoint(Path(str(self.dirpath), runs.LAST), weights_only=False)  # With the optimiser.
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Forget the earlier run's file, which is not ours to replace."""

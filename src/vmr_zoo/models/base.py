@@ -175,10 +175,6 @@ class MomentModel(LightningModule, ABC):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.preprocessing = Stamp.read(checkpoint).preprocessing
 
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        """Lightning would wait for each copy, unless a batch is a bare tensor."""
-        return batch.to(device, non_blocking=device.type == "cuda")
-
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         return self.log_losses(self.losses(batch))
 
