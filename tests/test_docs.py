@@ -1,4 +1,8 @@
 import re
+import shlex
+import subprocess
+import sys
+from importlib import import_module
 
 import pytest
 
@@ -18,3 +22,27 @@ def test_a_model_in_one_file_learns(examples, vmr_zoo, demo_folder, tmp_path, mo
     options = ["--model", "my_model.Pointer", "--data", "MomentDataModule", "--data.root", demo_folder]
     assert vmr_zoo("fit", *options, "--trainer.max_epochs", 10).status == 0
     assert float(re.search(r"R1@0\.5 +(\S+)", vmr_zoo("test", *options).out)[1]) > 70
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_and_code_run(repository, tmp_path):
+    for name in ("Makefile", "recipes"):
+        (tmp_path / name).symlink_to(repository / name)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    # All is installed already, and `make test` is what CI has just run.
+    script = ['make() { command make --old-file=install $([ "$1" = demo ] || echo --dry-run) "$@"; }']
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (repository / "README.md").read_text(), re.DOTALL):
+        script.append({"bash": code, "python": f"python -c {shlex.quote(code)}"}[language])
+    done = subprocess.run(["bash", "-ec", "\n".join(script)], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"drnet_small .* \[(\S+),", done.stdout)[1]) > 0  # It beats the guess beyond doubt.
+    assert "Moment(start=" in done.stdout
+
+
+@pytest.mark.slow
+def test_the_site_builds_with_no_broken_link_and_every_public_name(repository, tmp_path):
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=repository, check=True)
+    reference = (tmp_path / "api.html").read_text()
+    for package in ("components", "data", "losses", "metrics", "models", "plots", "types"):
+        for name in import_module(f"vmr_zoo.{package}").__all__:
+            assert f'id="vmr_zoo.{package}.{name}"' in reference

@@ -13,7 +13,10 @@ class CIO(nn.Module):
     Args:
         dim: The width of input and output.
         dropout: Applied to the sum of the two blocks.
-        state_dim, conv_size, expand, backend: As in `Mamba`.
+        state_dim: The size of each channel's state.
+        conv_size: The taps of the convolution.
+        expand: A block's inner width, in multiples of `dim`.
+        backend: The code that runs the scan, as in `Mamba`.
     """
 
     def __init__(

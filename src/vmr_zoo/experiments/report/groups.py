@@ -40,16 +40,21 @@ def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
     return sorted(found - unfinished, key=lambda run: (run / runs.CONFIG).stat().st_mtime_ns)
 
 
-def grouped(folders: Sequence[Path], split: str) -> list[Group]:
-    """Of runs with the same settings and seed, the newest counts."""
+def grouped(roots: Sequence[Path], split: str) -> list[Group]:
+    """In the order of the roots, and then of age. Of runs with the same settings and seed, the newest counts."""
     groups: dict[str, dict[Any, Path]] = defaultdict(dict)
-    for run in folders:
+    for run in scored_runs(roots, split):
         settings = _settings(run, split)
         seed = settings.pop(_SEED, None)
         seeds = groups[json.dumps(settings, sort_keys=True)]
         if seed in seeds:
             log.info(f"{run} repeats {seeds[seed]}, and takes its place.")
         seeds[seed] = run
+
+    def place(key: str) -> int:
+        return min(n for n, root in enumerate(roots) for x in groups[key].values() if x.is_relative_to(root.resolve()))
+
+    groups = {key: groups[key] for key in sorted(groups, key=place)}
     labels = _labels([json.loads(key) for key in groups])
     return [
         Group(label, [read_query_scores(run, split) for run in seeds.values()])

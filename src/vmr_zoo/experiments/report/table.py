@@ -18,7 +18,7 @@ def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], aga
         metrics: Each gives a column of means and one of standard deviations. The first is compared.
     """
     split = split or ("test" if scored_runs(roots, "test") else "val")
-    groups = grouped(scored_runs(roots, split), split)
+    groups = grouped(roots, split)
     require(bool(groups), f"No finished run under {', '.join(map(str, roots))} has scored the {split} split.")
     require(1 <= against <= len(groups), f"--against must be a row's number, from 1 to {len(groups)}.")
     shared = [name for name in groups[0].seeds[0] if all(name in x for group in groups for x in group.seeds)]
