@@ -92,3 +92,4 @@ def test_predicting_on_qvhighlights_writes_the_submission(vmr_zoo, repository, b
 
     assert qids(2) == {"hl_test_submission.jsonl": [20, 21, 22, 23]}
     assert qids(1) == qids(2) | {"hl_val_submission.jsonl": [10, 11, 12, 13]}
+    assert vmr_zoo("report", "runs", "--format=csv").out.count("drnet_qvh") == 1

@@ -54,7 +54,7 @@ def test_runs_are_grouped_by_what_differs(tiny, report, data_folder):
     rows = pd.read_csv(StringIO(report("--format=csv").out))
     logged = [pd.read_csv(f"runs/drnet_small/version_{n}/metrics.csv")["val/mAP"].max() for n in range(3)]
     assert rows[["run", "seeds", "split"]].values.tolist() == [
-        ["drnet_small", 2, "val"],
+        ["drnet_small model.lr=0.0015", 2, "val"],
         ["drnet_small model.lr=0.1", 1, "val"],
     ]
     assert rows["mAP"].tolist() == pytest.approx([np.mean(logged[:2]), logged[2]], abs=1e-3)
@@ -66,7 +66,7 @@ def test_runs_are_grouped_by_what_differs(tiny, report, data_folder):
     rows = pd.read_csv(StringIO(result.out))
     paths = [f"runs/drnet_small/version_{n}/predictions.jsonl" for n in (4, 5, 6)]
     *seeds, shuffled = (evaluate(path, data_folder / "test.jsonl")["mIoU"] for path in paths)
-    assert rows["run"].tolist() == ["drnet_small", "drnet_small data.shuffle_queries=True"]
+    assert rows["run"].tolist() == [f"drnet_small data.shuffle_queries={x}" for x in (False, True)]
     expected = [2, np.mean(seeds), np.std(seeds, ddof=1), np.mean(seeds) - shuffled]
     assert rows.loc[0, ["seeds", "mIoU", "mIoU sd", "difference"]].tolist() == pytest.approx(expected, abs=1e-3)
     assert "takes its place" in result.err
@@ -95,3 +95,20 @@ def test_nothing_to_report_is_one_message(report):
     assert "no folder runs" in report(status=1).err
     Path("runs").mkdir()
     assert "No finished run" in report(status=1).err
+
+
+def test_a_report_is_misled_by_no_control_trial_run_edit_or_move(tiny, vmr_zoo, data_folder):
+    tiny("fit", "--seed_everything=1")
+    for flags in (["--data.shuffle_queries=true"], [], ["--trainer.fast_dev_run=true"]):
+        tiny("test", *flags)
+    Path("runs/drnet_small").rename("moved")
+    train = data_folder / "train.jsonl"
+    train.write_text(train.read_text().replace("dog", "cat"))
+    tiny("fit", "--seed_everything=1")
+
+    result = vmr_zoo("report", "moved", "runs", "--format=csv")
+    assert "Nothing under runs has scored the test split" in result.err and "version_3" in result.err
+    table = pd.read_csv(StringIO(result.out))
+    assert table["run"].tolist() == [f"drnet_small data.shuffle_queries={x}" for x in (True, False)]
+    assert table["mAP"][1] == pytest.approx(pd.read_csv("moved/version_2/metrics.csv")["test/mAP"][0], abs=1e-3)
+    assert vmr_zoo("report", "moved", "runs", "--split=val").out.count("train_labels=") == 2

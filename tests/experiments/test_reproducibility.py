@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from vmr_zoo import DDCNet, DRNet, load
 from vmr_zoo.data.synthetic import write_synthetic_data
@@ -134,3 +135,34 @@ def test_the_config_of_a_resumed_run_tests_that_runs_checkpoint(tiny, vmr_zoo):
     tiny("fit")
     tiny("fit", "--trainer.max_epochs=2", "--ckpt_path=runs/drnet_small/version_0/last.ckpt")
     assert "version_1/best.ckpt" in vmr_zoo("test", "--config=runs/drnet_small/version_1/config.yaml").err
+
+
+def test_a_resumed_run_keeps_its_seed_and_its_config_starts_afresh(tiny, vmr_zoo):
+    tiny("fit", "--seed_everything=3")
+    resume = "--trainer.max_epochs=2", "--ckpt_path=runs/drnet_small/version_0/last.ckpt"
+    tiny("fit", *resume)
+    config = Path("runs/drnet_small/version_1/config.yaml")
+    assert yaml.safe_load(config.read_text())["seed_everything"] == 3
+    assert "Epoch 0" in vmr_zoo("fit", "--config", config).err
+    assert "just one of them" in tiny("fit", *resume, "--init_from=runs/drnet_small/version_0/best.ckpt", status=1).err
+
+
+def test_a_run_resumed_on_other_data_inherits_no_best_score(tiny, tmp_path):
+    tiny("fit")
+    write_synthetic_data(tmp_path / "other", videos=(4, 1, 1), video_dim=12, text_dim=8, seed=1)
+    flags = "--trainer.max_epochs=2", "--ckpt_path=runs/drnet_small/version_0/last.ckpt", "--data.root=other"
+    assert "validated on other queries" in tiny("fit", *flags).err
+    assert same(weights(1, name="best"), weights(1))
+
+
+def test_an_overlay_is_never_undone_by_a_checkpoint(tiny, repository):
+    tiny("fit")
+    overlay = "--config", repository / "recipes/ablations/drnet_b1.yaml"
+    for command, *flags in [("test",), ("fit", "--init_from=runs/drnet_small/version_0/best.ckpt")]:
+        assert "cross_attention=True (here False)" in tiny(command, *overlay, *flags, status=1).err
+
+
+@pytest.mark.parametrize("flag", ["--trainer.max_steps=2", "--trainer.val_check_interval=2"])
+def test_divergence_is_caught_in_the_middle_of_an_epoch(flag, tiny):
+    assert "not finite" in tiny("fit", "--model.lr=1e30", "--data.batch_size=2", flag, status=1).err
+    assert all(x.isfinite().all() for x in weights(0).values())

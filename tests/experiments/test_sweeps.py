@@ -136,3 +136,20 @@ def test_the_command_that_an_agent_builds_runs(path, benchmark_files, data_folde
     }
     assert content["metric"]["name"] in (run / "metrics.csv").read_text().splitlines()[0].split(",")
     assert list(run.glob("wandb/offline-run-*-trial/run-trial.wandb"))
+
+
+def test_a_flag_pins_a_parameter_and_count_comes_after_only(sweep, vmr_zoo):
+    assert sweep("--only", "a1", "--count=1", "--seed_everything=9")[1] == ["fit"]
+    (run,) = Path("runs/mine").glob("*/version_0")
+    assert runs.settings(run).items() >= {"seed_everything": 9, "model.denoiser_layers": 0}.items()
+    vmr_zoo("test", "--config", run / "config.yaml", "--data.shuffle_queries=true")  # It is not the sweep's test.
+    assert sweep("--only", "a1", "--seed_everything=9", "--test")[1] == ["test"]
+    assert "has typo among" in sweep("--only", "a1", "typo")[0].err
+
+
+def test_an_overlay_adds_to_the_files_recipe(sweep, vmr_zoo, data_folder):
+    flags = "--config=recipes/ablations/drnet_a1.yaml", "--count=1", "--trainer.max_epochs=1", "--model.hidden_dim=8"
+    assert vmr_zoo("sweep", "recipes/sweeps/drnet_search.yaml", "--data.root", data_folder, *flags).status == 0
+    (run,) = Path("runs/drnet_search").glob("*/version_0")
+    wanted = {"recipe": "drnet_small", "model.denoiser_layers": 0, "model.hidden_dim": 8}
+    assert runs.settings(run).items() >= wanted.items()

@@ -48,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         message = str(error).rpartition(f"{InputError.__name__}: ")[-1].strip()
         print(f"error: {message}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        return 130
     finally:
         log.removeHandler(handler)
     return 0

@@ -4,6 +4,7 @@ import json
 import platform
 import time
 from dataclasses import fields
+from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
@@ -18,20 +19,37 @@ from vmr_zoo.data import MomentDataModule
 from vmr_zoo.experiments import runs
 from vmr_zoo.files import atomic
 
+TRAINING = "vmr_zoo_training"
+
 
 class Provenance(Callback):
-    """Writes the record when the run starts, again after its first batch, and when it has finished."""
+    """Writes the record when the run starts, again after its first batch, and when it has finished.
 
-    def __init__(self, run: Path, command: str, data: MomentDataModule) -> None:
+    Args:
+        arguments: The command, and its flags.
+        annotations: Each split's hash.
+        training: The settings and hashes of the `fit` that this run is, or whose checkpoint it scores. They travel in
+            the checkpoint, so that a report holds wherever folders are moved.
+    """
+
+    def __init__(
+        self, run: Path, arguments: list[str], annotations: dict[str, str], training: dict[str, Any] | None
+    ) -> None:
         self.path = run / runs.RECORD
         self.record: dict[str, Any] = {
             "format_version": runs.RECORD_VERSION,
-            "command": command,
+            "command": arguments[0],
+            "flags": arguments[1:],
+            "started": datetime.now(UTC).isoformat(timespec="microseconds"),
             "finished": False,
             "versions": {"vmr-zoo": __version__, "python": platform.python_version()}
             | {name: version(name) for name in ("torch", "lightning", "numpy", "numba")},
-            "annotations": {split: _fingerprint(data, split) for split in data.splits(command)},
+            "annotations": annotations,
+            "training": training,
         }
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint[TRAINING] = self.record["training"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self.started, device = time.monotonic(), trainer.strategy.root_device
@@ -69,7 +87,7 @@ def _backends(model: LightningModule) -> list[str]:
     return sorted({x.backend_used for x in model.modules() if isinstance(x, Mamba) and x.backend_used})
 
 
-def _fingerprint(data: MomentDataModule, split: str) -> str:
+def fingerprint(data: MomentDataModule, split: str) -> str:
     """Of the records as read, so that line ends and the order of keys do not count."""
     rows = [[getattr(x, field.name) for field in fields(x)] for x in data.annotations(split)]
     return "sha256:" + sha256(json.dumps(rows).encode()).hexdigest()

@@ -26,11 +26,11 @@ from vmr_zoo.experiments.callbacks import Pace, PredictionWriter, ValidationSumm
 from vmr_zoo.experiments.checkpoints import LOSS, AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
 from vmr_zoo.experiments.messages import BriefParser, quiet_lightning
 from vmr_zoo.experiments.precision import supported_precision
-from vmr_zoo.experiments.provenance import Provenance
+from vmr_zoo.experiments.provenance import Provenance, fingerprint
 from vmr_zoo.experiments.restoring import WIDTHS, StartingPoint
 from vmr_zoo.experiments.submission import write_submission
 from vmr_zoo.experiments.tracking import Tracking, WandbSettings
-from vmr_zoo.files import atomic
+from vmr_zoo.files import atomic, read_mapping
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models.base import MomentModel, check_trainer
 
@@ -50,8 +50,7 @@ class RecipeCLI(LightningCLI):
     datamodule: MomentDataModule
 
     def __init__(self, arguments: list[str]) -> None:
-        # A W&B agent spells a null as Python does.
-        self.arguments = [re.sub(r"^(--[^=]+=)None$", r"\1null", argument) for argument in arguments]
+        self.arguments = arguments
         self.cleanup = ExitStack()
         self.start: StartingPoint | None = None
         with quiet_lightning(), self.cleanup:
@@ -60,7 +59,8 @@ class RecipeCLI(LightningCLI):
                 MomentDataModule,
                 subclass_mode_model=True,
                 subclass_mode_data=True,
-                args=self.arguments,
+                # A W&B agent spells a null as Python does.
+                args=[re.sub(r"^(--[^=]+=)None$", r"\1null", argument) for argument in arguments],
                 trainer_defaults={"devices": 1, "enable_model_summary": False},
                 seed_everything_default=0,
                 save_config_callback=None,
@@ -105,12 +105,16 @@ class RecipeCLI(LightningCLI):
 
         if self.subcommand != "fit" and not self._is_flag("ckpt_path"):
             settings.ckpt_path = self._default_checkpoint()
+        require(
+            not (settings.ckpt_path and self._is_flag("init_from")),
+            "--init_from starts a new `fit`, and a ckpt_path resumes or scores an old one. Give just one of them.",
+        )
         if path := settings.ckpt_path or (self.subcommand == "fit" and settings.init_from):
             self.start = StartingPoint(path)
-            self.start.adopt(settings.model, lambda name: self._is_flag(f"model.{name}"))
+            self.start.adopt(settings.model, lambda name: self._is_chosen(f"model.{name}"))
             settings["ckpt_path" if settings.ckpt_path else "init_from"] = str(Path(path).resolve())
             if self.subcommand == "fit" and settings.ckpt_path:
-                self.start.check_unfinished(trainer.max_epochs)
+                self.start.resume(settings)
 
         supported = supported_precision(trainer.precision, trainer.accelerator)
         if supported != trainer.precision and not self._is_flag("trainer.precision"):
@@ -134,6 +138,11 @@ class RecipeCLI(LightningCLI):
         flags = (argument.partition("=")[0].replace(".init_args", "") + "." for argument in self.arguments)
         return any(flag.startswith(f"--{key}.") for flag in flags)
 
+    def _is_chosen(self, key: str) -> bool:
+        """Whether a flag or an overlay sets it, and not just the recipe."""
+        overlays = [runs.flattened(read_mapping(Path(path))) for path in (self.settings.config or [])[1:]]
+        return self._is_flag(key) or any(f"{name}.".startswith(f"{key}.") for x in overlays for name in x)
+
     def instantiate_classes(self) -> None:
         try:
             super().instantiate_classes()
@@ -154,16 +163,17 @@ class RecipeCLI(LightningCLI):
             self.start.copy_weights(self.model)
 
         options = self._get(self.config_init, "trainer")
-        config = self._parser(self.subcommand).dump(self.settings, skip_unset=False)
+        config = self._config_text()
+        flat = runs.flattened(yaml.safe_load(config))
         root, first = Path(options.default_root_dir), runs.is_first_process()
         self.run = runs.new_run(root) if first else root / "version_0"
-        callbacks = self._callbacks(options)
+        callbacks = self._callbacks(options, flat)
         if options.logger is not False:
             given = [] if options.logger is True else _listed(options.logger)
             kwargs["logger"] = [CSVLogger(self.run.parent, name="", version=runs.number(self.run)), *given]
         tracking, wandb = None, self._get(self.config_init, "wandb")
         if wandb.wanted:
-            tracking = Tracking(wandb, self.run, self.config.subcommand, runs.flattened(yaml.safe_load(config)))
+            tracking = Tracking(wandb, self.run, self.config.subcommand, flat)
             kwargs["logger"] = [*kwargs.get("logger", []), tracking.logger]
             callbacks.append(tracking)
         if self.subcommand != "fit":
@@ -185,6 +195,12 @@ class RecipeCLI(LightningCLI):
                 self.cleanup.enter_context(tracking.session())
         return trainer
 
+    def _config_text(self) -> str:
+        settings = self.settings.clone()
+        if self.subcommand == "fit":
+            settings.ckpt_path = None  # A resumed run's config repeats the whole of it.
+        return self._parser(self.subcommand).dump(settings, skip_unset=False)
+
     def _check_monitor(self) -> None:
         """Without validation windows there are no scores, and only a weakly supervised model has a loss."""
         if self.settings.monitor == LOSS or all(x.windows for x in self.datamodule.dataset("val").annotations):
@@ -195,19 +211,24 @@ class RecipeCLI(LightningCLI):
         log.info(f"{problem}, so {LOSS} chooses {runs.BEST}.")
         self.settings.monitor = LOSS
 
-    def _callbacks(self, options: Namespace) -> list[Callback]:
+    def _callbacks(self, options: Namespace, settings: dict[str, Any]) -> list[Callback]:
+        hashes = {x: fingerprint(self.datamodule, x) for x in self.datamodule.splits(self.config.subcommand)}
+        training = self.start.training if self.start else None
         callbacks: list[Callback] = _listed(options.callbacks)
         if options.enable_progress_bar is not False and not any(isinstance(x, ProgressBar) for x in callbacks):
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         if self.subcommand == "fit":
-            monitor = self.settings.monitor
+            monitor, earlier = self.settings.monitor, self.settings.ckpt_path
+            training = {"settings": settings, "annotations": hashes}
+            if earlier and self.start and not self.start.validated_on(hashes["val"]):
+                earlier = None
             callbacks += [ValidationSummary(monitor), Pace()]
             if options.enable_checkpointing is not False:
-                callbacks += [BestCheckpoint(self.run, monitor, self.settings.ckpt_path), LastCheckpoint(self.run)]
+                callbacks += [BestCheckpoint(self.run, monitor, earlier), LastCheckpoint(self.run)]
         else:
             callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
             callbacks.append(PredictionWriter(self.run, "val" if self.subcommand == "validate" else "test"))
-        return [*callbacks, Provenance(self.run, self.config.subcommand, self.datamodule)]
+        return [*callbacks, Provenance(self.run, self.arguments, hashes, training)]
 
     def after_predict(self) -> None:
         if isinstance(self.datamodule, QVHighlights):

@@ -8,6 +8,7 @@ from jsonargparse import Namespace
 
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.experiments.provenance import TRAINING
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.checkpoint import read_checkpoint
 
@@ -25,16 +26,17 @@ class StartingPoint:
         self.saved: dict[str, Any] = checkpoint["hyper_parameters"]
         self.weights: dict[str, Any] = checkpoint["state_dict"]
         self.loops: dict[str, Any] = checkpoint["loops"]
+        self.training: dict[str, Any] | None = checkpoint.get(TRAINING)  # None if it was trained from Python.
         log.info(f"Using the checkpoint {path}")
 
-    def adopt(self, model: Namespace, is_flag: Callable[[str], bool]) -> None:
-        """Change the `model` section of a config to the checkpoint's settings, except where a flag gives one."""
+    def adopt(self, model: Namespace, is_chosen: Callable[[str], bool]) -> None:
+        """Change the `model` section of a config to the checkpoint's settings, except those that the user chose."""
         wanted = model.class_path.rpartition(".")[-1]
         require(
             self.stamp.model == wanted, f"{self.path} holds a {self.stamp.model}, but the recipe is for a {wanted}."
         )
         for name, value in self.saved.items():
-            if name not in WIDTHS and not is_flag(name) and vars(model.init_args).get(name) != value:
+            if name not in WIDTHS and not is_chosen(name) and vars(model.init_args).get(name) != value:
                 log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
                 model.init_args[name] = value
 
@@ -67,9 +69,20 @@ class StartingPoint:
             ]
             raise InputError(f"The weights of {self.path} do not fit: it has {', '.join(changes)}.") from None
 
-    def check_unfinished(self, max_epochs: int | None) -> None:
-        done = self.loops["fit_loop"]["epoch_progress"]["current"]["processed"]
+    def resume(self, settings: Namespace) -> None:
+        """Refuse a finished run, and make the config say how this one began."""
+        done, max_epochs = self.loops["fit_loop"]["epoch_progress"]["current"]["processed"], settings.trainer.max_epochs
         require(
             max_epochs is None or not 0 <= max_epochs <= done,
             f"{self.path} has done {done} epochs. To train on, raise --trainer.max_epochs above that.",
         )
+        if self.training:
+            for name in ("seed_everything", "init_from"):
+                settings[name] = self.training["settings"][name]
+
+    def validated_on(self, fingerprint: str) -> bool:
+        """Whether its best score is comparable with those on this validation split."""
+        same = not self.training or self.training["annotations"]["val"] == fingerprint
+        if not same:
+            log.warning(f"{self.path} was validated on other queries. To fine-tune, use --init_from.")
+        return same

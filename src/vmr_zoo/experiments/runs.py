@@ -56,10 +56,9 @@ def newest_checkpoint(root: Path, recipe: str | None, data: str, data_root: str 
     return path
 
 
-def finished(root: Path, command: str) -> Path | None:
-    """The newest run of this command that came to its end."""
-    found = [run for run in _runs(root) if record(run).items() >= {"command": command, "finished": True}.items()]
-    return max(found, key=number, default=None)
+def finished(root: Path, command: str) -> list[Path]:
+    """The runs of this command that came to their end."""
+    return [run for run in _runs(root) if record(run).items() >= {"command": command, "finished": True}.items()]
 
 
 def record(run: Path) -> dict[str, Any]:

@@ -26,14 +26,16 @@ def run_sweep(
     """Each trial has a folder under `out`, named by a hash of its flags and config files.
 
     Args:
-        flags: For every run. An option given here replaces that option in the file's command.
+        flags: For every run. An option given here replaces that option in the file's command or parameters.
         only: Words, one of which must be among a trial's values.
         test: Whether to score each run's best checkpoint on the test split.
     """
-    sweep = read_mapping(path)
-    shared = _shared_flags(path, sweep, _joined(flags))
-    trials = [x for x in _trials(path, sweep, count, seed) if not only or any(w in str([*x.values()]) for w in only)]
-    require(bool(trials), f"No trial of {path} has {' or '.join(only)} among its values.")
+    sweep, given = read_mapping(path), _joined(flags)
+    shared, count = _shared_flags(path, sweep, given), count or sweep.get("run_cap")
+    trials = _trials(path, sweep, count, seed, pinned={_option(x) for x in given} - {"config"})
+    for word in only:
+        require(any(word in str([*x.values()]) for x in trials), f"No trial of {path} has {word} among its values.")
+    trials = [x for x in trials if not only or any(word in str([*x.values()]) for word in only)][:count]
 
     failed = []
     for number, trial in enumerate(trials, start=1):
@@ -48,24 +50,33 @@ def run_sweep(
 
 
 def _once(folder: Path, command: str, flags: list[str]) -> Path | None:
-    """The folder's finished run of this command, which is made if there is none. None if that fails."""
-    if run := runs.finished(folder, command):
+    """The folder's finished run of this command line, which is made if there is none. None if that fails."""
+
+    def same(others: list[str]) -> bool:
+        return [x for x in others if folder.name not in x] == [x for x in flags if folder.name not in x]  # It may move.
+
+    def done() -> Path | None:
+        found = [run for run in runs.finished(folder, command) if same(runs.record(run)["flags"])]
+        return max(found, key=runs.number, default=None)
+
+    if run := done():
         log.info(f"Its {command} is already done.")
         return run
     subprocess.run([sys.executable, "-m", "vmr_zoo", command, *flags], check=False)
-    return runs.finished(folder, command)
+    return done()
 
 
-def _trials(path: Path, sweep: dict[str, Any], count: int | None, seed: int) -> list[search_space.Trial]:
-    method, parameters, count = sweep.get("method"), sweep.get("parameters"), count or sweep.get("run_cap")
+def _trials(
+    path: Path, sweep: dict[str, Any], count: int | None, seed: int, pinned: set[str]
+) -> list[search_space.Trial]:
+    method, parameters = sweep.get("method"), sweep.get("parameters")
     require(method in ("grid", "random"), f"{path}: without W&B's server the method is grid or random, not {method}.")
     require(method == "grid" or bool(count), f"{path}: a random search needs run_cap, or --count.")
     require(count is None or (isinstance(count, int) and count > 0), f"The count of trials cannot be {count}.")
     if not parameters or not isinstance(parameters, dict):
         raise InputError(f"{path} has no parameters.")
-    return list(
-        islice(search_space.grid(parameters) if method == "grid" else search_space.samples(parameters, seed), count)
-    )
+    free = {name: spec for name, spec in parameters.items() if _option(name) not in pinned}
+    return list(search_space.grid(free) if method == "grid" else islice(search_space.samples(free, seed), count))
 
 
 def _shared_flags(path: Path, sweep: dict[str, Any], given: list[str]) -> list[str]:
@@ -74,8 +85,10 @@ def _shared_flags(path: Path, sweep: dict[str, Any], given: list[str]) -> list[s
         command[: len(_PROGRAM)] == _PROGRAM and command[-1] == "${args}",
         f"{path}: the command must be {', '.join(_PROGRAM)}, any flags, and ${{args}}.",
     )
-    replaced = {flag.partition("=")[0] for flag in given}
-    kept = [x for x in _joined([*map(str, command[len(_PROGRAM) : -1])]) if x.partition("=")[0] not in replaced]
+    replaced = {_option(flag) for flag in given}
+    if not any("model" in runs.flattened(config) for config in _configs(given)):
+        replaced.discard("config")  # Overlays add to the file's recipe.
+    kept = [x for x in _joined([*map(str, command[len(_PROGRAM) : -1])]) if _option(x) not in replaced]
 
     def expand(match: re.Match[str]) -> str:
         option = match.string.partition("=")[0]
@@ -96,6 +109,13 @@ def _joined(arguments: Sequence[str]) -> list[str]:
     return flags
 
 
+def _option(flag: str) -> str:
+    return flag.removeprefix("--").partition("=")[0].replace(".init_args", "")
+
+
+def _configs(flags: list[str]) -> list[dict[str, Any]]:
+    return [read_mapping(Path(x.removeprefix("--config="))) for x in flags if x.startswith("--config=")]
+
+
 def _fingerprint(flags: list[str]) -> str:
-    configs = [read_mapping(Path(x.removeprefix("--config="))) for x in flags if x.startswith("--config=")]
-    return sha256(repr((flags, configs)).encode()).hexdigest()[:10]
+    return sha256(repr((flags, _configs(flags))).encode()).hexdigest()[:10]

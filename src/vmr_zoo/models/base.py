@@ -197,8 +197,11 @@ class MomentModel(LightningModule, ABC):
     def is_logging_step(self) -> bool:
         return self.trainer._logger_connector.should_update_logs
 
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        if self.trainer.is_last_batch:  # Before anything is validated or saved.
+    def on_train_epoch_end(self) -> None:
+        self._divergence.check_weights(self)  # Before anything is saved, however the epoch came to end.
+
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn == "fit":
             self._divergence.check_weights(self)
 
     @property

@@ -55,6 +55,11 @@ def markdown(table: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def csv(table: pd.DataFrame) -> str:
+    facts = {"compared": table.attrs["metrics"][0], "against": table.attrs["against"], "split": table.attrs["split"]}
+    return table.assign(**facts).to_csv(float_format="%.4f", lineterminator="\n")
+
+
 def latex(table: pd.DataFrame) -> str:
     header, *rows = (" & ".join(x.translate(str.maketrans(_LATEX)) for x in line) + r" \\" for line in _cells(table))
     columns = "rl" + "r" * (len(table.attrs["metrics"]) + 2)
@@ -65,6 +70,6 @@ def latex(table: pd.DataFrame) -> str:
 FORMATS: dict[str, Callable[[pd.DataFrame], str]] = {
     "terminal": terminal,
     "markdown": markdown,
-    "csv": lambda table: table.assign(split=table.attrs["split"]).to_csv(float_format="%.4f", lineterminator="\n"),
+    "csv": csv,
     "latex": latex,
 }

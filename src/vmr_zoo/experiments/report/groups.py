@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,9 +35,12 @@ def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
     for root in roots:
         require(root.is_dir(), f"There is no folder {root}.")
     found = {path.parent.resolve() for root in roots for path in root.rglob(runs.query_scores(split))}
-    if unfinished := {run for run in found if not runs.record(run).get("finished")}:
-        log.warning(f"Left out, as unfinished: {', '.join(sorted(map(str, unfinished)))}")
-    return sorted(found - unfinished, key=lambda run: (run / runs.CONFIG).stat().st_mtime_ns)
+    records = {run: runs.record(run) for run in found}
+    whole = {run for run in found if records[run].get("finished") and not runs.settings(run)["trainer.fast_dev_run"]}
+    if found - whole:
+        log.warning(f"Left out, as unfinished: {', '.join(sorted(map(str, found - whole)))}")
+    # `predict` answers the val split only for a submission.
+    return sorted((x for x in whole if split in records[x]["annotations"]), key=lambda run: records[run]["started"])
 
 
 def grouped(roots: Sequence[Path], split: str) -> list[Group]:
@@ -65,33 +68,36 @@ def grouped(roots: Sequence[Path], split: str) -> list[Group]:
 def _settings(run: Path, split: str) -> dict[str, Any]:
     """The settings that trained the scored checkpoint, with the scoring run's changes to model and data."""
     settings, record = runs.settings(run), runs.record(run)
-    if record["command"] != "fit" and settings.get("ckpt_path"):
-        checkpoint = Path(settings["ckpt_path"])
-        if (checkpoint.parent / runs.CONFIG).is_file():
-            training = runs.settings(checkpoint.parent)
-            changes = {name: x for name, x in settings.items() if name.startswith(("model.", "data."))}
-            changes.pop("data.batch_size", None)  # It matters in training alone.
-            settings = training | changes | {"trained_on": training.get("data.root")}
-        else:
-            log.warning(f"{run} scored {checkpoint}, whose run is gone. Its training settings are unknown.")
-            settings["trained_by"] = str(checkpoint.parent)
-        settings["checkpoint"] = checkpoint.name
-    settings.setdefault("checkpoint", runs.BEST)
-    if settings.get("trained_on") == settings.get("data.root"):
-        settings.pop("trained_on", None)
-    settings["annotations"] = record["annotations"][split][:15]
+    checkpoint = Path(settings.get("ckpt_path") or runs.BEST)
+    if training := record["training"]:
+        scoring = ("model.", "data.", f"trainer.limit_{split}_batches")
+        changes = {name: x for name, x in settings.items() if name.startswith(scoring)}
+        changes.pop("data.batch_size", None)  # It matters in training alone.
+        settings = training["settings"] | changes | {"train_labels": training["annotations"]["train"][:15]}
+        if settings["data.root"] != training["settings"]["data.root"]:
+            settings["trained_on"] = training["settings"]["data.root"]
+    elif settings.get("ckpt_path"):
+        log.warning(f"{run} scored {checkpoint}, which `fit` did not write. Its training settings are unknown.")
+        settings["trained_by"] = str(checkpoint.parent)
+    settings |= {"checkpoint": checkpoint.name, f"{split}_labels": record["annotations"][split][:15]}
     return {name: x for name, x in settings.items() if not name.startswith(_INCIDENTAL)}
 
 
 def _labels(groups: list[dict[str, Any]]) -> list[str]:
-    """The recipe, and each setting that is not the commonest among that recipe's rows."""
+    """The recipe, and each setting on which that recipe's rows disagree."""
     labels = []
     for group in groups:
         peers = [x for x in groups if x.get("recipe") == group.get("recipe")]
-        changes = []
-        for name in sorted({name for x in peers for name in x}):
-            ((usual, _),) = Counter(str(x.get(name)) for x in peers).most_common(1)
-            if name in group and str(group[name]) != usual:
-                changes.append(f"{name}={group[name]}")
-        labels.append(" ".join([group.get("recipe") or group["model"], *changes]))
+        shown = [name for name in sorted(group) if _varies(name, peers)]
+        if "data.root" in shown:  # Other data has other labels, which goes without saying.
+            same_data = [x for x in peers if x.get("data.root") == group["data.root"]]
+            shown = [name for name in shown if not name.endswith("_labels") or _varies(name, same_data)]
+        labels.append(" ".join([group.get("recipe") or group["model"], *(f"{name}={group[name]}" for name in shown)]))
     return labels
+
+
+def _varies(name: str, groups: list[dict[str, Any]]) -> bool:
+    """A part's argument is compared among the rows that have that part."""
+    part = name.rpartition(".")[0]
+    classes = [x.get(part) for x in groups if name in x]
+    return len({str(x.get(name)) for x in groups if x.get(part) in classes}) > 1

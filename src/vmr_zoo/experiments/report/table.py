@@ -1,13 +1,17 @@
 """The report's rows and columns."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from vmr_zoo.errors import require
-from vmr_zoo.experiments.report.groups import grouped, scored_runs
+from vmr_zoo.experiments import runs
+from vmr_zoo.experiments.report.groups import grouped
 from vmr_zoo.experiments.report.statistics import paired_bootstrap
+
+log = logging.getLogger(__name__)
 
 
 def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], against: int) -> pd.DataFrame:
@@ -17,9 +21,12 @@ def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], aga
         split: By default test, or val if no run was tested.
         metrics: Each gives a column of means and one of standard deviations. The first is compared.
     """
-    split = split or ("test" if scored_runs(roots, "test") else "val")
+    split = split or ("test" if any(_holds(root, "test") for root in roots) else "val")
     groups = grouped(roots, split)
     require(bool(groups), f"No finished run under {', '.join(map(str, roots))} has scored the {split} split.")
+    for root in roots:
+        if not _holds(root, split):
+            log.warning(f"Nothing under {root} has scored the {split} split. --split chooses between val and test.")
     require(1 <= against <= len(groups), f"--against must be a row's number, from 1 to {len(groups)}.")
     shared = [name for name in groups[0].seeds[0] if all(name in x for group in groups for x in group.seeds)]
     for name in metrics:
@@ -36,3 +43,7 @@ def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], aga
     table = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="row"))
     table.attrs = {"split": split, "metrics": list(metrics), "against": against}
     return table
+
+
+def _holds(root: Path, split: str) -> bool:
+    return any(root.rglob(runs.query_scores(split)))
