@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmr_zoo.errors import InputError
     from vmr_zoo.metrics import evaluate
-    from vmr_zoo.models import DDCNet, DRNet, FixedSpan, QueryOnly, load
+    from vmr_zoo.models import DDCNet, DRNet, FixedSpan, QueryOnly, Similarity, load
     from vmr_zoo.types import Moment
 
 __version__ = "0.1.0"
-__all__ = ["DDCNet", "DRNet", "FixedSpan", "InputError", "Moment", "QueryOnly", "evaluate", "load"]
+__all__ = ["DDCNet", "DRNet", "FixedSpan", "InputError", "Moment", "QueryOnly", "Similarity", "evaluate", "load"]
 
 # Imported on first use: torch and Lightning take seconds to load.
 _HOMES = {
@@ -20,6 +20,7 @@ _HOMES = {
     "InputError": "errors",
     "Moment": "types",
     "QueryOnly": "models",
+    "Similarity": "models",
     "evaluate": "metrics",
     "load": "models",
 }

@@ -1,13 +1,18 @@
 """Reading and writing text files."""
 
+import json
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TextIO
 from uuid import uuid4
 
 import yaml
 
+from vmr_zoo import limits
 from vmr_zoo.errors import InputError, require
 
 
@@ -23,12 +28,39 @@ def reading(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def lines(path: Path) -> Iterator[str]:
+    with reading(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.LINE_CHARACTERS + 1), ""), start=1):
+            if len(line) > limits.LINE_CHARACTERS:
+                raise InputError(f"{path}, line {number}: past the limit of {limits.LINE_CHARACTERS:,} characters.")
+            yield line
+
+
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines of a UTF-8 file that are not blank, stripped, and numbered from 1."""
+    for number, line in enumerate(lines(path), start=1):
+        if line := line.strip():
+            yield number, line
+
+
+def parse_json(text: str) -> Any:
+    """Raises `ValueError`, also for nesting past the limit."""
+    if text.count("[") + text.count("{") > limits.NESTING:
+        brackets = re.sub(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[^][{}"]+', "", text)
+        if any(depth > limits.NESTING for depth in accumulate(1 if x in "[{" else -1 for x in brackets)):
+            raise ValueError(f"nested past the limit of {limits.NESTING} levels")
+    return json.loads(text)
+
+
+def read_json(path: Path, hint: str = "") -> Any:
     with reading(path) as file:
-        for number, line in enumerate(file, start=1):
-            if line := line.strip():
-                yield number, line
+        size = os.fstat(file.fileno()).st_size
+        require(size <= limits.DOCUMENT_BYTES, f"{path} is past the limit of {limits.DOCUMENT_BYTES:,} bytes. {hint}")
+        text = file.read()
+    try:
+        return parse_json(text)
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON ({error}). {hint}".strip()) from None
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -36,7 +68,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
     with reading(path) as file:
         try:
             mapping = yaml.safe_load(file)
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
     require(isinstance(mapping, dict), f"{path} must hold settings, each a name with its value.")
     return mapping
@@ -49,5 +81,16 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield draft
         draft.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def make_folder(path: Path) -> Path:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create the folder {path}: {error.strerror}.") from None
+    return path

@@ -26,8 +26,10 @@ class Annotation:
     """One query and its labels, as published.
 
     Attributes:
+        duration: The video's length. NaN if the file does not give it.
         windows: The true `(start, end)` spans; empty in an unlabelled split.
         ratings: For each rated 2 s clip, by index, each annotator's rating from 0 to 4.
+        split: What the file's `split` field says, if it has one.
     """
 
     qid: int | str
@@ -36,6 +38,7 @@ class Annotation:
     duration: float
     windows: tuple[tuple[float, float], ...] = ()
     ratings: dict[int, tuple[float, ...]] = field(default_factory=dict)
+    split: str | None = None
 
     def rating_table(self) -> list[tuple[float, ...]]:
         """(2 s clips, annotators) over the whole video, with 0 for clips that nobody rated."""

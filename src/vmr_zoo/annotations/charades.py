@@ -1,5 +1,6 @@
 """Charades-STA's text files."""
 
+import math
 import re
 from itertools import count
 from pathlib import Path
@@ -15,14 +16,14 @@ UNNUMBERED = "line"
 """With its line's number, the id of a query that the releases of text features leave out."""
 
 
-def read_charades_sta(path: Path) -> list[Annotation]:
+def read_charades_sta(path: Path, need_durations: bool) -> list[Annotation]:
     """Read lines of `VID start end##sentence`, with the durations of the Charades CSVs in the same folder.
 
     The lines have no ids. They get those that Lighthouse's text features are filed under: train counts from
     0 and test from 12404, and a reversed span, which that release leaves out, takes no number.
     """
     lines = list(numbered_lines(path))
-    durations = _durations(path)
+    durations = _durations(path) if need_durations else {}
     qids = count(_FIRST_TEST_QID if "test" in path.stem.lower() else 0)
     records = []
     for number, line in lines:
@@ -30,9 +31,10 @@ def read_charades_sta(path: Path) -> list[Annotation]:
             if not (match := _LINE.fullmatch(line)):
                 raise InputError(f"expected 'VID start end##sentence', but got {line!r:.60}.")
             vid, start, end = match[1], float(match[2]), float(match[3])
-            require(durations.get(vid, 0) > 0, f"no Charades_v1_*.csv beside it gives the length of {vid}.")
+            known = not need_durations or durations.get(vid, 0) > 0
+            require(known, f"no Charades_v1_*.csv beside it gives the length of {vid}.")
         qid = next(qids) if start < end else f"{UNNUMBERED}{number}"
-        records.append(Annotation(qid, vid, match[4].strip(), durations[vid], ((start, end),)))
+        records.append(Annotation(qid, vid, match[4].strip(), durations.get(vid, math.nan), ((start, end),)))
     return records
 
 

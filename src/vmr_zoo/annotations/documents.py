@@ -1,25 +1,19 @@
 """Label files that are one JSON document: ActivityNet Captions, Charades-CD and CNM's lists."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.annotations.rows import field, located, numbers, positive_duration
-from vmr_zoo.errors import InputError, require
-from vmr_zoo.files import reading
+from vmr_zoo.annotations.rows import duration_of, field, located, numbers
+from vmr_zoo.errors import require
+from vmr_zoo.files import read_json
 from vmr_zoo.types import Annotation
 
 
-def read_document(path: Path) -> list[Annotation]:
+def read_document(path: Path, need_durations: bool) -> list[Annotation]:
     """The files have no query ids. A query's is its video's id and its place among that video's: `v_abc_0`."""
-    with reading(path) as file:
-        text = file.read()
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). If it is JSON Lines, name it .jsonl.") from None
+    document = read_json(path, hint="If it is JSON Lines, name it .jsonl.")
     require(isinstance(document, dict | list), f"{path} must hold a JSON object of videos, or a list of queries.")
 
     records = []
@@ -30,13 +24,12 @@ def read_document(path: Path) -> list[Annotation]:
                 isinstance(row, list) and len(row) == 4 and isinstance(row[0], str) and isinstance(row[3], str),
                 f"expected [vid, duration, [start, end], sentence], but got {row!r:.80}.",
             )
-            vid, duration, window, sentence = row
+            vid, given, window, sentence = row
+            duration = duration_of({} if given is None else {"duration": given}, "duration", need_durations)
             spans = [] if window in (None, []) else [numbers(window, "a window to be [start, end]", 2)]
             windows = tuple((start, end) for start, end in spans)
             # In ActivityNet all but a video's first sentence start with a space, which would give away their place.
-            records.append(
-                Annotation(f"{vid}_{seen[vid]}", vid, sentence.strip(), positive_duration(duration), windows)
-            )
+            records.append(Annotation(f"{vid}_{seen[vid]}", vid, sentence.strip(), duration, windows))
         seen[vid] += 1
     return records
 
@@ -49,7 +42,7 @@ def _by_video(path: Path, videos: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for vid, video in videos.items():
         with located(path, f"video {vid}"):
             require(isinstance(video, dict), "expected an object with duration, sentences and timestamps.")
-            duration = field(video, "video_duration" if "video_duration" in video else "duration", int, float)
+            duration = video.get("video_duration", video.get("duration"))
             sentences = field(video, "sentences", list)
             windows = field(video, "timestamps", list) if video.get("timestamps") else [None] * len(sentences)
             require(len(windows) == len(sentences), f"it has {len(sentences)} sentences but {len(windows)} timestamps.")

@@ -1,26 +1,40 @@
 """Label files."""
 
+import json
+from collections.abc import Iterable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from vmr_zoo.annotations.charades import read_charades_sta
 from vmr_zoo.annotations.documents import read_document
-from vmr_zoo.annotations.rows import field, number_rows, positive_duration, read_rows
+from vmr_zoo.annotations.rows import duration_of, field, number_rows, read_rows, window_rows
+from vmr_zoo.annotations.tables import read_table
 from vmr_zoo.errors import require
+from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation
 
+SUFFIXES = (".jsonl", ".json", ".csv", ".tsv", ".xlsx", ".txt")
 
-def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
+
+def read_annotations(path: str | PathLike[str], need_durations: bool = True) -> list[Annotation]:
     """Read a label file as published, without repairing its spans.
 
     Args:
-        path: QVHighlights-style JSON Lines; a Charades-STA `.txt` file with the Charades CSV beside it; or a
-            `.json` file of ActivityNet Captions, Charades-CD or CNM.
+        path: QVHighlights-style JSON Lines; a Charades-STA `.txt` file with the Charades CSV beside it; a `.json`
+            file of ActivityNet Captions, Charades-CD or CNM; or a `.csv`, `.tsv` or `.xlsx` table.
+        need_durations: If False, a duration that is not given is NaN, as it always is in a table.
     """
     path = Path(path)
-    reader = {".txt": read_charades_sta, ".json": read_document}.get(path.suffix.lower())
-    records = reader(path) if reader else read_rows(path, _annotation)
+    suffix = path.suffix.lower()
+    require(suffix not in (".xls", ".ods", ".numbers"), f"Cannot read {path}. Save it as .xlsx or .csv.")
+    if suffix in (".csv", ".tsv", ".xlsx"):
+        records = read_table(path)
+    elif reader := {".txt": read_charades_sta, ".json": read_document}.get(suffix):
+        records = reader(path, need_durations)
+    else:
+        records = read_rows(path, partial(_annotation, need_duration=need_durations))
     require(bool(records), f"{path} holds no queries.")
     annotators = {len(ratings): record.qid for record in records for ratings in record.ratings.values()}
     require(
@@ -31,10 +45,22 @@ def read_annotations(path: str | PathLike[str]) -> list[Annotation]:
     return records
 
 
-def _annotation(row: dict[str, Any]) -> Annotation:
-    duration = positive_duration(field(row, "duration", int, float))
+def write_annotations(path: Path, records: Iterable[Annotation]) -> None:
+    """As JSON Lines."""
+    with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
+        for x in records:
+            row: dict[str, Any] = {"qid": x.qid, "vid": x.vid, "query": x.query, "duration": x.duration}
+            if x.windows:
+                row["relevant_windows"] = x.windows
+            if x.ratings:
+                row |= {"relevant_clip_ids": [*x.ratings], "saliency_scores": [*x.ratings.values()]}
+            file.write(json.dumps(row, allow_nan=False) + "\n")
+
+
+def _annotation(row: dict[str, Any], need_duration: bool) -> Annotation:
+    duration = duration_of(row, "duration", need_duration or bool(row.get("saliency_scores")))
     listed = _optional_list(row, "relevant_windows")
-    windows = number_rows(listed, "each of relevant_windows to be [start, end]", 2)
+    windows = window_rows(listed, "each of relevant_windows to be [start, end]", 2)
     return Annotation(
         qid=row["qid"],
         vid=str(field(row, "vid", str, int)),
@@ -42,6 +68,7 @@ def _annotation(row: dict[str, Any]) -> Annotation:
         duration=duration,
         windows=tuple((start, end) for start, end in windows),
         ratings=_ratings(row),
+        split=row["split"].lower() if isinstance(row.get("split"), str) else None,
     )
 
 

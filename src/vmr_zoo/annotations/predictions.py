@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.annotations.rows import field, number_rows, numbers, read_rows
+from vmr_zoo.annotations.rows import field, numbers, read_rows, window_rows
 from vmr_zoo.errors import InputError, check_format_version
 from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation, Answer, Moment
@@ -36,7 +36,7 @@ def write_predictions(path: Path, results: Iterable[tuple[Annotation, Answer]]) 
 def _answer(row: dict[str, Any]) -> Answer:
     check_format_version(row.get("vmr_zoo_format", FORMAT_VERSION), FORMAT_VERSION, "it")
     windows = field(row, "pred_relevant_windows", list)
-    moments = [Moment(*x) for x in number_rows(windows, "each of pred_relevant_windows to be [start, end, score]", 3)]
+    moments = [Moment(*x) for x in window_rows(windows, "each of pred_relevant_windows to be [start, end, score]", 3)]
     for start, end, _ in moments:
         if start > end:
             raise InputError(f"the window [{start}, {end}] of qid {row['qid']} ends before it starts.")

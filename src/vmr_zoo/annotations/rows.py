@@ -1,6 +1,5 @@
 """The rows of a JSON Lines file, and checks on their values."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,8 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
+from vmr_zoo import limits
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.files import numbered_lines
+from vmr_zoo.files import numbered_lines, parse_json
 
 T = TypeVar("T")
 
@@ -30,8 +30,8 @@ def read_rows(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
     for number, line in numbered_lines(path):
         with located(path, f"line {number}"):
             try:
-                row = json.loads(line)
-            except (ValueError, RecursionError) as error:
+                row = parse_json(line)
+            except ValueError as error:
                 raise InputError(f"not valid JSON ({error}). Write one object per line.") from None
             require(isinstance(row, dict), "expected one JSON object per line.")
             qid = field(row, "qid", int, str)
@@ -76,4 +76,14 @@ def _are_rows(rows: list[Any], count: int | None) -> bool:
 def positive_duration(value: Any) -> float:
     (duration,) = numbers([value], "the duration")
     require(duration > 0, f"the duration must be positive, in seconds, but is {duration}.")
+    require(duration <= limits.SECONDS, f"the duration {duration:g} is past the limit of {limits.SECONDS:,} seconds.")
     return duration
+
+
+def duration_of(row: dict[str, Any], key: str, needed: bool) -> float:
+    return positive_duration(field(row, key, int, float)) if needed or row.get(key) is not None else math.nan
+
+
+def window_rows(rows: list[Any], what: str, count: int) -> list[tuple[float, ...]]:
+    require(len(rows) <= limits.WINDOWS, f"{len(rows):,} windows are past the limit of {limits.WINDOWS:,} for a query.")
+    return number_rows(rows, what, count)

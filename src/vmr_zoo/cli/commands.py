@@ -2,12 +2,14 @@
 
 import json
 import logging
+import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
 from vmr_zoo import __version__
+from vmr_zoo.cli.video import add_video_commands
 from vmr_zoo.errors import InputError
 
 _LIGHTNING_COMMANDS = {
@@ -36,9 +38,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             from vmr_zoo.experiments.recipe import RecipeCLI
 
             RecipeCLI(arguments)
+        elif arguments[:1] == ["check"]:
+            from vmr_zoo.experiments.check import CheckCLI
+
+            CheckCLI(arguments[1:])
         else:
             parser = _parser()
-            options, flags = parser.parse_known_args(arguments)
+            options, flags = parser.parse_known_args([_as_file(x) for x in arguments])
             options.flags = flags
             if flags and options.run is not _sweep:
                 parser.error(f"unrecognized arguments: {' '.join(flags)}")
@@ -55,12 +61,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _as_file(argument: str) -> str:
+    """A file whose name starts with a dash, as many YouTube ids do, is not an option."""
+    return f"./{argument}" if argument.startswith("-") and "." in argument and os.path.lexists(argument) else argument
+
+
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="vmr-zoo", description="Train, score and use video moment retrieval models.")
     parser.add_argument("--version", action="version", version=f"vmr-zoo {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _LIGHTNING_COMMANDS.items():
         commands.add_parser(name, help=summary)
+
+    commands.add_parser("check", help="read all of a recipe's data and say what is wrong; it takes the flags of fit")
 
     demo = commands.add_parser("demo", help="train DRNet on a small synthetic data set, and draw one result")
     demo.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: %(default)s")
@@ -71,7 +84,10 @@ def _parser() -> ArgumentParser:
     evaluate.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
     evaluate.add_argument("--json", action="store_true", help="print every score, as one flat JSON object")
     evaluate.add_argument("--by", choices=["length", "position"], help="break the scores down by the true moments'")
+    evaluate.add_argument("--subset", action="store_true", help="score just the queries that both files have")
     evaluate.set_defaults(run=_evaluate)
+
+    add_video_commands(commands)
 
     sweep = commands.add_parser(
         "sweep",
@@ -114,10 +130,10 @@ def _evaluate(options: Namespace) -> None:
     from vmr_zoo.metrics.tables import print_all_scores, print_columns
 
     if options.by:
-        bins = breakdown(read_results(options.predictions, options.annotations), options.by)
+        bins = breakdown(read_results(options.predictions, options.annotations, options.subset), options.by)
         scores = {f"{name}-{bin_}": x for bin_, column in bins.items() for name, x in column.items()}
     else:
-        scores = evaluate(options.predictions, options.annotations)
+        scores = evaluate(options.predictions, options.annotations, options.subset)
     if options.json:
         print(json.dumps({name: value and round(value, 2) for name, value in scores.items()}))
     elif options.by:

@@ -78,8 +78,12 @@ class WordEmbedding(nn.Module):
         return Words(self.table(ids), mask, ids, tokens)
 
     def get_extra_state(self) -> Tensor:
+        return self.as_state(self.vocabulary)
+
+    @staticmethod
+    def as_state(words: Iterable[str]) -> Tensor:
         """The words as UTF-8 bytes: tools that handle state dicts expect tensors alone."""
-        return torch.tensor(list(" ".join(self.vocabulary).encode()), dtype=torch.uint8)
+        return torch.tensor(list(" ".join(words).encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
         self._know(bytes(state.tolist()).decode().split())

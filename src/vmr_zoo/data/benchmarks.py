@@ -102,7 +102,7 @@ class CharadesSTA(MomentDataModule):
         text=text_features(["clip_text", "txt_clip", "clip_text_features"], _CHARADES_FEATURES),
     )
 
-    def _without_text_features(self, records: list[Annotation]) -> set[int | str]:
+    def without_text_features(self, records: list[Annotation]) -> set[int | str]:
         return {record.qid for record in records if str(record.qid).startswith(UNNUMBERED)}
 
     def annotations(self, split: str) -> list[Annotation]:

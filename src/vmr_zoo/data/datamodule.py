@@ -1,7 +1,7 @@
 """The DataModule for a data folder, which the benchmarks build on."""
 
+import math
 import multiprocessing
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,14 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
 from vmr_zoo.annotations import read_annotations
+from vmr_zoo.data.audit import Audit, Stream
 from vmr_zoo.data.cache import FeatureCache
 from vmr_zoo.data.dataset import MomentDataset
-from vmr_zoo.data.features import FeatureStore, text_store, video_store
-from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source
+from vmr_zoo.data.features import text_store, video_store
+from vmr_zoo.data.layout import DATA_FOLDER, Layout
+from vmr_zoo.data.origin import Origin
 from vmr_zoo.data.samples import Preprocessing, Sample, collate
-from vmr_zoo.data.splits import of_other_videos, repaired
+from vmr_zoo.data.splits import check_qids, of_other_videos, repaired
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation, Batch
 
@@ -33,7 +35,7 @@ class Needs(NamedTuple):
 
 
 class MomentDataModule(LightningDataModule):
-    """A data folder: `train.jsonl`, `val.jsonl` and `test.jsonl`, with `video` and `text` features.
+    """A data folder: `train`, `val` and `test` label files of any kind, with `video` and `text` features.
 
     Args:
         root: The folder.
@@ -41,11 +43,13 @@ class MomentDataModule(LightningDataModule):
             that the benchmark knows. By default `video`, or the benchmark's usual streams.
         text_features: The folder or HDF5 file of text features under `root`, if not the usual one. With
             false, or if a data folder has none, a model embeds the words itself.
-        clip_seconds: The length of a clip. By default clips are spread evenly over each video.
+        clip_seconds: The length of a clip. By default that which `vmr-zoo extract` recorded, or else clips are
+            spread evenly over each video.
         max_clips: Longer videos are average-pooled to this many clips. None is ever cut.
         batch_size: Queries per batch.
         num_workers: Data-loader processes.
         cache_gb: The most memory, in GB, in which to keep prepared features between epochs. The rest is read anew.
+        uneven_clips: Accept a few videos whose clips are longer or shorter than all the others'. The benchmarks do.
         shuffle_queries: A control: outside training, give each video a sentence about another video. What
             a model scores then, it scores without understanding the sentence.
         shuffle_videos: The other control: outside training, each sentence keeps its labels and gets another
@@ -73,6 +77,7 @@ class MomentDataModule(LightningDataModule):
         shuffle_queries: bool = False,
         shuffle_videos: bool = False,
         cache_gb: float = 8.0,
+        uneven_clips: bool = False,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -86,12 +91,14 @@ class MomentDataModule(LightningDataModule):
         self.root = Path(root).expanduser()
         self.video_sources = [self.layout.stream(x) for x in video_features or self.layout.default_streams]
         self.text_source = self.layout.text_at(self.root, text_features)
-        self.clip_seconds = clip_seconds or self.default_clip_seconds
+        self._origin = Origin.read(self.root) if (video_features or self.layout.default_streams) == ["video"] else None
+        self.clip_seconds = clip_seconds or (self._origin.clip_seconds if self._origin else self.default_clip_seconds)
         self.max_clips = max_clips or self.default_max_clips
         self.batch_size = batch_size
         self.num_workers = num_workers
         self.shuffle_queries = shuffle_queries
         self.shuffle_videos = shuffle_videos
+        self.even_clips = self.layout is DATA_FOLDER and not uneven_clips
         self.needs = Needs()
         self.seed = self._first_epoch = 0
         self._cache = FeatureCache(cache_gb * 1e9)
@@ -99,7 +106,8 @@ class MomentDataModule(LightningDataModule):
 
     def annotations(self, split: str) -> list[Annotation]:
         """The records of "train", "val" or "test", as published."""
-        return read_annotations(self.layout.labels[split].find(self.root))
+        path = self.layout.labels[split].find(self.root)
+        return [self._timed(record, path) for record in read_annotations(path)]
 
     @property
     def video_dim(self) -> int:
@@ -109,13 +117,17 @@ class MomentDataModule(LightningDataModule):
     @cached_property
     def text_dim(self) -> int:
         """The width of a word, read from the data. It is 0 without text features."""
-        return _width(*self._text, _unique_qids(self._published)) if self._text else 0
+        if not self.text_stream:
+            return 0
+        check_qids({str(path): records for path, records in self._published.items()})
+        return self.text_stream.width(x.qid for records in self._published.values() for x in records)
 
     @property
     def preprocessing(self) -> Preprocessing:
         if not self.needs.video:
             return Preprocessing()
-        return Preprocessing(self._stream_dims, self.clip_seconds, self.max_clips)
+        encoder = (self._origin.encoder, self._origin.fingerprint) if self._origin else (None, None)
+        return Preprocessing(self._stream_dims, self.clip_seconds, self.max_clips, *encoder)
 
     def dataset(self, split: str) -> MomentDataset:
         """A split's samples, once it is certain that each has its features."""
@@ -181,26 +193,42 @@ class MomentDataModule(LightningDataModule):
 
     def _build(self, split: str) -> MomentDataset:
         records = self._training_records() if split == "train" else self.annotations(split)
-        streams = self._video if self.needs.video else []
-        text = self._text if self.needs.text else None
-        textless = set() if self.needs.windows else self._without_text_features(records)
-        for stream in streams:
-            _require_all(*stream, (record.vid for record in records))
+        streams = self.video_streams if self.needs.video else []
+        text = self.text_stream if self.needs.text else None
+        textless = set() if self.needs.windows else self.without_text_features(records)
+        audit = Audit(deep=False)
+        if streams:
+            audit.videos(
+                dict(zip(streams, self._stream_dims, strict=True)), records, self.clip_seconds, self.even_clips
+            )
         if text:
-            _require_all(*text, (record.qid for record in records if record.qid not in textless))
+            audit.arrays(text, (record.qid for record in records if record.qid not in textless), self.text_dim)
+        audit.require_sound()
         return MomentDataset(
             records,
             queries=of_other_videos(records, seed=0) if self.shuffle_queries and split != "train" else records,
             videos=of_other_videos(records, seed=1) if self.shuffle_videos and split != "train" else records,
-            video=[store for store, _ in streams],
-            text=text[0] if text else None,
+            video=[stream.store for stream in streams],
+            text=text.store if text else None,
             text_dim=self.text_dim if text else 0,
             preprocessing=self.preprocessing,
             cache=self._cache,
             textless=textless,
         )
 
-    def _without_text_features(self, records: list[Annotation]) -> set[int | str]:
+    def _timed(self, record: Annotation, path: Path) -> Annotation:
+        """A table need not give durations."""
+        if not math.isnan(record.duration):
+            return record
+        if self.clip_seconds is None:
+            raise InputError(
+                f"{path} gives no duration for {record.vid}. Add that column, or give --data.clip_seconds."
+            )
+        stream = self.video_streams[0]
+        require(record.vid in stream.store, stream.missing([record.vid]))
+        return replace(record, duration=stream.store.shape(record.vid)[0] * self.clip_seconds)
+
+    def without_text_features(self, records: list[Annotation]) -> set[int | str]:
         """The queries for which nobody publishes any. A weakly supervised model gets their words alone."""
         return set()
 
@@ -222,49 +250,27 @@ class MomentDataModule(LightningDataModule):
 
     @cached_property
     def _published(self) -> dict[Path, list[Annotation]]:
-        """Whichever label files are there: prediction needs the test split alone."""
-        paths = [path for source in self.layout.labels.values() if (path := source.search(self.root))]
-        return {path: read_annotations(path) for path in paths or [self.layout.labels["train"].find(self.root)]}
+        """Whichever label files can be read. The run that needs another will say what is wrong with it."""
+        files, errors = {}, []
+        for source in self.layout.labels.values():
+            try:
+                path = source.find(self.root)
+                files[path] = read_annotations(path)
+            except InputError as error:
+                errors.append((not any((self.root / x).exists() for x in source.paths), error))
+        if not files:
+            raise min(errors, key=lambda x: x[0])[1]  # A broken file before a missing one.
+        return files
 
     @cached_property
     def _stream_dims(self) -> tuple[int, ...]:
         vids = [record.vid for records in self._published.values() for record in records]
-        return tuple(_width(*stream, vids) for stream in self._video)
+        return tuple(stream.width(vids) for stream in self.video_streams)
 
     @cached_property
-    def _video(self) -> list[tuple[FeatureStore, Source]]:
-        return [(video_store(source.find(self.root)), source) for source in self.video_sources]
+    def video_streams(self) -> list[Stream]:
+        return [Stream(video_store(source.find(self.root)), source) for source in self.video_sources]
 
     @cached_property
-    def _text(self) -> tuple[FeatureStore, Source] | None:
-        return (text_store(self.text_source.find(self.root)), self.text_source) if self.text_source else None
-
-
-def _unique_qids(files: dict[Path, list[Annotation]]) -> list[int | str]:
-    seen: dict[str, tuple[Path, Annotation]] = {}
-    for path, records in files.items():
-        for record in records:
-            first_path, first = seen.setdefault(str(record.qid), (path, record))
-            if first.query != record.query:
-                raise InputError(
-                    f"qid {record.qid} is one sentence in {first_path} and another in {path}. Text features are "
-                    "filed by qid, so number the queries across all splits."
-                )
-    return [record.qid for _, record in seen.values()]
-
-
-def _width(store: FeatureStore, source: Source, ids: list[int | str] | list[str]) -> int:
-    present = next((id_ for id_ in ids if id_ in store), None)
-    if present is None:
-        raise _missing(store, source, list(dict.fromkeys(ids)))
-    return store.read(present).shape[1]
-
-
-def _require_all(store: FeatureStore, source: Source, ids: Iterable[int | str]) -> None:
-    if missing := [id_ for id_ in dict.fromkeys(ids) if id_ not in store]:
-        raise _missing(store, source, missing)
-
-
-def _missing(store: FeatureStore, source: Source, ids: list[int | str]) -> InputError:
-    others = f", and {len(ids) - 1} more like it" if len(ids) > 1 else ""
-    return InputError(f"Missing: {store.locate(ids[0])}{others}. It is part of {source.what}. {source.origin}")
+    def text_stream(self) -> Stream | None:
+        return Stream(text_store(self.text_source.find(self.root)), self.text_source) if self.text_source else None

@@ -9,14 +9,13 @@ from torch.utils.data import Dataset
 
 from vmr_zoo.data.cache import Entry, FeatureCache
 from vmr_zoo.data.features import FeatureStore
-from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing, Sample
-from vmr_zoo.errors import InputError
+from vmr_zoo.data.samples import NO_FEATURES, Preprocessing, Sample
 from vmr_zoo.types import Annotation
 
 
 @dataclass
 class MomentDataset(Dataset[Sample]):
-    """Reads a sample's features when it is first asked for.
+    """Reads a sample's features when it is first asked for. An `Audit` has passed their shapes.
 
     Attributes:
         annotations: Whose labels to give.
@@ -58,7 +57,7 @@ class MomentDataset(Dataset[Sample]):
     def _text(self, query: Annotation) -> Entry:
         if self.text and query.qid in self.textless:
             return (torch.zeros(0, self.text_dim),)
-        features = NO_FEATURES if self.text is None else _read(self.text, query.qid, self.text_dim)
+        features = NO_FEATURES if self.text is None else self.text.read(query.qid)
         return (self.preprocessing.text(features),)
 
     def _video(self, record: Annotation) -> Entry:
@@ -66,19 +65,6 @@ class MomentDataset(Dataset[Sample]):
         return self.preprocessing.video(features), self.preprocessing.clip_spans(record, features)
 
     def _joined_streams(self, vid: str) -> Tensor:
-        widths = self.preprocessing.stream_dims or ()
-        streams = [_read(store, vid, width) for store, width in zip(self.video, widths, strict=True)]
+        streams = [store.read(vid) for store in self.video]
         clips = min(map(len, streams))
-        if max(map(len, streams)) - clips > CLIP_TOLERANCE:
-            counts = (f"{store.locate(vid)} has {len(x)}" for store, x in zip(self.video, streams, strict=True))
-            raise InputError(f"Streams must have the same clips, but {' and '.join(counts)}.")
         return torch.cat([stream[:clips] for stream in streams], dim=1)
-
-
-def _read(store: FeatureStore, id_: int | str, width: int) -> Tensor:
-    features = store.read(id_)
-    if features.shape[1] != width:
-        raise InputError(
-            f"{store.locate(id_)} has shape {tuple(features.shape)}, but others in {store.path} are (steps, {width})."
-        )
-    return features

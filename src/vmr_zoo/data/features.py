@@ -2,33 +2,16 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
-from zlib import error as ZlibError
 
 import h5py
-import numpy as np
-import torch
 from torch import Tensor
 
+from vmr_zoo.data.arrays import READERS, Stored, as_features, check_shape, choose
 from vmr_zoo.errors import InputError, require
-
-
-def as_features(array: Any, what: str) -> Tensor:
-    """An array or tensor of any numeric type as (steps, width) float32. `what` names it in errors."""
-    if not isinstance(array, Tensor):
-        array = np.asarray(array)
-        require(array.dtype.kind in "fiu", f"{what} must hold numbers, but holds {array.dtype}.")
-        array = torch.from_numpy(array.astype(np.float32))
-    features = array.detach().cpu().float()
-    require(
-        features.ndim == 2 and features.numel() > 0,
-        f"{what} must be a non-empty (steps, width) array, but has shape {tuple(features.shape)}.",
-    )
-    require(bool(features.isfinite().all()), f"{what} holds NaN or infinity.")
-    return features
 
 
 class FeatureStore(ABC):
@@ -36,7 +19,7 @@ class FeatureStore(ABC):
 
     Args:
         path: The folder or file.
-        key: The array's name, where an npz file or an HDF5 group holds several.
+        key: The array's name, where a file or an HDF5 group holds several.
         prefixes: What may stand before the id in an entry's name.
     """
 
@@ -49,7 +32,7 @@ class FeatureStore(ABC):
     def _has(self, name: str) -> bool: ...
 
     @abstractmethod
-    def _load(self, name: str) -> Any: ...
+    def _open(self, name: str) -> AbstractContextManager[Stored]: ...
 
     def _names(self, id_: int | str) -> list[str]:
         return [f"{prefix}{id_}{suffix}" for prefix in self.prefixes for suffix in self.suffixes]
@@ -65,36 +48,42 @@ class FeatureStore(ABC):
         names = self._names(id_)
         return next(filter(self._has, names), names[0])
 
-    def _choose(self, arrays: list[str]) -> str:
-        if len(arrays) == 1:
-            return arrays[0]
-        require(self.key in arrays, f"it holds the arrays {arrays}. Name the right one {self.key!r}.")
-        return self.key
+    def shape(self, id_: int | str) -> tuple[int, int]:
+        """(steps, width), from the header alone."""
+        names = [*filter(self._has, self._names(id_))]
+        require(len(names) < 2, f"{self.path} has both {' and '.join(names)}. Keep one.")
+        with self._reading(id_) as stored:
+            shape = stored.shape
+        check_shape(shape, str(self.locate(id_)))
+        return shape[0], shape[1]
 
     def read(self, id_: int | str) -> Tensor:
         """(steps, width) in float32."""
-        name = self._name(id_)
+        with self._reading(id_) as stored:
+            check_shape(stored.shape, "it")
+            array = stored.load()
+        return as_features(array, str(self.locate(id_)))
+
+    @contextmanager
+    def _reading(self, id_: int | str) -> Iterator[Stored]:
         try:
-            array = self._load(name)
-        except (OSError, ValueError, KeyError, EOFError, BadZipFile, ZlibError) as error:
-            raise InputError(f"Cannot read {self.path / name}: {error}") from None
-        return as_features(array, str(self.path / name))
+            with self._open(self._name(id_)) as stored:
+                yield stored
+        except Exception as error:  # For a damaged file, each format's library raises errors of its own.
+            reason = str(error).partition("\n")[0] or "it is empty or truncated"
+            raise InputError(f"Cannot read {self.locate(id_)}: {reason}") from None
 
 
 class FolderStore(FeatureStore):
-    """A file per id: `{id}.npz` or `{id}.npy`."""
+    """A file per id."""
 
-    suffixes = (".npz", ".npy")
+    suffixes = tuple(READERS)
 
     def _has(self, name: str) -> bool:
-        return (self.path / name).is_file()
+        return os.path.isfile(f"{self.path}/{name}")  # noqa: PTH113  Unlike Path's, it takes a name that is too long.
 
-    def _load(self, name: str) -> Any:
-        with (self.path / name).open("rb") as file:
-            stored = np.load(file, allow_pickle=False)
-            if isinstance(stored, np.ndarray):
-                return stored
-            return stored[self._choose(stored.files)]
+    def _open(self, name: str) -> AbstractContextManager[Stored]:
+        return READERS[f".{name.rpartition('.')[-1]}"](self.path / name, self.key)
 
 
 class HDF5Store(FeatureStore):
@@ -118,12 +107,13 @@ class HDF5Store(FeatureStore):
     def _has(self, name: str) -> bool:
         return name in self._file
 
-    def _load(self, name: str) -> Any:
+    @contextmanager
+    def _open(self, name: str) -> Iterator[Stored]:
         entry = self._file[name]
         if isinstance(entry, h5py.Group):
-            entry = entry[self._choose(list(entry))]
+            entry = entry[choose(list(entry), self.key)]
         require(isinstance(entry, h5py.Dataset), "it is a group of groups. Store one (steps, width) dataset per id.")
-        return entry[()]
+        yield Stored(entry.shape or (), lambda: entry[()])
 
 
 def video_store(path: Path) -> FeatureStore:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vmr_zoo.errors import InputError
+from vmr_zoo.annotations.labels import SUFFIXES
+from vmr_zoo.errors import InputError, require
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
     """One thing that a data set needs.
 
@@ -15,14 +16,18 @@ class Source:
         what: What belongs there.
         paths: The names it goes by, relative to the root. The first that exists is taken.
         origin: A sentence on where to get it.
+        sole: Whether it is a mistake for several of them to exist.
     """
 
     what: str
     paths: Sequence[str]
     origin: str
+    sole: bool = False
 
     def search(self, root: Path) -> Path | None:
-        return next((root / path for path in self.paths if (root / path).exists()), None)
+        found = [path for path in self.paths if (root / path).exists()]
+        require(not self.sole or len(found) < 2, f"{root} has both {' and '.join(found)}. Keep one.")
+        return root / found[0] if found else None
 
     def find(self, root: Path) -> Path:
         if found := self.search(root):
@@ -59,12 +64,14 @@ OWN_DATA = "docs/data.md describes the layout."
 
 
 def video_features(name: str, stems: Sequence[str], origin: str) -> Source:
-    what = f"the '{name}' features, a (clips, width) array per video as {{vid}}.npz, {{vid}}.npy or in HDF5"
+    what = (
+        f"the '{name}' features, a (clips, width) array per video as {{vid}}.npz, .npy, .pt or .safetensors, or in HDF5"
+    )
     return Source(what, _stores(stems), origin)
 
 
 def text_features(stems: Sequence[str], origin: str) -> Source:
-    what = "the text features, a (words, width) array per query as qid{qid}.npz, qid{qid}.npy or in HDF5"
+    what = "the text features, a (words, width) array per query as qid{qid}.npz, .npy, .pt or .safetensors, or in HDF5"
     return Source(what, _stores(stems), f"{origin} With --data.text_features false, a model embeds the words itself.")
 
 
@@ -76,9 +83,10 @@ def _stores(stems: Sequence[str]) -> list[str]:
 DATA_FOLDER = Layout(
     labels={
         split: Source(
-            f"the {split} split, JSON Lines with qid, vid, query, duration and relevant_windows",
-            [f"{split}.jsonl"],
+            f"the {split} split, such as JSON Lines with qid, vid, query, duration and relevant_windows",
+            [split + suffix for suffix in SUFFIXES],
             OWN_DATA,
+            sole=True,
         )
         for split in ("train", "val", "test")
     },

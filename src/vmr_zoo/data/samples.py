@@ -1,7 +1,7 @@
 """From one query's raw features to a sample, and from samples to a batch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -34,11 +34,15 @@ class Preprocessing:
             None for a single stream.
         clip_seconds: The length of a clip. None spreads the clips evenly over the video.
         max_clips: A video with more clips is average-pooled to this many.
+        encoder: The Hub id or folder of the encoder that made the features, if `vmr-zoo extract` made them.
+        fingerprint: The hash of that encoder's weights.
     """
 
     stream_dims: tuple[int, ...] | None = None
     clip_seconds: float | None = None
     max_clips: int | None = None
+    encoder: str | None = field(default=None, compare=False)
+    fingerprint: str | None = None
 
     def __call__(self, annotation: Annotation, video: Tensor, text: Tensor) -> Sample:
         return Sample(annotation, self.video(video), self.text(text), self.clip_spans(annotation, video))
@@ -55,17 +59,21 @@ class Preprocessing:
 
     def clip_spans(self, annotation: Annotation, features: Tensor) -> Tensor:
         """The time that each clip of `video(features)` covers."""
+        pooled = min(len(features), self.max_clips or len(features))
+        return (torch.arange(pooled + 1) * (self.covered(annotation, features) / pooled)).unfold(0, 2, 1)
+
+    def covered(self, annotation: Annotation, features: Tensor) -> float:
+        """The seconds that all the clips cover."""
         clips, duration = len(features), annotation.duration
-        covered = duration
-        if self.clip_seconds is not None and features.numel():
-            covered = clips * self.clip_seconds
-            require(
-                abs(covered - duration) < (CLIP_TOLERANCE + 1) * self.clip_seconds,
-                f"Video {annotation.vid} lasts {duration:g} s, but its {clips} clips of {self.clip_seconds:g} s "
-                f"cover {covered:g} s. Check the duration, and clip_seconds.",
-            )
-        pooled = min(clips, self.max_clips or clips)
-        return (torch.arange(pooled + 1) * (covered / pooled)).unfold(0, 2, 1)
+        if self.clip_seconds is None or not features.numel():
+            return duration
+        covered = clips * self.clip_seconds
+        require(
+            abs(covered - duration) < (CLIP_TOLERANCE + 1) * self.clip_seconds,
+            f"Video {annotation.vid} lasts {duration:g} s, but its {clips} clips of {self.clip_seconds:g} s "
+            f"cover {covered:g} s. Check the duration, and clip_seconds.",
+        )
+        return covered
 
 
 def collate(samples: Sequence[Sample]) -> Batch:

@@ -2,12 +2,14 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
+
+SPLITS = ("train", "val", "test")
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +36,46 @@ def repaired(records: Sequence[Annotation]) -> list[Annotation]:
     return kept
 
 
+def check_qids(splits: Mapping[str, Sequence[Annotation]]) -> None:
+    """Text features are filed by qid, so one qid must be one sentence."""
+    seen: dict[str, tuple[str, str]] = {}
+    for name, records in splits.items():
+        for record in records:
+            first, query = seen.setdefault(str(record.qid), (name, record.query))
+            if query != record.query:
+                raise InputError(
+                    f"qid {record.qid} is one sentence in {first} and another in {name}. Text features are "
+                    "filed by qid, so number the queries across all splits."
+                )
+
+
 def hold_out(records: Sequence[Annotation], share: float) -> tuple[list[Annotation], list[Annotation]]:
     """Split by video into (rest, held out). The choice depends on the video ids alone, not on a seed."""
-    vids = sorted({record.vid for record in records}, key=lambda vid: sha256(vid.encode()).digest())
+    vids = _in_hash_order(records)
     held = set(vids[: max(1, round(share * len(vids)))])
     return [x for x in records if x.vid not in held], [x for x in records if x.vid in held]
+
+
+def by_video(records: Sequence[Annotation], earlier: Mapping[str, str]) -> dict[str, list[Annotation]]:
+    """Each split's records. Where none names val or test, a tenth of the training videos are held out as that.
+
+    Args:
+        earlier: The split that a video had before. It stays there, so that no trained-on video is ever tested.
+    """
+    splits = {split: [x for x in records if (x.split or "train") == split] for split in SPLITS}
+    missing = [split for split in ("val", "test") if not splits[split]]
+    wanted = max(1, round(len({x.vid for x in splits["train"]}) / 10))
+    for split in missing:
+        vids = _in_hash_order(splits["train"])
+        held = {vid for vid in vids if earlier.get(vid) == split}
+        held.update([vid for vid in vids if vid not in earlier][: max(min(wanted, len(vids) - 1) - len(held), 0)])
+        splits[split] = [x for x in splits["train"] if x.vid in held]
+        splits["train"] = [x for x in splits["train"] if x.vid not in held]
+    return splits
+
+
+def _in_hash_order(records: Sequence[Annotation]) -> list[str]:
+    return sorted({record.vid for record in records}, key=lambda vid: sha256(vid.encode()).digest())
 
 
 def of_other_videos(records: Sequence[Annotation], seed: int) -> list[Annotation]:

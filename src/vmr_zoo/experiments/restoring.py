@@ -52,6 +52,11 @@ class StartingPoint:
             f"{self.path} was trained with {', '.join(changes)}. Use that run's features and settings, "
             "or name another checkpoint with --ckpt_path.",
         )
+        ours, theirs = self.stamp.preprocessing, data.preprocessing
+        require(
+            None in (ours.fingerprint, theirs.fingerprint) or ours.fingerprint == theirs.fingerprint,
+            f"{self.path} was trained on features of {ours.encoder}, but this data has those of {theirs.encoder}.",
+        )
         if self.stamp.preprocessing != data.preprocessing:
             log.warning(
                 f"{self.path} was trained with {self.stamp.preprocessing}, but this data has {data.preprocessing}."

@@ -1,6 +1,8 @@
 """Every metric at once, for a file or for a model's answers."""
 
 import gc
+import logging
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -8,7 +10,7 @@ from os import PathLike
 from torch import Tensor
 
 from vmr_zoo.annotations import read_annotations, read_predictions
-from vmr_zoo.errors import InputError
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.highlights import LEVELS, Highlights
 from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
 from vmr_zoo.types import Annotation, Answer
@@ -22,6 +24,8 @@ HEADLINE = (
     *("HL-mAP", "HL-Hit1"),
 )
 """The scores that a training run logs."""
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -37,21 +41,33 @@ def _without_cycle_collection() -> Iterator[None]:
 
 
 @_without_cycle_collection()
-def evaluate(predictions: str | PathLike[str], annotations: str | PathLike[str]) -> Scores:
-    """Score a prediction file from any model against a label file with the same queries."""
-    return score(read_results(predictions, annotations))
+def evaluate(predictions: str | PathLike[str], annotations: str | PathLike[str], subset: bool = False) -> Scores:
+    """Score a prediction file from any model against a label file with the same queries.
+
+    Args:
+        subset: Score just the labelled queries that the predictions answer, and say how many those are.
+    """
+    return score(read_results(predictions, annotations, subset))
 
 
-def read_results(predictions: str | PathLike[str], annotations: str | PathLike[str]) -> list[tuple[Annotation, Answer]]:
+def read_results(
+    predictions: str | PathLike[str], annotations: str | PathLike[str], subset: bool = False
+) -> list[tuple[Annotation, Answer]]:
     """Each query of a label file, with its answer from a prediction file."""
     answers = {str(answer.qid): answer for answer in read_predictions(predictions)}
-    labels = {str(label.qid): label for label in read_annotations(annotations)}
+    labels = {str(label.qid): label for label in read_annotations(annotations, need_durations=False)}
+    if subset:
+        counts = len(labels), len(answers)
+        labels = {qid: label for qid, label in labels.items() if qid in answers and label.windows}
+        answers = {qid: answers[qid] for qid in labels}
+        require(bool(labels), f"{predictions} answers no query that has windows in {annotations}.")
+        log.warning(f"Scoring a subset: {len(labels)} of the {counts[0]} queries, and of the {counts[1]} predictions.")
 
     def refuse(qids: list[str], problem: str, remedy: str) -> None:
         if qids:
             raise InputError(f"{problem} for {len(qids)} of the queries, such as qid {qids[0]}. {remedy}")
 
-    same_split = "Give the predictions and the labels of one whole split."
+    same_split = "Give the predictions and the labels of one whole split, or score a part with --subset."
     unlabelled = [qid for qid, label in labels.items() if not label.windows]
     refuse(unlabelled, f"{annotations} has no relevant_windows", "Score against a labelled split.")
     refuse([qid for qid in answers if qid not in labels], f"{annotations} has no labels", same_split)
@@ -59,6 +75,11 @@ def read_results(predictions: str | PathLike[str], annotations: str | PathLike[s
     silent = [qid for qid, answer in answers.items() if answer.saliency is None]
     if len(silent) < len(answers):
         refuse(silent, f"{predictions} has no pred_saliency_scores", "Give them for all queries or none.")
+    latest = max((x.end for answer in answers.values() for x in answer.moments), default=math.inf)
+    if latest <= 1.05 and any(end > 2 for label in labels.values() for _, end in label.windows):
+        log.warning(
+            f"No window of {predictions} ends after {latest:g}. If they are fractions of the video, give seconds."
+        )
     return [(label, answers[qid]) for qid, label in labels.items()]
 
 

@@ -11,9 +11,11 @@ from vmr_zoo.metrics.highlights import LEVELS
 from vmr_zoo.metrics.moments import BUCKETS
 
 
-def print_columns(columns: Mapping[str, Mapping[str, float | None]], rows: Iterable[str]) -> None:
+def print_columns(
+    columns: Mapping[str, Mapping[str, float | None]], rows: Iterable[str], corner: str = "metric"
+) -> None:
     """One column for each set of scores, and one row for each of the named metrics."""
-    _print("metric", list(columns), {row: [scores[row] for scores in columns.values()] for row in rows})
+    _print(corner, list(columns), {row: [scores[row] for scores in columns.values()] for row in rows})
 
 
 def print_all_scores(scores: Scores) -> None:

@@ -6,5 +6,6 @@ from vmr_zoo.models.ddcnet import DDCNet
 from vmr_zoo.models.drnet import DRNet
 from vmr_zoo.models.loading import load
 from vmr_zoo.models.optimisation import adamw
+from vmr_zoo.models.similarity import Similarity
 
-__all__ = ["DDCNet", "DRNet", "FixedSpan", "MomentModel", "QueryOnly", "adamw", "load"]
+__all__ = ["DDCNet", "DRNet", "FixedSpan", "MomentModel", "QueryOnly", "Similarity", "adamw", "load"]

@@ -4,25 +4,30 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from lightning import LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import _restricted_classmethod
 from numpy.typing import ArrayLike
 from torch import Tensor
 
 from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data.arrays import as_features
 from vmr_zoo.data.datamodule import MomentDataModule, Needs
-from vmr_zoo.data.features import as_features
 from vmr_zoo.data.samples import NO_FEATURES, Preprocessing, collate
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.metrics.evaluator import HEADLINE, score
-from vmr_zoo.models.checkpoint import Stamp
+from vmr_zoo.models.checkpoint import Stamp, read_checkpoint
 from vmr_zoo.models.decoding import answers
 from vmr_zoo.models.divergence import DivergenceWatch
+from vmr_zoo.models.saved import SavedModel
 from vmr_zoo.models.tally import Ratios, Results, Tally
+from vmr_zoo.models.windowing import in_windows
 from vmr_zoo.types import Annotation, Answer, Batch, Moment, Prediction
 
 
@@ -32,6 +37,10 @@ def check_trainer(trainer: Trainer) -> None:
         trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
         f"Times must stay in float32. Use precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.",
     )
+
+
+def _check_duration(duration: float) -> None:
+    require(0 < duration < math.inf, f"duration must be positive, in seconds, but is {duration}.")
 
 
 class MomentModel(LightningModule, ABC):
@@ -48,6 +57,7 @@ class MomentModel(LightningModule, ABC):
         supervised: Whether training reads the windows. If not, a training batch has none.
         needs_checkpoint: False if `prepare` is all the training that the model needs.
         preprocessing: How the training data was prepared. `retrieve()` does the same.
+        longest_video: The longest training video, in seconds. It is the length of `retrieve()`'s windows.
         inference_settings: The constructor arguments that may differ from a checkpoint's.
     """
 
@@ -59,6 +69,7 @@ class MomentModel(LightningModule, ABC):
         super().__init__()
         self.video_dim, self.text_dim = video_dim, text_dim
         self.preprocessing = Preprocessing()
+        self.longest_video: float | None = None
         self._tally = Tally()
         self._divergence = DivergenceWatch()
 
@@ -80,7 +91,12 @@ class MomentModel(LightningModule, ABC):
                 module.build(record.query for record in records)
 
     def retrieve(
-        self, video: ArrayLike | Tensor | None, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
+        self,
+        video: ArrayLike | Tensor | None,
+        text: str | ArrayLike | Tensor,
+        duration: float,
+        sentence: str = "",
+        long_videos: Literal["pool", "windows"] = "pool",
     ) -> list[Moment]:
         """Find the moments of one video that one sentence describes, best first.
 
@@ -90,9 +106,49 @@ class MomentModel(LightningModule, ABC):
             text: The sentence, or for a model trained on text features, its (words, text_dim) features.
             duration: The video's length in seconds.
             sentence: The sentence, where `text` is its features and the model reads both, as DDCNet does.
+            long_videos: For a video longer than those of training. "pool" reads it in one pass, pooled to the
+                training data's `max_clips`. "windows" covers it with overlapping windows of `longest_video`, and merges
+                their answers, which finds short moments in hours of video.
         """
-        with self.one_query(video, text, duration, sentence) as batch:
-            return answers(batch, self(batch))[0].moments
+        require(long_videos in ("pool", "windows"), f'long_videos must be "pool" or "windows", not {long_videos!r}.')
+
+        def find(clips: ArrayLike | Tensor | None, seconds: float) -> list[Moment]:
+            with self.one_query(clips, text, seconds, sentence) as batch:
+                return answers(batch, self(batch))[0].moments
+
+        if long_videos == "pool" or not (self.video_dim and self.needs_checkpoint):
+            return find(video, duration)
+        if self.longest_video is None:
+            raise InputError("Set model.longest_video to the windows' length. Training on a MomentDataModule does.")
+        clips = as_features(video, "video")
+        _check_duration(duration)
+        clip_seconds = self.preprocessing.covered(Annotation(0, "given", "", duration), clips) / len(clips)
+        return in_windows(find, clips, duration, clip_seconds, self.longest_video)
+
+    @_restricted_classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
+        """Lightning's, with a clear message for a local file that is truncated, newer, or of another model."""
+        if isinstance(checkpoint_path, str | PathLike) and "://" not in str(checkpoint_path):
+            held = read_checkpoint(Path(checkpoint_path).expanduser())[0].model
+            fits = held in (x.__name__ for x in cls.__mro__)
+            require(fits, f"{checkpoint_path} holds a {held}, not a {cls.__name__}. vmr_zoo.load() opens any model.")
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
+    def save_pretrained(self, folder: str | PathLike[str]) -> None:
+        """Write `model.safetensors` and `config.json` into a new folder, which `vmr_zoo.load` opens."""
+        weights = self.state_dict()
+        words = {name: [*x.vocabulary] for name, x in self.named_modules() if isinstance(x, WordEmbedding)}
+        for name in words:
+            del weights[f"{name}._extra_state"]
+        SavedModel(self.stamp, dict(self.hparams), words, weights).write(Path(folder).expanduser())
+
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(type(self).__name__, self.preprocessing, self.longest_video)
+
+    @stamp.setter
+    def stamp(self, stamp: Stamp) -> None:
+        self.preprocessing, self.longest_video = stamp.preprocessing, stamp.longest_video
 
     @contextmanager
     def one_query(
@@ -106,7 +162,7 @@ class MomentModel(LightningModule, ABC):
         require(
             self.dtype == torch.float32, f"Keep the model in float32, not {self.dtype}. Use torch.autocast for speed."
         )
-        require(0 < duration < math.inf, f"duration must be positive, in seconds, but is {duration}.")
+        _check_duration(duration)
         sample = self.preprocessing(Annotation(0, "given", sentence, float(duration)), video, text)
         batch = collate([sample]).to(self.device)
 
@@ -149,6 +205,7 @@ class MomentModel(LightningModule, ABC):
     def on_fit_start(self) -> None:
         if data := self._data:
             self.preprocessing = data.preprocessing
+            self.longest_video = max(x.duration for x in data.dataset("train").annotations)
             self.prepare(data.dataset("train").annotations)
         require(
             all(module.vocabulary for module in self.modules() if isinstance(module, WordEmbedding)),
@@ -170,10 +227,10 @@ class MomentModel(LightningModule, ABC):
         return data if isinstance(data, MomentDataModule) else None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        Stamp(type(self).__name__, self.preprocessing).write(checkpoint)
+        self.stamp.write(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.preprocessing = Stamp.read(checkpoint).preprocessing
+        self.stamp = Stamp.read(checkpoint)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor | None:
         return self.log_losses(self.losses(batch))

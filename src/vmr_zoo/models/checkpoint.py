@@ -1,6 +1,6 @@
 """The checkpoint format: Lightning's, with a stamp of our own."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from pickle import UnpicklingError
@@ -20,12 +20,14 @@ class Stamp(NamedTuple):
 
     model: str  # The class's name, without a module, so that code may move.
     preprocessing: Preprocessing
+    longest_video: float | None  # In seconds, among the training videos.
 
     def write(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[_KEY] = {
             "format_version": FORMAT_VERSION,
             "model": self.model,
             "preprocessing": asdict(self.preprocessing),
+            "longest_video": self.longest_video,
         }
 
     @classmethod
@@ -33,7 +35,10 @@ class Stamp(NamedTuple):
         require(isinstance(checkpoint, dict) and _KEY in checkpoint, f"{source} was not saved by vmr-zoo.")
         stamp = checkpoint[_KEY]
         check_format_version(stamp["format_version"], FORMAT_VERSION, source)
-        return cls(stamp["model"], Preprocessing(**stamp["preprocessing"]))
+        preprocessing = Preprocessing(**stamp["preprocessing"])
+        if preprocessing.stream_dims:  # JSON has no tuples.
+            preprocessing = replace(preprocessing, stream_dims=tuple(preprocessing.stream_dims))
+        return cls(stamp["model"], preprocessing, stamp.get("longest_video"))
 
 
 def read_checkpoint(path: str | PathLike[str]) -> tuple[Stamp, dict[str, Any]]:

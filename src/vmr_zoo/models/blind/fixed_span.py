@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.errors import require
-from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.blind.grid import Objective, check_grid, span_grid, worth
+from vmr_zoo.models.training_free import TrainingFreeModel
 from vmr_zoo.types import Annotation, Batch, Prediction
 
 log = logging.getLogger(__name__)
 
 
-class FixedSpan(MomentModel):
+class FixedSpan(TrainingFreeModel):
     """Answers every query with the share of the video that served the training queries best.
 
     It reads no features and needs no checkpoint: without one, it is fitted to the training labels on the spot.
@@ -26,7 +26,6 @@ class FixedSpan(MomentModel):
         top_k: Spans per query.
     """
 
-    needs_checkpoint = False
     relative_spans: Tensor
     gains: Tensor
 
@@ -34,11 +33,9 @@ class FixedSpan(MomentModel):
         super().__init__()
         self.save_hyperparameters()
         check_grid(objective, steps, top_k)
-        self.automatic_optimization = False
         count = min(top_k, len(span_grid(steps)))
         self.register_buffer("relative_spans", torch.zeros(count, 2))
         self.register_buffer("gains", torch.zeros(count))
-        self.idle = torch.nn.Parameter(torch.zeros(1))  # An optimiser, and DDP, refuse a model with no parameter.
 
     @property
     def fitted(self) -> bool:
@@ -70,13 +67,3 @@ class FixedSpan(MomentModel):
             self.prepare(data.dataset("train").annotations)
 
     on_test_start = on_predict_start = on_validation_start
-
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {}
-
-    def training_step(self, batch: Batch, batch_idx: int) -> None:
-        """Lightning saves no checkpoint before a step has been taken, so take one on nothing."""
-        self.optimizers().step()  # type: ignore[union-attr]
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.SGD([self.idle])

@@ -245,7 +245,7 @@ class DDCNet(MomentModel):
             warnings.warn(
                 "The model was trained with text features, and may do worse on the words alone. "
                 "To use both, call retrieve(video, features, duration, sentence).",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def setup(self, stage: str) -> None:

@@ -1,0 +1,96 @@
+"""Stored arrays, whose shape is known before their values are read. No file is ever unpickled."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import IO, Any, NamedTuple
+from zipfile import ZipFile, is_zipfile
+
+import numpy as np
+import torch
+from numpy.lib import format as npy
+from safetensors import safe_open
+from torch import Tensor
+
+from vmr_zoo import limits
+from vmr_zoo.errors import InputError, require
+
+
+class Stored(NamedTuple):
+    shape: Sequence[int]
+    load: Callable[[], Any]
+
+
+def check_shape(shape: Sequence[int], what: str) -> None:
+    shape = tuple(shape)
+    require(
+        len(shape) == 2 and min(shape) > 0, f"{what} must be a non-empty (steps, width) array, but has shape {shape}."
+    )
+    require(
+        shape[0] <= limits.STEPS and math.prod(shape) <= limits.ARRAY_VALUES,
+        f"{what} has shape {shape}, past the limit of {limits.STEPS:,} steps and {limits.ARRAY_VALUES:,} values.",
+    )
+
+
+def as_features(array: Any, what: str) -> Tensor:
+    """An array or tensor of any real type as (steps, width) float32. `what` names it in errors."""
+    array = array if isinstance(array, Tensor) else np.asarray(array)
+    real = not array.is_complex() if isinstance(array, Tensor) else array.dtype.kind in "fiub"
+    require(real, f"{what} must hold numbers, but holds {array.dtype}.")
+    check_shape(array.shape, what)
+    with np.errstate(over="ignore"):
+        features = (
+            array.detach().cpu().float() if isinstance(array, Tensor) else torch.from_numpy(array.astype(np.float32))
+        )
+    require(bool(features.isfinite().all()), f"{what} holds NaN or infinity.")
+    return features
+
+
+def choose(names: Sequence[str], key: str) -> str:
+    """The only array, or else the one called `key`."""
+    require(len(names) == 1 or key in names, f"it holds the arrays {list(names)}. Name the right one {key!r}.")
+    return names[0] if len(names) == 1 else key
+
+
+def _npy_stream(file: IO[bytes]) -> Stored:
+    shape, _, _ = npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
+    file.seek(0)
+    return Stored(shape, lambda: npy.read_array(file, allow_pickle=False))
+
+
+@contextmanager
+def _npy(path: Path, key: str) -> Iterator[Stored]:
+    with path.open("rb") as file:
+        yield _npy_stream(file)
+
+
+@contextmanager
+def _npz(path: Path, key: str) -> Iterator[Stored]:
+    with ZipFile(path) as archive:
+        name = choose([x.removesuffix(".npy") for x in archive.namelist()], key)
+        with archive.open(f"{name}.npy") as file:
+            yield _npy_stream(file)
+
+
+@contextmanager
+def _pt(path: Path, key: str) -> Iterator[Stored]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
+    except UnpicklingError:
+        raise InputError("it holds more than tensors and plain values. Save a tensor alone.") from None
+    if isinstance(content, dict):
+        content = content[choose([name for name, x in content.items() if isinstance(x, Tensor)], key)]
+    require(isinstance(content, Tensor), f"it holds a {type(content).__name__}. Save one tensor.")
+    yield Stored(content.shape, content.clone)
+
+
+@contextmanager
+def _safetensors(path: Path, key: str) -> Iterator[Stored]:
+    with safe_open(path, "pt") as file:
+        name = choose(file.keys(), key)
+        yield Stored(file.get_slice(name).get_shape(), lambda: file.get_tensor(name))
+
+
+READERS = {".npz": _npz, ".npy": _npy, ".pt": _pt, ".safetensors": _safetensors}

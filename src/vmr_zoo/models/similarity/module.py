@@ -1,0 +1,79 @@
+"""The training-free model."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.errors import require
+from vmr_zoo.models.similarity.stretches import best_stretches
+from vmr_zoo.models.training_free import TrainingFreeModel
+from vmr_zoo.spans import length, nms
+from vmr_zoo.types import Batch, Prediction
+
+_LEVELS = (0, 0.5, 1, 1.5, 2)  # Multiples of `level`, each of which proposes spans.
+_FLAT = 1e-6  # Float32's noise on a cosine. In a video that varies less, all is the answer.
+
+
+class Similarity(TrainingFreeModel):
+    """Finds the spans where the clip-sentence cosine stands above the video's own level. It needs no training.
+
+    Video and text features must share a space, as those of CLIP and SigLIP do. Spans are ranked by their summed
+    cosine above the level. The best one's score is its mean cosine, so it can be compared between videos.
+
+    Args:
+        video_dim: The width of a clip's features.
+        text_dim: The width of a word's features, which must be the same. The sentence is their mean.
+        level: Where it lies between the video's mean cosine (0) and its best (1). The higher, the shorter the spans.
+        smoothing: The share of a clip's cosine that is taken from each of its two neighbours.
+        nms_threshold: A span is dropped if its IoU with a better one is above this.
+        top_k: Spans per query.
+    """
+
+    inference_settings = ("level", "smoothing", "nms_threshold", "top_k")
+
+    def __init__(
+        self,
+        video_dim: int,
+        text_dim: int,
+        *,
+        level: float = 0.25,
+        smoothing: float = 0.15,
+        nms_threshold: float = 0.7,
+        top_k: int = 10,
+    ) -> None:
+        super().__init__(video_dim, text_dim)
+        self.save_hyperparameters()
+        self.check_settings(positive=("video_dim", "top_k"))
+        require(
+            video_dim == text_dim,
+            f"Similarity needs video and text features from one space, but their widths are {video_dim} and "
+            f"{text_dim}. Use those of CLIP or SigLIP, as `vmr-zoo extract` does.",
+        )
+        require(level <= 1 and smoothing <= 0.5, "level must be at most 1, and smoothing at most 0.5.")
+
+    def forward(self, batch: Batch) -> Prediction:
+        settings, mask = self.hparams, batch.video_mask
+        cosine = F.cosine_similarity(batch.video, masked_mean(batch.text, batch.text_mask)[:, None], dim=-1)
+        curve = _smoothed(cosine.double(), mask, settings["smoothing"])
+        mean = (curve * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)
+        rise = settings["level"] * (curve.masked_fill(~mask, -1).amax(1, keepdim=True) - mean)
+
+        found = [best_stretches(curve - (mean + x * rise) + _FLAT, mask, settings["top_k"]) for x in _LEVELS]
+        first, last, real = (torch.cat(x, dim=1) for x in zip(*found, strict=True))
+        starts, ends = batch.clip_spans.clamp(max=batch.duration[:, None, None]).unbind(-1)
+        spans = torch.stack([starts.gather(1, first), ends.gather(1, last)], dim=-1)
+        real = real & (length(spans) > 0)
+
+        sums = F.pad((curve - (mean + rise) + _FLAT).cumsum(1), (1, 0))
+        excess = (sums.gather(1, last + 1) - sums.gather(1, first)).masked_fill(~real, -torch.inf)
+        scores = mean + rise + excess / (last + 1 - first).gather(1, excess.argmax(1, keepdim=True))
+        spans, scores, real = nms(spans, scores, real, settings["nms_threshold"], settings["top_k"])
+        return Prediction(spans, scores.float(), real, saliency=cosine)
+
+
+def _smoothed(x: Tensor, mask: Tensor, share: float) -> Tensor:
+    """A video's first and last clip stand in for their own missing neighbours."""
+    clips, last = torch.arange(x.shape[1], device=x.device), mask.sum(1, keepdim=True) - 1
+    before, after = (x.gather(1, torch.minimum((clips + step).clamp(min=0), last)) for step in (-1, 1))
+    return share * (before + after) + (1 - 2 * share) * x

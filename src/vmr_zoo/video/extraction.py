@@ -1,0 +1,170 @@
+"""`vmr-zoo extract`: videos and their labels to a data folder."""
+
+import logging
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+from vmr_zoo.annotations import read_annotations, write_annotations
+from vmr_zoo.data.origin import FILE, Origin
+from vmr_zoo.data.splits import SPLITS, by_video
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import make_folder
+from vmr_zoo.types import Annotation
+from vmr_zoo.video import features
+from vmr_zoo.video.decoding import video_files
+from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
+
+_DURATION_TOLERANCE = 2.0
+
+log = logging.getLogger(__name__)
+
+
+def extract(
+    videos: str | PathLike[str],
+    annotations: str | PathLike[str],
+    out: str | PathLike[str],
+    encoder: Encoder | str | PathLike[str] | None = None,
+    *,
+    val: str | PathLike[str] | None = None,
+    test: str | PathLike[str] | None = None,
+    clip_seconds: float | None = None,
+    device: str | None = None,
+) -> None:
+    """Write a data folder for `MomentDataModule`. A second call does only what is missing or has changed.
+
+    A video that is missing or broken is reported, and its queries are left out.
+
+    Args:
+        videos: The folder. A query's `vid` is a file's name or its path within the folder, with or without its suffix.
+        annotations: Any label file. It needs no durations. Without a `split` column, a tenth of its videos become
+            the val split, and a tenth the test split, unless these are given.
+        out: A new folder, or one that an earlier call made.
+        encoder: An `Encoder`, or its Hub id or folder. By default that of the earlier call, or SigLIP.
+        val: The val split's label file.
+        test: The test split's.
+        clip_seconds: One frame is encoded for each stretch of this length. By default the earlier call's, or 1.
+        device: By default a GPU, if there is one.
+    """
+    videos, out = Path(videos).expanduser(), Path(out).expanduser()
+    records = _read(annotations, {"val": val, "test": test})
+    paths = _match([*dict.fromkeys(x.vid for x in records)], videos)
+    encoder, origin = _start(out, encoder, clip_seconds, device)
+
+    durations = _encode_videos(paths, out, encoder, origin.clip_seconds)
+    require(bool(durations), f"No video in {videos} could be read.")
+    kept = _timed(records, durations)
+    _encode_sentences(kept, out, encoder)
+
+    counts = []
+    for split, members in by_video(kept, _earlier_splits(out)).items():
+        if members:
+            write_annotations(out / f"{split}.jsonl", members)
+        else:
+            (out / f"{split}.jsonl").unlink(missing_ok=True)
+        counts.append(f"{len(members)} {split}")
+    if len(kept) < len(records):
+        log.warning(f"{len(records) - len(kept)} queries were left out. Mend their videos, and run this again.")
+    log.info(f"{out} has {', '.join(counts)} queries about {len(durations)} videos.")
+
+
+def _read(annotations: str | PathLike[str], splits: dict[str, str | PathLike[str] | None]) -> list[Annotation]:
+    records = read_annotations(annotations, need_durations=False)
+    for split, path in splits.items():
+        records += [replace(x, split=split) for x in read_annotations(path, need_durations=False)] if path else []
+    for record in records:
+        require(
+            record.split in (None, *SPLITS), f"qid {record.qid} has the split {record.split!r}. Use train, val or test."
+        )
+    qids = {str(x.qid).casefold() for x in records}
+    if len(qids) < len(records) or not all(re.fullmatch(r"[\w. -]{1,200}", qid) for qid in qids):
+        log.warning("Some qids recur between the files, or cannot be file names, so the queries are numbered anew.")
+        records = [replace(x, qid=number) for number, x in enumerate(records)]
+    return records
+
+
+def _match(vids: Sequence[str], folder: Path) -> dict[str, Path]:
+    files = defaultdict(set)
+    for path in video_files(folder):
+        within = path.relative_to(folder if folder.is_dir() else folder.parent)
+        for name in (path.name, path.stem, within.as_posix(), within.with_suffix("").as_posix()):
+            files[unicodedata.normalize("NFC", name)].add(path)  # macOS stores an accent apart from its letter.
+    found = {vid: sorted(files[unicodedata.normalize("NFC", vid)]) for vid in vids}
+    for vid, paths in found.items():
+        require(len(paths) < 2, f"The vid {vid} could be {' or '.join(map(str, paths))}. Give its path and suffix.")
+    require(any(found.values()), f"No video in {folder} is named after a vid, such as {vids[0]}.")
+    for vid in (vid for vid, paths in found.items() if not paths):
+        log.warning(f"Passed over: {folder} has no video {vid}.")
+    return {vid: paths[0] for vid, paths in found.items() if paths}
+
+
+def _start(
+    out: Path, encoder: Encoder | str | PathLike[str] | None, clip_seconds: float | None, device: str | None
+) -> tuple[Encoder, Origin]:
+    earlier = Origin.read(out)
+    require(bool(earlier) or not any(out.glob("[!.]*")), f"{out} is not empty, and has no {FILE}. Name a new folder.")
+    if clip_seconds is None:
+        clip_seconds = earlier.clip_seconds if earlier else features.DEFAULT_CLIP_SECONDS
+    features.check_clip_seconds(clip_seconds)
+    encoder = encoder or (earlier.encoder if earlier else DEFAULT_ENCODER)
+    encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder, device)
+    origin = Origin(encoder.name, encoder.fingerprint, clip_seconds)
+    if earlier and replace(earlier, encoder=encoder.name) != origin:
+        raise InputError(
+            f"{out} was made with {earlier.encoder} and clips of {earlier.clip_seconds:g} s. Name a new folder."
+        )
+    origin.write(make_folder(out))
+    return encoder, origin
+
+
+def _encode_videos(paths: dict[str, Path], out: Path, encoder: Encoder, clip_seconds: float) -> dict[str, float]:
+    """Give the duration of each video that has its features."""
+    durations = {}
+    with features.progress_bars() as bars:
+        for number, (vid, path) in enumerate(features.tracked(bars, paths.items(), "videos", len(paths)), start=1):
+            target, source = out / "video" / f"{vid}.npz", f"{path.stat().st_size} bytes"
+            if arrays := features.stored(target, source):
+                durations[vid] = float(arrays["duration"])
+                continue
+            log.info(f"Encoding {number} of {len(paths)}: {path}")
+            try:
+                made = features.encode_video(path, encoder, clip_seconds, bars)
+            except InputError as error:
+                log.warning(f"Passed over: {error}")
+                continue
+            features.store(target, source, **made._asdict())
+            durations[vid] = made.duration
+    return durations
+
+
+def _timed(records: Sequence[Annotation], durations: dict[str, float]) -> list[Annotation]:
+    """The queries whose video was read, with its true duration."""
+    kept = [x for x in records if x.vid in durations]
+    for vid, given in {x.vid: x.duration for x in kept}.items():
+        if abs(given - durations[vid]) > _DURATION_TOLERANCE:
+            log.warning(f"The labels give {vid} {given:g} s, but it lasts {durations[vid]:g} s. Is it the right video?")
+    if late := [x for x in kept if any(start >= durations[x.vid] for start, _ in x.windows)]:
+        log.warning(
+            f"{len(late)} queries, such as qid {late[0].qid}, have a window past their video. Times are seconds."
+        )
+    return [replace(x, duration=durations[x.vid]) for x in kept]
+
+
+def _encode_sentences(records: Sequence[Annotation], out: Path, encoder: Encoder) -> None:
+    """A query's text features are one row: the sentence's vector, which shares the frames' space."""
+    targets = {out / "text" / f"qid{x.qid}.npz": x.query for x in records}
+    todo = [(path, query) for path, query in targets.items() if not features.stored(path, query)]
+    with features.progress_bars() as bars:
+        chunks = [todo[first : first + 64] for first in range(0, len(todo), 64)]
+        for chunk in features.tracked(bars, chunks, "sentences, by 64", len(chunks)):
+            for (path, query), vector in zip(chunk, encoder.sentences([x for _, x in chunk]), strict=True):
+                features.store(path, query, last_hidden_state=vector[None].numpy())
+
+
+def _earlier_splits(out: Path) -> dict[str, str]:
+    paths = {split: out / f"{split}.jsonl" for split in SPLITS}
+    return {x.vid: split for split, path in paths.items() if path.is_file() for x in read_annotations(path)}

@@ -1,0 +1,134 @@
+"""Searching video files."""
+
+import logging
+import os
+from dataclasses import replace
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from rich.progress import Progress
+from torch import Tensor
+
+from vmr_zoo.data.samples import Preprocessing
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.models import MomentModel, Similarity, load
+from vmr_zoo.video import features
+from vmr_zoo.video.decoding import video_files
+from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
+
+_CACHE_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class Hit(NamedTuple):
+    """A moment of a video file, in seconds."""
+
+    video: str
+    query: str
+    start: float
+    end: float
+    score: float
+
+
+class Searcher:
+    """Finds moments in video files. Each file is encoded once, and its features are cached on disk.
+
+    Args:
+        model: A trained model, or whatever `vmr_zoo.load` opens. By default `Similarity`, which needs no training.
+        encoder: An `Encoder`, or its Hub id or folder. By default the one that the model was trained with, or SigLIP.
+            Another than the model's is refused.
+        clip_seconds: One frame is encoded for each stretch of this length. By default the model's, or 1.
+        device: For the encoder and a model that is loaded here. By default a GPU, if there is one.
+    """
+
+    def __init__(
+        self,
+        model: MomentModel | str | PathLike[str] | None = None,
+        encoder: Encoder | str | PathLike[str] | None = None,
+        clip_seconds: float | None = None,
+        device: str | None = None,
+    ) -> None:
+        self.model = model if model is None or isinstance(model, MomentModel) else load(model)
+        trained = self.model.preprocessing if self.model else Preprocessing()
+        require(
+            not self.model or not self.model.needs_checkpoint or bool(trained.encoder or encoder),
+            "The model was not trained on a folder from `vmr-zoo extract`, so its encoder is unknown. "
+            "If its features are those of a CLIP- or SigLIP-family model, name that with --encoder.",
+        )
+        require(
+            None in (clip_seconds, trained.clip_seconds) or clip_seconds == trained.clip_seconds,
+            f"The model was trained on clips of {trained.clip_seconds} s, not {clip_seconds} s.",
+        )
+        self.clip_seconds = (
+            trained.clip_seconds or features.DEFAULT_CLIP_SECONDS if clip_seconds is None else clip_seconds
+        )
+        features.check_clip_seconds(self.clip_seconds)
+
+        encoder = encoder or trained.encoder or DEFAULT_ENCODER
+        self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder, device)
+        require(
+            trained.fingerprint in (None, self.encoder.fingerprint),
+            f"The model was trained with the encoder {trained.encoder}, and {self.encoder.name} has other weights.",
+        )
+        if self.model and self.model is not model:
+            self.model.to(self.encoder.device)
+
+    def search(self, videos: str | PathLike[str], *queries: str, top_k: int = 5) -> list[Hit]:
+        """The best moments for each query in turn, best first.
+
+        Args:
+            videos: A file, or a folder, in which a broken video is reported and passed over.
+            top_k: The most moments per query, over all videos.
+        """
+        require(bool(queries) and all(x.strip() for x in queries), "Give a sentence to search for.")
+        require(top_k > 0, f"top_k must be positive, but is {top_k}.")
+        paths, queries = video_files(Path(videos).expanduser()), tuple(dict.fromkeys(queries))
+        vectors = self.encoder.sentences(queries)
+        model = self.model or self._similarity(vectors, top_k)
+        model.check_widths(vectors.shape[1], vectors.shape[1])
+
+        hits: dict[str, list[Hit]] = {query: [] for query in queries}
+        with features.progress_bars() as bars:
+            for path in features.tracked(bars, paths, "videos", len(paths)):
+                try:
+                    video, duration = self._features(path, bars)
+                except InputError as error:
+                    if len(paths) == 1:
+                        raise
+                    log.warning(f"Passed over: {error}")
+                    continue
+                for query, vector in zip(queries, vectors, strict=True):
+                    text = vector[None] if model.text_dim else query
+                    moments = model.retrieve(video, text, duration, query, long_videos="windows")
+                    hits[query] += [Hit(str(path), query, *moment) for moment in moments]
+        require(any(hits.values()), f"No video in {videos} could be searched.")
+        return [hit for found in hits.values() for hit in sorted(found, key=lambda x: -x.score)[:top_k]]
+
+    def _similarity(self, vectors: Tensor, top_k: int) -> Similarity:
+        # A person wants other places. Near-copies of one span help only a benchmark's mAP.
+        model = Similarity(vectors.shape[1], vectors.shape[1], nms_threshold=0, top_k=top_k)
+        model.preprocessing = replace(model.preprocessing, clip_seconds=self.clip_seconds)
+        return model
+
+    def _features(self, path: Path, bars: Progress) -> features.VideoFeatures:
+        facts = path.stat()
+        key = _CACHE_VERSION, path.resolve(), self.encoder.fingerprint, float(self.clip_seconds)
+        entry = _cache_folder() / f"{sha256(repr(key).encode()).hexdigest()[:32]}.npz"
+        source = f"{facts.st_size} {facts.st_mtime_ns}"
+        if arrays := features.stored(entry, source):
+            return features.VideoFeatures(arrays["features"], float(arrays["duration"]))
+        log.info(f"Encoding {path}")
+        made = features.encode_video(path, self.encoder, self.clip_seconds, bars)
+        try:
+            features.store(entry, source, **made._asdict())
+        except InputError as error:
+            log.warning(f"The features are not cached ({error}). Set VMR_ZOO_CACHE to a folder that you can write to.")
+        return made
+
+
+def _cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("VMR_ZOO_CACHE") or shared / "vmr-zoo").expanduser()
