@@ -95,7 +95,19 @@ def evaluator(options: Namespace) -> Rows:
         yield [f"{parsing:.3f} s", f"{scoring:.3f} s ({scoring / parsing:.1f}x)"]
 
 
-PARTS = {part.__name__: part for part in (layer, lengths, threads, steps, loader, evaluator)}
+def scale(options: Namespace) -> Rows:
+    """Reading and scoring as many queries as ActivityNet's training split has, and ten times that."""
+    from benchmarks import scaling
+
+    yield ["labels", "37,500 queries", "375,000 queries"]
+    for suffix in scaling.SUFFIXES:
+        small, large = (scaling.cost(suffix, queries) for queries in (37_500, 375_000))
+        ratios = f"({large.seconds / small.seconds:.1f}x, {large.megabytes / small.megabytes:.1f}x)"
+        small_cell, large_cell = (f"{x.seconds:.1f} s, {x.megabytes:,.0f} MB" for x in (small, large))
+        yield [suffix, small_cell, f"{large_cell} {ratios}"]
+
+
+PARTS = {part.__name__: part for part in (layer, lengths, threads, steps, loader, evaluator, scale)}
 
 
 def main() -> None:

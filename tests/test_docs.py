@@ -4,6 +4,7 @@ import subprocess
 import sys
 from importlib import import_module
 
+import av
 import pytest
 
 
@@ -25,7 +26,13 @@ def test_a_model_in_one_file_learns(examples, vmr_zoo, demo_folder, tmp_path, mo
 
 
 @pytest.mark.slow
-def test_the_readmes_commands_and_code_run(repository, tmp_path):
+@pytest.mark.hub
+def test_the_readmes_commands_and_code_run(repository, tmp_path, monkeypatch):
+    monkeypatch.setenv("VMR_ZOO_CACHE", str(tmp_path / "cache"))
+    with av.open("testsrc=duration=2", format="lavfi") as source, av.open(tmp_path / "holiday.mp4", "w") as target:
+        stream = target.add_stream("libx264", 25)
+        for frame in [*source.decode(video=0), None]:
+            target.mux(stream.encode(frame))
     for name in ("Makefile", "recipes"):
         (tmp_path / name).symlink_to(repository / name)
     (tmp_path / ".venv").symlink_to(sys.prefix)
@@ -43,6 +50,6 @@ def test_the_readmes_commands_and_code_run(repository, tmp_path):
 def test_the_site_builds_with_no_broken_link_and_every_public_name(repository, tmp_path):
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path], cwd=repository, check=True)
     reference = (tmp_path / "api.html").read_text()
-    for package in ("components", "data", "losses", "metrics", "models", "plots", "types"):
+    for package in ("components", "data", "losses", "metrics", "models", "plots", "types", "video"):
         for name in import_module(f"vmr_zoo.{package}").__all__:
             assert f'id="vmr_zoo.{package}.{name}"' in reference

@@ -25,7 +25,7 @@ def test_imports_load_no_more_than_they_need(tmp_path):
     assert not loaded & {"lightning", "numba", "mamba_ssm"}
 
 
-@pytest.mark.parametrize("package", ["", ".components", ".data", ".losses", ".metrics", ".models", ".plots"])
+@pytest.mark.parametrize("package", ["", ".components", ".data", ".losses", ".metrics", ".models", ".plots", ".video"])
 def test_every_public_name_exists_and_is_documented(package):
     module = import_module(f"vmr_zoo{package}")
     assert all(getattr(module, name).__doc__ for name in module.__all__)

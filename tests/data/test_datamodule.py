@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from vmr_zoo import InputError
@@ -17,6 +18,7 @@ from vmr_zoo.data.splits import repaired
 from vmr_zoo.types import Annotation
 
 ROW = {"qid": 5, "vid": "-a.1", "query": "q", "duration": 8, "relevant_windows": [[2, 6]]}
+TORCH_TYPES = {"|i1": torch.int8, "<f2": torch.bfloat16, ">f8": torch.float64}
 VIDEO = np.array([[3, 4], [0, 5], [5, 0], [4, 3]])
 
 
@@ -35,6 +37,12 @@ def save(store, name, array, kind):
     store.mkdir(exist_ok=True)
     if kind == "npy":
         np.save(store / f"{name}.npy", array)
+    elif kind in ("pt", "safetensors"):
+        tensors = {
+            "other": torch.zeros(1),
+            "features": torch.tensor(array.tolist(), dtype=TORCH_TYPES[array.dtype.str]),
+        }
+        (torch.save if kind == "pt" else save_file)(tensors, store / f"{name}.{kind}")
     else:
         np.savez(store / f"{name}.npz", other=np.zeros(1), features=array)
 
@@ -43,7 +51,7 @@ def first_batch(root, **options):
     return next(iter(MomentDataModule(root, **options).test_dataloader()))
 
 
-@pytest.mark.parametrize("kind", ["npz", "npy", "hdf5"])
+@pytest.mark.parametrize("kind", ["npz", "npy", "hdf5", "pt", "safetensors"])
 @pytest.mark.parametrize("dtype", ["int8", "float16", ">f8"])
 def test_every_store_and_dtype_gives_the_same_batch(kind, dtype, root):
     save(root / "video", "-a.1", VIDEO.astype(dtype), kind)
@@ -81,7 +89,7 @@ def test_clip_length_and_pooling(root):
         (np.ones((0, 2)), "non-empty"),
         (np.array([[np.nan, 1]]), "NaN"),
         (np.array([["a"]]), "must hold numbers"),
-        (np.array([{}]), "allow_pickle"),
+        (np.array([[{}]]), "allow_pickle"),
     ],
 )
 def test_a_bad_array_is_named(array, message, root):
@@ -229,6 +237,12 @@ def test_charades_holds_out_whole_training_videos(real_data):
 
 
 @pytest.mark.realdata
-def test_published_feature_files_load(real_data):
+def test_published_feature_files_load(real_data, write_jsonl):
+    root = write_jsonl("qvhighlights_test.jsonl", []).parent
+    for folder in (real_data / "formats").iterdir():
+        (root / folder.name).symlink_to(folder)
+    clips = {x.stem: len(np.load(x)["features"]) for x in (root / "vid_clip").iterdir()}
+    write_jsonl("qvhighlights_test.jsonl", [ROW | {"qid": x, "vid": x, "duration": 2 * n} for x, n in clips.items()])
+    assert [(x.video.shape[1], x.text.shape[1]) for x in QVHighlights(root).dataset("test")] == 2 * [(2816, 512)]
     assert video_store(real_data / "formats/vid_slowfast").read("K0f_DpVOjfA").shape == (8, 2304)
     assert text_store(real_data / "formats/txt_clip").read("K0f_DpVOjfA").shape == (3, 512)

@@ -99,3 +99,14 @@ def test_the_command_and_the_classes_give_every_official_figure(model, real_data
         for start in range(0, len(preds), 400):
             metric.update(preds[start : start + 400], target[start : start + 400])
         assert printed[name] == round(metric.compute().item(), 2) == value, name
+
+
+def test_a_subset_is_scored_only_when_asked_and_counted(evaluate):
+    result = evaluate([SECOND, SECOND | {"qid": 9}], "--subset", "--json")
+    assert json.loads(result.out)["mIoU"] == 60 and "1 of the 2 queries" in result.err
+    assert "answers no query" in evaluate([SECOND | {"qid": 9}], "--subset").err
+
+
+def test_windows_that_look_like_fractions_get_a_warning(evaluate):
+    shares = [x | {"pred_relevant_windows": [[0.3, 1, 1]]} for x in (FIRST, SECOND)]
+    assert "fractions of the video" in evaluate(shares).err and not evaluate([FIRST, SECOND]).err

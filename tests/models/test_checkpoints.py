@@ -5,7 +5,7 @@ import pytest
 import torch
 from lightning import Trainer
 
-from vmr_zoo import DRNet, InputError, load
+from vmr_zoo import DDCNet, DRNet, InputError, load
 from vmr_zoo.data import MomentDataModule
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(does not have many workers|LeafSpec)")
@@ -61,3 +61,12 @@ def test_a_pickled_object_is_never_run(tmp_path):
         with pytest.raises(Exception, match=r"plain values|Weights only load failed"):
             open_model(tmp_path / "model.ckpt")
     assert not (tmp_path / "touched").exists()
+
+
+def test_load_from_checkpoint_names_another_model_or_a_truncated_file(trained):
+    path, _ = trained
+    with pytest.raises(InputError, match="holds a DRNet, not a DDCNet"):
+        DDCNet.load_from_checkpoint(path)
+    path.write_bytes(path.read_bytes()[:999])
+    with pytest.raises(InputError, match="truncated"):
+        DRNet.load_from_checkpoint(str(path))

@@ -16,7 +16,7 @@ def in_windows(
 ) -> list[Moment]:
     """Ask `find(clips, duration)` about windows of `seconds` that overlap by half, and merge its answers.
 
-    A moment of up to half a window lies whole in one of them. A longer one may come back in pieces.
+    A moment shorter than half a window lies whole in one of them. A longer one may come back in pieces.
     """
     size = max(round(seconds / clip_seconds), 2)
     if len(video) <= size:
@@ -31,7 +31,7 @@ def in_windows(
         for start, end, score in moments:
             at_edge = (first > 0 and start < clip_seconds) or (first < firsts[-1] and end > extent - clip_seconds)
             # The edge may have cut it, and the next window has it whole.
-            found.append((offset + start, offset + end, score, at_edge and end - start < extent / 2 - 2 * clip_seconds))
+            found.append((offset + start, offset + end, score, at_edge and end - start < extent / 2 - clip_seconds))
 
     rows = torch.tensor(found, dtype=torch.float64).reshape(1, -1, 4)
     if not rows.numel():

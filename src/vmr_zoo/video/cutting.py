@@ -52,26 +52,33 @@ class _Picture:
 
     def __init__(self, target: OutputContainer, source: av.VideoStream, start: float, end: float) -> None:
         self.target, self.start, self.end = target, start, end
-        self.stream = target.add_stream("libx264", source.guessed_rate or 25)
+        self.stream = target.add_stream("libx264", source.guessed_rate or 25, options={"bf": "0"})
         self.stream.codec_context.time_base = _TICK
         self.shown: av.VideoFrame | None = None
+        self.lengths: dict[int, int] = {}
 
     def add(self, frame: av.VideoFrame) -> None:
-        if self.shown is not None and frame.time > self.start + 1e-3:
-            self._write(self.shown)
+        self._write(until=frame.time)
         self.shown = frame
 
     def finish(self) -> None:
-        if self.shown is not None:
-            self._write(self.shown)
-        self.target.mux(self.stream.encode())
+        self._write(until=self.end)
+        self._encode(None)
 
-    def _write(self, frame: av.VideoFrame) -> None:
-        if frame.time >= self.end:
+    def _write(self, until: float) -> None:
+        if self.shown is None:
             return
-        image = upright(frame)
+        start, end = max(self.shown.time, self.start), min(until, self.end)
+        if end - start < 1e-3:
+            return
+        image = upright(self.shown)
         if not self.stream.codec_context.is_open:
             self.stream.height, self.stream.width = (size - size % 2 for size in image.shape[:2])  # H.264 wants even.
-        new = av.VideoFrame.from_ndarray(image, format="rgb24")
-        new.pts, new.time_base = round(max(frame.time - self.start, 0) / _TICK), _TICK
-        self.target.mux(self.stream.encode(new))
+        frame, pts = av.VideoFrame.from_ndarray(image, format="rgb24"), round((start - self.start) / _TICK)
+        frame.pts, frame.time_base, self.lengths[pts] = pts, _TICK, round((end - start) / _TICK)
+        self._encode(frame)
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        for packet in self.stream.encode(frame):
+            packet.duration = self.lengths.pop(packet.pts or 0)  # The frame rate may vary.
+            self.target.mux(packet)

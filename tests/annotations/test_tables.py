@@ -1,0 +1,177 @@
+import csv
+import json
+import math
+import random
+from datetime import datetime, time, timedelta
+
+import pytest
+from openpyxl import Workbook
+
+from vmr_zoo import InputError
+from vmr_zoo.annotations import read_annotations, write_annotations
+from vmr_zoo.types import Annotation
+
+EXPECTED = [
+    Annotation("01", "00607", "sits, then stands", 3700.5, ((1.25, 83.5), (90, 3661))),
+    Annotation("2", "50E06", 'says "NA"', 20, ((0, 7),)),
+    Annotation("NA", "NA", "café; thé", 9, ()),
+]
+CLEAN = '''qid,vid,query,start,end,duration
+01,00607,"sits, then stands",1.25,83.5,3700.5
+2,50E06,"says ""NA""",0,7,20
+01,00607,"sits, then stands",90,3661,3700.5
+NA,NA,café; thé,,,9
+'''
+FORMS = {
+    "clean.csv": CLEAN,
+    "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "titled.csv": 'My "labels, 2024,,,,,\n\n' + CLEAN.replace("\n", "\n,,,,,\n\n"),
+    "clock.csv": CLEAN.replace("83.5", "1:23.5").replace("90,3661", "00:01:30,1:01:01"),
+    "spaced.csv": CLEAN.replace("qid,vid,query,start,end", "QID, Vid ,Query,Start (s), END").replace(",0,7", ", 0 , 7"),
+    "german.csv": '''sep=;
+Query;Notes;Start;End;Duration;vid;qid
+sits, then stands;x;1,250;1:23,5;3.700,5;00607;01
+"says ""NA""";;0;7,0;20;50E06;2
+sits, then stands;;90;3661;;00607;01
+"café; thé";;;;9;NA;NA
+''',
+    "tabs.tsv": "\n".join("\t".join(row) for row in csv.reader(CLEAN.splitlines())),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, name="labels.csv"):
+        (tmp_path / name).write_bytes(text.encode())
+        return read_annotations(tmp_path / name)
+
+    return run
+
+
+@pytest.fixture
+def read_cells(tmp_path):
+    """A cell is a value, or a value and its format."""
+
+    def run(*rows):
+        book = Workbook()
+        book.active.append(["Notes"])
+        sheet = book.create_sheet("labels")
+        for number, row in enumerate([["A title"], [], *rows], start=1):
+            for column, cell in enumerate(row, start=1):
+                value, form = cell if isinstance(cell, tuple) else (cell, "General")
+                sheet.cell(number, column, value).number_format = form
+        book.save(tmp_path / "labels.xlsx")
+        return read_annotations(tmp_path / "labels.xlsx")
+
+    return run
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_gives_the_same_records(name, read):
+    assert read(FORMS[name], name) == EXPECTED
+
+
+def test_a_workbook_gives_them_too(read_cells):
+    assert (
+        read_cells(
+            ["qid", "Vid", "query", "start", "end", "duration", "day"],
+            [
+                "01",
+                (607, "00000"),
+                "sits, then stands",
+                1.25,
+                (time(0, 1, 23, 500000), "mm:ss.0"),
+                3700.5,
+                datetime.now(),
+            ],
+            [2, "50E06", 'says "NA"', 0, 7, "20"],
+            [],
+            ["01", "00607", "sits, then stands", "1:30", (timedelta(seconds=3661), "[h]:mm:ss")],
+            ["NA", "NA", "café; thé", None, None, 9],
+        )
+        == EXPECTED
+    )
+
+
+def test_without_qids_each_row_is_a_query(read):
+    first, second = read("vid,query,start,end\na,q,1,2\na,q,3,4\n")
+    assert (first.qid, second.qid, second.windows) == ("a_0", "a_1", ((3, 4),)) and math.isnan(first.duration)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,a,q,1,2,9\n\n2,a,sits, stands,1,2,9", "row 5: more cells than the header"),
+        ('1,a,"q,1,2,9', "quote is left open"),
+        ('1,a,q,"1,234",2000,3000', "row 3: 1,234 could be 1234 s or just over 1 s"),
+        ('1,a,q,"0,5",1.234,3000', "row 3: 1.234 could be"),
+        ("1,a,q,1:75,200,300", "'1:75' is not a time"),
+        ("1,a,q,nan,2,3", "'nan' is not a time"),
+        ("1,a,q,1,1e999,3", "finite"),
+        ("1,a,q,5,2,9", "ends at 2, before it starts at 5"),
+        ("1,a,q,5,,9", "both start and end"),
+        ("1,,q,1,2,9", "vid is empty"),
+        ("1,a,q,1,2,9\n1,a,other,3,4,9", "row 4: qid 1 has the query 'q' on an earlier row"),
+        ("1,a,q,1,2,1\n2,a,r,3,7,4", "whole video's length"),
+        ("", "no queries"),
+    ],
+)
+def test_a_mistake_is_named_with_its_row(rows, message, read):
+    with pytest.raises(InputError, match=rf"labels\.csv.*{message}"):
+        read("Title\nqid,vid,query,start,end,duration\n" + rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ("video,sentence", "no header row"),
+        ("vid,query,start,stop", "none named end"),
+        ("vid,query,start_frame,end_frame", "none named start"),
+        ("vid,query,Query", "two columns named query"),
+    ],
+)
+def test_a_wrong_header_is_named(header, message, read):
+    with pytest.raises(InputError, match=message):
+        read(f"{header}\na,q\n")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (["a", "q", (time(1, 23), "h:mm"), 9999], "may have been typed as minutes and seconds"),
+        (["a", "q", 0, (timedelta(hours=25, minutes=30), "[h]:mm:ss")], "may have been typed as minutes"),
+        (["a", "q", (datetime(2024, 5, 1), "d.mmm"), 9], "made a date of start"),
+        ([(5e7, "0.00E+00"), "q", 0, 9], "made the number 5e.07 of a vid"),
+        (["#N/A", "q", 0, 9], "vid is the error #N/A"),
+    ],
+)
+def test_what_a_spreadsheet_mangled_is_refused(row, message, read_cells):
+    with pytest.raises(InputError, match=f"row 4: .*{message}"):
+        read_cells(["vid", "query", "start", "end"], row)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_records_survive_every_format(seed, tmp_path):
+    rng = random.Random(seed)
+
+    def text(letters, most):
+        return "".join(rng.choices(letters, k=rng.randint(1, most))).strip() or "x"
+
+    def span():
+        return tuple(sorted(rng.randrange(800000) / 100 for _ in range(2)))
+
+    vids = [text("0123E-_.NA", 6) + str(n) for n in range(8)]
+    records = [Annotation(f"{x}_0", x, text("ab é,;\t\"'#[{\\\n", 30), 8000, (span(),)) for x in vids]
+    delimiter, mark = rng.choice([",.", ";,", "\t.", "\t,", ",,"])
+
+    def spelled(x):
+        clock = f"{int(x // 3600)}:{int(x // 60 % 60):02}:{x % 60:05.2f}"
+        return rng.choice([f"{x:.2f}", f"{int(x // 60)}:{x % 60:05.2f}", clock]).replace(".", mark)
+
+    with (tmp_path / "a.csv").open("w", newline="", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
+        rows = ([x.vid, x.query, *map(spelled, x.windows[0]), x.duration] for x in records)
+        csv.writer(file, delimiter=delimiter).writerows([["vid", "query", "start", "end", "duration"], *rows])
+    write_annotations(tmp_path / "a.jsonl", records)
+    (tmp_path / "a.json").write_text(json.dumps([[x.vid, x.duration, x.windows[0], x.query] for x in records]))
+    for name in ("a.csv", "a.jsonl", "a.json"):
+        assert read_annotations(tmp_path / name) == records

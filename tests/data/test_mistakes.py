@@ -1,0 +1,126 @@
+"""Mistakes in a data folder, made through the command line."""
+
+import json
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.lib.format import write_array_header_1_0
+
+from vmr_zoo.data import MomentDataModule, read_annotations
+
+VIDEO = "video/synthetic_train_0.npz"
+
+
+def changed(name, change):
+    def apply(root):
+        (array,) = np.load(root / name).values()
+        np.savez(root / name, change(array))
+
+    return apply
+
+
+def replaced(suffix, write):
+    def apply(root):
+        (root / VIDEO).unlink()
+        write((root / VIDEO).with_suffix(suffix))
+
+    return apply
+
+
+def huge(path):
+    with path.open("wb") as file:
+        write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (10**10, 12)})
+
+
+def labels(text, name="train.jsonl"):
+    return lambda root: (root / name).write_text(text)
+
+
+ROW = {"qid": 0, "vid": "synthetic_train_0", "query": "q", "duration": 8}
+MISTAKES = {
+    "transposed": (changed(VIDEO, np.transpose), r"train_0\.npz has shape \(12, \d+\).*looks transposed"),
+    "width": (
+        changed("text/qid0.npz", lambda x: x[:, :5]),
+        r"qid0\.npz has shape \(3, 5\), but others are \(steps, 8\)",
+    ),
+    "empty": (changed(VIDEO, lambda x: x[:0]), r"train_0\.npz must be a non-empty"),
+    "half": (changed(VIDEO, lambda x: x[::2]), r"train_0\.npz does not fit its labels.*uneven_clips"),
+    "missing": (lambda root: (root / VIDEO).unlink(), r"Missing: .*train_0\.npz"),
+    "twice": (lambda root: np.save(root / "text/0.npy", np.ones((2, 8))), r"both qid0\.npz and 0\.npy"),
+    "no bytes": (labels("", VIDEO), r"Cannot read .*train_0\.npz"),
+    "pickle": (replaced(".pt", lambda path: torch.save(Path(), path)), r"train_0\.pt: it holds more than tensors"),
+    "damaged": (replaced(".safetensors", lambda path: path.write_text("x")), r"Cannot read .*train_0\.safetensors"),
+    "huge": (replaced(".npy", huge), r"train_0\.npy has shape .* past the limit"),
+    "two tables": (labels("vid,query\n", "train.csv"), r"both train\.jsonl and train\.csv"),
+    "long line": (labels("x" * 10_000_001), r"train\.jsonl, line 1: past the limit"),
+    "nesting": (labels("[" * 101 + "]" * 101), r"line 1: .*nested past the limit"),
+    "duration": (labels(json.dumps(ROW | {"duration": 1e12})), r"line 1: the duration 1e\+12 is past the limit"),
+    "windows": (labels(json.dumps(ROW | {"relevant_windows": 1001 * [[0, 1]]})), "1,001 windows are past the limit"),
+}
+
+
+@pytest.fixture
+def run(vmr_zoo, repository, data_folder):
+    return lambda command, *flags, recipe="drnet_small": vmr_zoo(
+        command, "--config", repository / f"recipes/{recipe}.yaml", "--data.root", data_folder, *flags
+    )
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_check_lists_it_and_fit_stops_before_it_writes(name, run, data_folder):
+    spoil, message = MISTAKES[name]
+    spoil(data_folder)
+    check, fit = run("check"), run("fit")
+    assert (check.status, check.err.count("\n")) == (1, 1) and re.search(message, check.out)
+    assert (fit.status, fit.err.count("\n")) == (1, 1) and re.search(message, fit.err)
+    assert not Path("runs").exists()
+
+
+def test_check_reports_everything_in_one_go(run, data_folder, write_jsonl):
+    assert run("check").out.endswith("No problem was found.\n")
+    changed("video/synthetic_train_1.npz", lambda x: x * np.nan)(data_folder)
+    (data_folder / "text/qid5.npz").unlink()
+    (data_folder / "val.jsonl").write_text("{")
+    row = ROW | {"duration": read_annotations(data_folder / "train.jsonl")[0].duration, "query": "word " * 21}
+    write_jsonl("data/test.jsonl", [row | {"relevant_windows": [[1, 3], [7, 2], [0, 999]]}])
+
+    result = run("check", "--data.max_clips=3", recipe="ddcnet_small")
+    text = " ".join(result.out.split())
+    counts = ["queries 12 1", "videos 6 1", "cuts them) 0 1", "drops them) 0 1", "(pooled) 5 1", "words (cut) 0 1"]
+    counts += ["0 to 5 s 0 1", "60 s and more 0 1"]
+    notes = ["train and test share 1 videos, such as synthetic_train_0", "train and test share 1 qids"]
+    problems = ["train_1.npz holds NaN", "qid5.npz", "val.jsonl, line 1", "qid 0 is one sentence in train"]
+    assert [x for x in (*counts, *notes, *problems) if x not in text] == []
+    assert result.status == 1 and "problems: 4" in result.err
+
+
+def test_uneven_clips_can_be_allowed(run, data_folder):
+    MISTAKES["half"][0](data_folder)
+    assert run("check", "--data.uneven_clips=true").status == 0
+
+
+def test_an_hdf5_dataset_past_the_limit_is_not_read(run, data_folder):
+    with h5py.File(data_folder / "big.hdf5", "w") as file:
+        file.create_dataset("synthetic_train_0", (500_000, 10**6), "f4", chunks=True)
+    assert "past the limit" in run("fit", "--data.video_features=[big]").err
+
+
+def test_a_table_is_a_split_and_needs_durations_or_a_clip_length(run, data_folder):
+    records = read_annotations(data_folder / "val.jsonl")
+    rows = [(x.qid, x.vid, x.query, *x.windows[0]) for x in records]
+    pd.DataFrame(rows, columns=["qid", "vid", "query", "start", "end"]).to_excel(data_folder / "val.xlsx", index=False)
+    (data_folder / "val.jsonl").unlink()
+    assert "val.xlsx gives no duration for synthetic_val_0" in run("fit").err
+    found = [x.annotation for x in MomentDataModule(data_folder, clip_seconds=2).dataset("val")]
+    assert [(int(x.qid), x.duration, x.windows) for x in found] == [(x.qid, x.duration, x.windows) for x in records]
+
+
+def test_a_broken_test_split_does_not_stop_training(data_folder):
+    (data_folder / "test.jsonl").write_text("")
+    MomentDataModule(data_folder).setup("fit")
+    assert MomentDataModule(data_folder).text_dim == 8

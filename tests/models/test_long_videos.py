@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+import torch
+
+from vmr_zoo import Moment, load
+from vmr_zoo.data import read_annotations
+from vmr_zoo.models.windowing import in_windows
+
+
+@pytest.mark.parametrize("length", [1, 4, 9])
+def test_a_moment_anywhere_comes_back_whole_and_first(length):
+    def find(clips, duration):
+        assert duration <= 40
+        (marked,) = clips.nonzero(as_tuple=True)
+        # The worst case: a piece scores higher than the whole.
+        return [Moment(2.0 * marked[0].item(), 2.0 * marked[-1].item() + 2, 1 / len(marked))] if len(marked) else []
+
+    for first in range(68 - length):
+        video = (torch.arange(67) >= first) & (torch.arange(67) < first + length)
+        assert in_windows(find, video, 134, 2, 40)[0][:2] == (2 * first, 2 * (first + length))
+
+
+@pytest.mark.slow
+def test_drnet_finds_a_moment_near_the_end_of_two_hours(vmr_zoo, tmp_path):
+    vmr_zoo("demo", "--out=.")
+    model, data = load("version_0/runs/version_0/best.ckpt"), tmp_path / "version_0/data"
+    target, *others = read_annotations(data / "test.jsonl")
+
+    def scene(record):
+        return np.load(data / f"video/{record.vid}.npz")["features"][slice(*(int(x / 2) for x in record.windows[0]))]
+
+    unlike = [scene(x) for x in others if x.query != target.query]
+    filler = np.concatenate([unlike[n] for n in np.random.default_rng(0).integers(len(unlike), size=1000)])
+    video = np.concatenate([filler[:3570], scene(target), filler[3570:]])[:3600]
+    text = np.load(data / f"text/qid{target.qid}.npz")["last_hidden_state"]
+    start, end, _ = model.retrieve(video, text, 7200, long_videos="windows")[0]
+    true_end = 7140 + 2 * len(scene(target))
+    assert (min(end, true_end) - max(start, 7140)) / (max(end, true_end) - min(start, 7140)) >= 0.5
