@@ -18,7 +18,9 @@ CLAIMS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", [pytest.param(x, id=x.stem, marks=[pytest.mark.hub] * ("video" in x.stem)) for x in NOTEBOOKS])
+@pytest.mark.parametrize(
+    "path", [pytest.param(x, id=x.stem, marks=[pytest.mark.hub] * ("video" in x.stem)) for x in NOTEBOOKS]
+)
 def test_a_notebook_runs_and_draws(path, repository, tmp_path, monkeypatch):
     shutil.copytree(repository / "recipes", tmp_path / "recipes")
     (tmp_path / "notebooks").mkdir()
