@@ -19,7 +19,7 @@ BENCHMARKS = {
     "ddcnet_charades": ("charades", (1024, 0, 256), [12404]),
     "ddcnet_activitynet": ("activitynet", (500, 0, 256), ["v_d_0", "v_d_1"]),
 }
-TESTED_ELSEWHERE = {"drnet_small", "ddcnet_small", "fixed_span", "query_only"}
+TESTED_ELSEWHERE = {"drnet_small", "ddcnet_small", "fixed_span", "query_only", "similarity"}
 
 
 def test_no_recipe_goes_untested(repository):

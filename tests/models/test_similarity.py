@@ -1,3 +1,4 @@
+import re
 from itertools import combinations
 
 import numpy as np
@@ -46,3 +47,13 @@ def test_padding_changes_nothing(make_batch):
 def test_features_of_two_spaces_are_refused():
     with pytest.raises(InputError, match="from one space"):
         Similarity(512, 128)
+
+
+def test_the_recipe_scores_with_no_fit_before_it(vmr_zoo, repository, write_jsonl, tmp_path):
+    row = {"qid": 1, "vid": "a", "query": "the second axis", "duration": 20, "relevant_windows": [[6, 12]]}
+    write_jsonl("test.jsonl", [row])
+    for name, axes in {"video/a": [0, 0, 0, 1, 1, 1, 2, 2, 2, 2], "text/qid1": [1]}.items():
+        (tmp_path / name).parent.mkdir()
+        torch.save(torch.eye(3)[axes], tmp_path / f"{name}.pt")
+    result = vmr_zoo("test", "--config", repository / "recipes/similarity.yaml", "--data.root", tmp_path)
+    assert re.search(r"test/R1@0\.7 +100", result.out), result.err
