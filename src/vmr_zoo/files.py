@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
@@ -43,13 +44,13 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def parse_json(text: str) -> Any:
+def parse_json(text: str, **options: Any) -> Any:
     """Raises `ValueError`, also for nesting past the limit."""
     if text.count("[") + text.count("{") > limits.NESTING:
         brackets = re.sub(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[^][{}"]+', "", text)
         if any(depth > limits.NESTING for depth in accumulate(1 if x in "[{" else -1 for x in brackets)):
             raise ValueError(f"nested past the limit of {limits.NESTING} levels")
-    return json.loads(text)
+    return json.loads(text, **options)
 
 
 def read_json(path: Path, hint: str = "") -> Any:
@@ -58,9 +59,16 @@ def read_json(path: Path, hint: str = "") -> Any:
         require(size <= limits.DOCUMENT_BYTES, f"{path} is past the limit of {limits.DOCUMENT_BYTES:,} bytes. {hint}")
         text = file.read()
     try:
-        return parse_json(text)
+        return parse_json(text, object_pairs_hook=_without_repeats)
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON ({error}). {hint}".strip()) from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r:.60} comes twice, and one would be lost")
+    return mapping
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

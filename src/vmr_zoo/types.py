@@ -52,11 +52,15 @@ class Answer(NamedTuple):
     Attributes:
         moments: Best first.
         saliency: A highlight score for each 2 s clip, if the model gives them.
+        vid: The video that a file's line names, if it does.
+        query: Likewise its sentence.
     """
 
     qid: int | str
     moments: list[Moment]
     saliency: list[float] | None = None
+    vid: str | None = None
+    query: str | None = None
 
 
 @dataclass

@@ -69,7 +69,7 @@ def test_charades_text_keeps_ids_as_text_and_spans_as_published(tmp_path):
 def test_predictions_survive_writing_and_reading(tmp_path):
     answers = [Answer(3, [Moment(0.5, 2.0, 0.1)], [0.25, -1.0]), Answer("x", [])]
     write_predictions(tmp_path / "p.jsonl", [(Annotation(x.qid, "v", "q", 4), x) for x in answers])
-    assert read_predictions(tmp_path / "p.jsonl") == answers
+    assert read_predictions(tmp_path / "p.jsonl") == [x._replace(vid="v", query="q") for x in answers]
 
 
 @pytest.mark.realdata

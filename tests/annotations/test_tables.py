@@ -27,7 +27,9 @@ FORMS = {
     "windows.CSV": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "titled.csv": 'My "labels, 2024,,,,,\n\n' + CLEAN.replace("\n", "\n,,,,,\n\n"),
     "clock.csv": CLEAN.replace("83.5", "1:23.5").replace("90,3661", "00:01:30,1:01:01"),
-    "spaced.csv": CLEAN.replace("qid,vid,query,start,end", "QID, Vid ,Query,Start (s), END").replace(",0,7", ", 0 , 7"),
+    "spaced.csv": CLEAN.replace("qid,vid,query,start,end", "Query ID, Vid ,Query,Start (s), END (sec.)").replace(
+        ",0,7", ", 0 , 7"
+    ),
     "german.csv": '''sep=;
 Query;Notes;Start;End;Duration;vid;qid
 sits, then stands;x;1,250;1:23,5;3.700,5;00607;01
@@ -113,6 +115,9 @@ def test_without_qids_each_row_is_a_query(read):
         ("1,,q,1,2,9", "vid is empty"),
         ("1,a,q,1,2,9\n1,a,other,3,4,9", "row 4: qid 1 has the query 'q' on an earlier row"),
         ("1,a,q,1,2,1\n2,a,r,3,7,4", "whole video's length"),
+        ("1,a,q,10,15,5\n2,b,r,20,28,8", "whole video's length"),
+        ('1,a,"q,1,2,9\n2,b,r,3,4,9\n3,c,"s,5,6,9', "row 3: a quote is left open"),
+        ('1,a,",1,2,9\n2,b,",3,4,9', "row 3: a quote is left open"),
         ("", "no queries"),
     ],
 )
@@ -127,6 +132,7 @@ def test_a_mistake_is_named_with_its_row(rows, message, read):
         ("video,sentence", "no header row"),
         ("vid,query,start,stop", "none named end"),
         ("vid,query,start_frame,end_frame", "none named start"),
+        ("vid,query,from,to", "from and to, but none named start"),
         ("vid,query,Query", "two columns named query"),
     ],
 )
@@ -142,6 +148,9 @@ def test_a_wrong_header_is_named(header, message, read):
         (["a", "q", 0, (timedelta(hours=25, minutes=30), "[h]:mm:ss")], "may have been typed as minutes"),
         (["a", "q", (datetime(2024, 5, 1), "d.mmm"), 9], "made a date of start"),
         ([(5e7, "0.00E+00"), "q", 0, 9], "made the number 5e.07 of a vid"),
+        (["a", "q", 0, (time(1, 23), "mm:ss")], "may have been typed as minutes"),
+        (["a", "q", 0, (83 / 86400, "0")], "may be a share of a day"),
+        ([7234567890123456789, "q", 0, 9], "made the number"),
         (["#N/A", "q", 0, 9], "vid is the error #N/A"),
     ],
 )

@@ -246,3 +246,20 @@ def test_published_feature_files_load(real_data, write_jsonl):
     assert [(x.video.shape[1], x.text.shape[1]) for x in QVHighlights(root).dataset("test")] == 2 * [(2816, 512)]
     assert video_store(real_data / "formats/vid_slowfast").read("K0f_DpVOjfA").shape == (8, 2304)
     assert text_store(real_data / "formats/txt_clip").read("K0f_DpVOjfA").shape == (3, 512)
+
+
+@pytest.mark.parametrize(
+    ("labels", "folders"),
+    [
+        ("metadata/qvhighlights_val.jsonl", ["vid_slowfast", "vid_clip", "txt_clip"]),
+        ("highlight_val_release.jsonl", ["slowfast", "clip", "clip_text"]),
+    ],
+    ids=["UniVTG", "Lighthouse"],
+)
+def test_other_releases_folder_names_are_read(labels, folders, write_jsonl, tmp_path):
+    write_jsonl(labels, [{"qid": 7, "vid": "7", "query": "q", "duration": 2, "relevant_windows": [[0, 2]]}])
+    for folder, row in zip(folders, [[1, 0], [0, 1], [0, -1]], strict=True):
+        (tmp_path / folder).mkdir()
+        np.savez(tmp_path / folder / "7.npz", [row])
+    sample = QVHighlights(tmp_path).dataset("val")[0]
+    assert (sample.video.tolist(), sample.text.tolist()) == ([[1, 0, 0, 1]], [[0, -1]])

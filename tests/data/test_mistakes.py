@@ -11,7 +11,9 @@ import pytest
 import torch
 from numpy.lib.format import write_array_header_1_0
 
+from vmr_zoo import InputError, limits
 from vmr_zoo.data import MomentDataModule, read_annotations
+from vmr_zoo.data.features import video_store
 
 VIDEO = "video/synthetic_train_0.npz"
 
@@ -41,6 +43,19 @@ def labels(text, name="train.jsonl"):
     return lambda root: (root / name).write_text(text)
 
 
+def relabelled(change):
+    def apply(root):
+        rows = [json.loads(line) for line in (root / "train.jsonl").read_text().splitlines()]
+        labels("\n".join(json.dumps(row | change(row)) for row in rows))(root)
+
+    return apply
+
+
+def truncated(path):
+    np.save(path, np.ones((20, 12)))
+    path.write_bytes(path.read_bytes()[:300])
+
+
 ROW = {"qid": 0, "vid": "synthetic_train_0", "query": "q", "duration": 8}
 MISTAKES = {
     "transposed": (changed(VIDEO, np.transpose), r"train_0\.npz has shape \(12, \d+\).*looks transposed"),
@@ -50,6 +65,12 @@ MISTAKES = {
     ),
     "empty": (changed(VIDEO, lambda x: x[:0]), r"train_0\.npz must be a non-empty"),
     "half": (changed(VIDEO, lambda x: x[::2]), r"train_0\.npz does not fit its labels.*uneven_clips"),
+    "half in val": (changed("video/synthetic_val_0.npz", lambda x: x[::2]), r"val_0\.npz does not fit its labels"),
+    "two durations": (relabelled(lambda x: {"duration": 999} if x["qid"] == 0 else {}), r"train_0\.npz does not fit"),
+    "frames": (relabelled(lambda x: {"relevant_windows": [[300, 600]]}), "12 of 12 windows start after their video"),
+    "mixed splits": (relabelled(lambda x: {"split": "test" if x["qid"] else "train"}), "marks some queries as test"),
+    "repeats": (relabelled(lambda x: {"qid": x["qid"] % 2}), "line 3: qid 0 is on line 1 too; line 4: .* 5 more"),
+    "truncated": (replaced(".npy", truncated), r"train_0\.npy: it is truncated"),
     "missing": (lambda root: (root / VIDEO).unlink(), r"Missing: .*train_0\.npz"),
     "twice": (lambda root: np.save(root / "text/0.npy", np.ones((2, 8))), r"both qid0\.npz and 0\.npy"),
     "no bytes": (labels("", VIDEO), r"Cannot read .*train_0\.npz"),
@@ -124,3 +145,40 @@ def test_a_broken_test_split_does_not_stop_training(data_folder):
     (data_folder / "test.jsonl").write_text("")
     MomentDataModule(data_folder).setup("fit")
     assert MomentDataModule(data_folder).text_dim == 8
+
+
+def test_a_link_to_an_absent_drive_is_not_taken_for_no_text_features(run, data_folder):
+    (data_folder / "text").rename(data_folder / "elsewhere")
+    assert "No text features are read" in run("check").out
+    (data_folder / "text").symlink_to("absent")
+    assert "text is a link to absent, which is not there" in run("fit").err
+
+
+@pytest.mark.parametrize("name", ["7/c3d_features", "features/7", "features/7/c3d_features"])
+def test_an_array_is_found_in_nested_hdf5(name, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file[name], file[f"{name}_count"] = np.eye(3), 3
+    assert video_store(tmp_path / "a.h5").read(7).tolist() == np.eye(3).tolist()
+
+
+def test_text_files_may_be_named_by_their_bare_qid(data_folder):
+    expected = [x.text for x in MomentDataModule(data_folder).dataset("val")]
+    for path in [*(data_folder / "text").iterdir()]:
+        path.rename(path.with_name(path.name.removeprefix("qid")))
+    torch.testing.assert_close([x.text for x in MomentDataModule(data_folder).dataset("val")], expected)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.xlsx"])
+def test_a_document_past_the_limit_is_not_read(name, tmp_path, monkeypatch):
+    pd.DataFrame({"vid": ["a"], "query": ["q" * 99]}).to_excel(tmp_path / "a.xlsx")
+    (tmp_path / "a.json").write_text(json.dumps([["a", 9, [1, 2], "q" * 99]]))
+    assert len(read_annotations(tmp_path / name)) == 1
+    monkeypatch.setattr(limits, "DOCUMENT_BYTES", 99)
+    with pytest.raises(InputError, match="limit of 99 bytes"):
+        read_annotations(tmp_path / name)
+
+
+def test_a_video_that_a_document_names_twice_is_not_lost(tmp_path):
+    (tmp_path / "a.json").write_text('{"v": {"sentences": ["a"]}, "v": {"sentences": ["b"]}}')
+    with pytest.raises(InputError, match="the key 'v' comes twice"):
+        read_annotations(tmp_path / "a.json", need_durations=False)

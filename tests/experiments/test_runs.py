@@ -88,6 +88,13 @@ def test_a_checkpoint_that_does_not_fit_is_named(small, tmp_path):
     assert "decoder_layers=2 (here 1)" in small("test", "--model.decoder_layers=1", status=1).err
     assert "centre_video=True (here False)" in small("test", "--model.centre_video=false", status=1).err
     assert "no checkpoint file at none.ckpt" in small("test", "--ckpt_path=none.ckpt", status=1).err
+    (path,) = tmp_path.glob("runs/*/version_0/best.ckpt")
+    checkpoint = torch.load(path)
+    (tmp_path / "truncated.ckpt").write_bytes(path.read_bytes()[:999])
+    for name, change in {"Upgrade": {"format_version": 2}, "DDCNet": {"model": "DDCNet"}}.items():
+        torch.save(checkpoint | {"vmr_zoo": checkpoint["vmr_zoo"] | change}, tmp_path / f"{name}.ckpt")
+    for name in ("truncated", "Upgrade", "DDCNet"):
+        assert name in small("test", f"--ckpt_path={name}.ckpt", status=1).err.replace(f"{name}.ckpt", "")
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_scores_on_paper(evaluate):
         ([FIRST, SECOND | {"pred_relevant_windows": [[9, 3, 1]]}], "line 2: the window [9.0, 3.0]"),
         ([FIRST, SECOND | {"pred_relevant_windows": [[float("nan"), 3, 1]]}], "line 2: expected each"),
         ([FIRST, SECOND | {"pred_saliency_scores": [1]}], "no pred_saliency_scores for 1"),
+        ([FIRST, SECOND | {"vid": "zzz"}], "names another video than"),
         ([FIRST, SECOND | {"vmr_zoo_format": 2}], "format version 2"),
     ],
 )
@@ -108,5 +109,18 @@ def test_a_subset_is_scored_only_when_asked_and_counted(evaluate):
 
 
 def test_windows_that_look_like_fractions_get_a_warning(evaluate):
-    shares = [x | {"pred_relevant_windows": [[0.3, 1, 1]]} for x in (FIRST, SECOND)]
+    shares = [x | {"pred_relevant_windows": [[0.3, 1.08, 1]]} for x in (FIRST, SECOND)]
     assert "fractions of the video" in evaluate(shares).err and not evaluate([FIRST, SECOND]).err
+
+
+def test_another_sentence_gets_a_warning_but_another_spelling_does_not(evaluate):
+    assert "other sentences for 1 queries, such as qid 2" in evaluate([FIRST, SECOND | {"query": "zzz"}]).err
+    assert not evaluate(
+        [FIRST, SECOND | {"query": f" {LABELS[1]['query'].upper()}.", "vid": f"v_{LABELS[1]['vid']}"}]
+    ).err
+
+
+def test_highlights_past_the_limit_are_refused(evaluate):
+    rated = LABELS[0] | {"duration": 1e6, "relevant_clip_ids": [0], "saliency_scores": [[4]]}
+    lines = [FIRST | {"qid": n, "pred_saliency_scores": [1]} for n in range(21)]
+    assert "past the limit" in evaluate(lines, labels=[rated | {"qid": n} for n in range(21)]).err

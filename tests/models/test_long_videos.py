@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from vmr_zoo import Moment, load
+from vmr_zoo import DDCNet, Moment, load
 from vmr_zoo.data import read_annotations
 from vmr_zoo.models.windowing import in_windows
+from vmr_zoo.types import Annotation
 
 
 @pytest.mark.parametrize("length", [1, 4, 9])
@@ -18,6 +19,20 @@ def test_a_moment_anywhere_comes_back_whole_and_first(length):
     for first in range(68 - length):
         video = (torch.arange(67) >= first) & (torch.arange(67) < first + length)
         assert in_windows(find, video, 134, 2, 40)[0][:2] == (2 * first, 2 * (first + length))
+
+
+def test_ddcnets_best_score_compares_between_videos():
+    model = DDCNet(3, 3, 8, layers=1, similarity_input=True, rank_by="similarity")
+    model.prepare([Annotation(0, "v", "scene", 8)])
+    torch.nn.init.zeros_(model.critic.video[-1].weight)  # So the features' own cosine alone differs between clips.
+
+    def best_score(cosines):
+        video = [[x, (1 - x * x) ** 0.5, 0] for x in cosines]
+        return model.retrieve(video, [[1, 0, 0]], 8, "scene")[0].score
+
+    # The video's own level hides a shift of all its cosines, which make up half of the similarity.
+    cosines = np.array([0, 0, 0.1, 0.3, 0.3, 0.1, 0, 0])
+    assert best_score(cosines + 0.6) - best_score(cosines) == pytest.approx(0.3, abs=0.03)
 
 
 @pytest.mark.slow

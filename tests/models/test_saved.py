@@ -13,7 +13,7 @@ RECORDS = [Annotation(0, "v", "un café noir", 10, ((2, 6),))]
 VIDEO = np.random.default_rng(0).normal(size=(9, 6))
 MODELS = {
     "DRNet": lambda: DRNet(6, 0, 8, layer={"class_path": "vmr_zoo.components.CIO", "init_args": {"expand": 1}}),
-    "DDCNet": lambda: DDCNet(6, 0, 8, layers=1, vocabulary_size=5),
+    "DDCNet": lambda: DDCNet(np.int64(6), 0, 8, layers=1, vocabulary_size=5),
     "FixedSpan": FixedSpan,
     "QueryOnly": QueryOnly,
     "Similarity": lambda: Similarity(6, 6, level=0.1),
@@ -45,6 +45,7 @@ def test_the_config_is_readable_and_damage_is_named(folder):
     path = folder / "config.json"
     config = json.loads(path.read_text(encoding="utf-8"))
     assert list(config["vocabularies"].values()) == [["café", "noir", "un"]]
+    assert len({x.stat().st_mode for x in folder.iterdir()}) == 1
     changes = {
         "format version 2": {"vmr_zoo": config["vmr_zoo"] | {"format_version": 2}},
         "do not fit its weights": {"settings": config["settings"] | {"hidden_dim": 16}},

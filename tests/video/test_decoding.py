@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -79,19 +80,86 @@ def test_a_cut_holds_just_its_moment(options, film, tmp_path):
         cut(hit, path)
 
 
+def recorded(path, codec="libx264", sound=None, silent=(), metadata=(), offset=0, **options):
+    """12 s with few keyframes: red, then blue from 6 s, with a beep from 7 s. `silent` seconds lack sound."""
+    with av.open(path, "w", options=options) as file:
+        stream = file.add_stream(codec, 25, width=64, height=48, options={"g": "125", "sc_threshold": "0"})
+        stream.metadata.update(metadata)
+        audio = file.add_stream(sound, 48000, layout="mono") if sound else None
+        for n in range(300):
+            image = np.full((48, 64, 3), (220, 30, 30) if n < 150 else (30, 30, 220), np.uint8)
+            image[:4] = np.random.default_rng(n).integers(255, size=(4, 64, 3))
+            frame = av.VideoFrame.from_ndarray(image)
+            frame.pts, frame.time_base = n + 25 * offset, Fraction(1, 25)
+            file.mux(stream.encode(frame))
+            if audio and n // 25 not in silent:
+                wave = np.sin(np.arange(1920, dtype=np.float32) / 10)[None] * (n >= 175)
+                frame = av.AudioFrame.from_ndarray(wave, format="fltp", layout="mono")
+                frame.sample_rate, frame.pts = 48000, 1920 * n
+                file.mux(audio.encode(frame))
+        file.mux([*stream.encode(), *(audio.encode() if audio else [])])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.ts", {"sound": "aac"}),
+        ("a.mpg", {"codec": "mpeg2video", "sound": "mp2"}),
+        ("a.avi", {}),
+        ("late.mkv", {"sound": "aac", "silent": range(6)}),
+        ("gap.mkv", {"sound": "aac", "silent": [5]}),
+        ("fragments.mp4", {"offset": 100, "movflags": "frag_keyframe+delay_moov+frag_discont"}),
+    ],
+)
+def test_pictures_and_cuts_keep_time_in_awkward_files(name, options, film, tmp_path):
+    path, out = recorded(tmp_path / name, **options), tmp_path / "new/cut.mp4"
+    assert [film.colour(x) for x in Clips(path, 3)] == ["red", "red", "blue", "blue"]
+    assert [film.colour(frame_at(path, x)) for x in (5.5, 11.5)] == ["red", "blue"]
+    cut(Hit(str(path), "", 4, 9, 0), out)
+    assert [film.colour(x) for x in Clips(out, 1)] == 2 * ["red"] + 3 * ["blue"]
+    if "sound" in options:
+        with av.open(out) as file:
+            beep = next(x.time for x in file.decode(audio=0) if x.to_ndarray().max() > 0.1)
+        assert beep == pytest.approx(3, abs=0.1)
+
+
+def test_a_timecode_hides_no_truncation_and_joined_files_lose_nothing_silently(tmp_path):
+    path = recorded(tmp_path / "a.mov", metadata={"timecode": "01:00:00:00"}, movflags="faststart")
+    assert len(list(Clips(path, 1))) == 12
+    with av.open(path) as file:
+        half = [x.pos for x in file.demux(video=0)][150]
+    path.write_bytes(path.read_bytes()[:half])
+    with pytest.raises(InputError, match="is truncated"):
+        list(Clips(path, 1))
+    (tmp_path / "b.ts").write_bytes(2 * recorded(tmp_path / "a.ts").read_bytes())
+    with pytest.raises(InputError, match="jumps back at 12"):
+        list(Clips(tmp_path / "b.ts", 1))
+
+
+def test_a_mirrored_video_is_mirrored_and_not_turned(tmp_path):
+    stored = np.zeros((32, 48, 3), np.uint8)
+    stored[:16, :16] = 255
+    with av.open(tmp_path / "a.mp4", "w") as file:
+        stream = file.add_stream("libx264", 1, width=48, height=32)
+        stream.set_display_rotation(0, hflip=True)
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(stored)), *stream.encode()])
+    np.testing.assert_allclose(frame_at(tmp_path / "a.mp4", 0), stored[:, ::-1], atol=30)
+
+
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="ru_maxrss is in other units")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_does_not_grow_with_the_videos_length(film, encoder, tmp_path):
     image = np.zeros((480, 640, 3), np.uint8)  # Holding the longer video's frames would take 900 MB.
     paths = [film.frames(tmp_path / f"{n}.mp4", [(t, t + 1, image) for t in range(n)]) for n in (100, 1000)]
     code = """if True:
-        import pathlib, resource, sys
+        import pathlib, re, sys
         from vmr_zoo.video.decoding import Clips
         from vmr_zoo.video import Encoder
         encoder = Encoder(sys.argv[1], "cpu")
         for path in sys.argv[2:]:
             encoder.frames(Clips(pathlib.Path(path), 1.0))
-            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+            print(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1])
     """
     short, long = map(int, subprocess.check_output([sys.executable, "-c", code, encoder, *paths]).split())
     assert long - short < 50_000

@@ -23,13 +23,15 @@ def read_charades_sta(path: Path, need_durations: bool) -> list[Annotation]:
     0 and test from 12404, and a reversed span, which that release leaves out, takes no number.
     """
     lines = list(numbered_lines(path))
-    durations = _durations(path) if need_durations else {}
+    durations = _durations(path) if need_durations and any("##" in line for _, line in lines) else {}
     qids = count(_FIRST_TEST_QID if "test" in path.stem.lower() else 0)
     records = []
     for number, line in lines:
         with located(path, f"line {number}"):
             if not (match := _LINE.fullmatch(line)):
-                raise InputError(f"expected 'VID start end##sentence', but got {line!r:.60}.")
+                raise InputError(
+                    f"expected 'VID start end##sentence', but got {line!r:.60}. Name a table .csv or .tsv."
+                )
             vid, start, end = match[1], float(match[2]), float(match[3])
             known = not need_durations or durations.get(vid, 0) > 0
             require(known, f"no Charades_v1_*.csv beside it gives the length of {vid}.")

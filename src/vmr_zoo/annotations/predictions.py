@@ -41,4 +41,6 @@ def _answer(row: dict[str, Any]) -> Answer:
         if start > end:
             raise InputError(f"the window [{start}, {end}] of qid {row['qid']} ends before it starts.")
     saliency = row.get("pred_saliency_scores")
-    return Answer(row["qid"], moments, None if saliency is None else list(numbers(saliency, "pred_saliency_scores")))
+    saliency = None if saliency is None else list(numbers(saliency, "pred_saliency_scores"))
+    vid, query = (None if row.get(key) is None else str(row[key]) for key in ("vid", "query"))
+    return Answer(row["qid"], moments, saliency, vid, query)

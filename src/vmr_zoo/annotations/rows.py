@@ -27,6 +27,7 @@ def read_rows(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
     """Parse each line's object. Each has its own qid, where 12 and "12" are the same."""
     records = []
     first_seen: dict[str, int] = {}
+    repeats = []
     for number, line in numbered_lines(path):
         with located(path, f"line {number}"):
             try:
@@ -35,9 +36,11 @@ def read_rows(path: Path, parse: Callable[[dict[str, Any]], T]) -> list[T]:
                 raise InputError(f"not valid JSON ({error}). Write one object per line.") from None
             require(isinstance(row, dict), "expected one JSON object per line.")
             qid = field(row, "qid", int, str)
-            earlier = first_seen.setdefault(str(qid), number)
-            require(earlier == number, f"qid {qid} is on line {earlier} too. Give each query one line.")
+            if (earlier := first_seen.setdefault(str(qid), number)) != number:
+                repeats.append(f"line {number}: qid {qid} is on line {earlier} too")
             records.append(parse(row))
+    others = f"; and {len(repeats) - 5:,} more" if len(repeats) > 5 else ""
+    require(not repeats, f"{path}, {'; '.join(repeats[:5])}{others}. Give each query one line.")
     return records
 
 

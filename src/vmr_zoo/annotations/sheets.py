@@ -48,8 +48,18 @@ def read_delimited(path: Path) -> Sheet:
                     f"{path}{problem}. Put a cell that holds {delimiter!r} between double quotes."
                 ) from None
             header, *rows = table.to_numpy().tolist()
-            return Sheet(_names(header), index + 2, rows, delimiter)
+            sheet = Sheet(_names(header), index + 2, rows, delimiter)
+            _refuse_swallowed_rows(path, sheet)
+            return sheet
     raise InputError(f"{path} {_NO_HEADER}")
+
+
+def _refuse_swallowed_rows(path: Path, sheet: Sheet) -> None:
+    """Two stray quotes make one cell of all the rows between them."""
+    for number, row in enumerate(sheet.rows, start=sheet.first_row):
+        parts = [x for x in sheet.delimiter.join(row).split("\n") if x]
+        if len(parts) > 1 and all(x.count(sheet.delimiter) >= len(row) - 1 for x in parts):
+            raise InputError(f"{path}, row {number}: a quote is left open, and takes in the rows below. Close it.")
 
 
 def read_workbook(path: Path, columns: Sequence[str]) -> Sheet:
@@ -89,8 +99,9 @@ def read_workbook(path: Path, columns: Sequence[str]) -> Sheet:
 
 
 def _names(cells: Iterable[str]) -> list[str]:
-    """`Start (s)` and ` START` are `start`."""
-    return [re.sub(r"[\s_]|[(\[](s|sec|seconds)[)\]]", "", cell.lower()) for cell in cells]
+    """`Start (s)` and ` START` are `start`, and `Query ID` is `qid`."""
+    names = (re.sub(r"[\s_]|[(\[](s|secs?|seconds)\.?[)\]]", "", cell.lower()) for cell in cells)
+    return ["qid" if name == "queryid" else name for name in names]
 
 
 def _is_header(cells: Iterable[str]) -> bool:
@@ -110,10 +121,14 @@ def _text(cell: Any, column: str) -> str:
                 hours=value.hour, minutes=value.minute, seconds=value.second, microseconds=value.microsecond
             )
         # A spreadsheet takes 1:23 for hours and minutes, and 25:30 for more than a day.
-        sure = not value or ("s" in form.lower() and value < timedelta(days=1))
+        unseen_hours = "h" not in form.lower() and value >= timedelta(hours=1) and not value % timedelta(minutes=1)
+        sure = not value or ("s" in form.lower() and value < timedelta(days=1) and not unseen_hours)
         require(sure, f"{column} is {value}, which may have been typed as minutes and seconds. {retype}")
         return f"{value.total_seconds():.6f}"
     if isinstance(value, int | float) and column in ("vid", "qid"):
-        require("E+" not in form.upper(), f"the spreadsheet has made the number {value:g} of a {column}. {retype}")
+        exact = "E+" not in form.upper() and abs(value) < 1e15  # A spreadsheet keeps 15 digits.
+        require(exact, f"the spreadsheet has made the number {value:g} of a {column}. {retype}")
         return f"{value:.15g}".zfill(len(form) if set(form) == {"0"} else 0)
+    if isinstance(value, float) and 0 < value < 0.5 and form == "0":  # As pandas writes a Timedelta.
+        raise InputError(f"{column} shows as 0, but is {value:.3g}, which may be a share of a day. Write seconds.")
     return f"{value:.9f}" if isinstance(value, float) and column != "query" else str(value)

@@ -14,6 +14,8 @@ from vmr_zoo.types import Annotation
 
 _TIMES = ("start", "end", "duration")
 _COLUMNS = ("vid", "query", "qid", "split", *_TIMES)
+_ROUNDING = 0.05  # Seconds by which two durations may differ and be the same.
+_WHOLE = "The duration is the whole video's length, not the moment's."
 
 
 def read_table(path: Path) -> list[Annotation]:
@@ -41,7 +43,7 @@ def _check_header(path: Path, header: list[str]) -> None:
     for name in _COLUMNS:
         require(header.count(name) < 2, f"{path} has two columns named {name}.")
     for name in ("start", "end"):
-        alike = [x for x in header if x.startswith(name) or x in ("start", "end")]
+        alike = [x for x in header if x.startswith(name) or x in ("start", "end", "begin", "stop", "from", "to")]
         require(name in header or not alike, f"{path} has the column {' and '.join(alike)}, but none named {name}.")
 
 
@@ -65,7 +67,10 @@ def _merged(first: Annotation, second: Annotation) -> Annotation:
             raise InputError(
                 f"qid {first.qid} has the {name} {getattr(first, name)!r} on an earlier row. Give another qid."
             )
-    require(not abs(first.duration - second.duration) > 0, f"qid {first.qid} has another duration on an earlier row.")
+    require(
+        not abs(first.duration - second.duration) > _ROUNDING,
+        f"qid {first.qid} has another duration on an earlier row.",
+    )
     require(
         len(first.windows) < limits.WINDOWS, f"qid {first.qid} has more than the limit of {limits.WINDOWS} windows."
     )
@@ -77,9 +82,8 @@ def _with_durations(path: Path, records: list[Annotation]) -> list[Annotation]:
     """A video's duration needs typing only once."""
     known: dict[str, float] = {}
     for x in records:
-        if not math.isnan(x.duration) and known.setdefault(x.vid, x.duration) != x.duration:
-            raise InputError(
-                f"{path} gives {x.vid} the durations {known[x.vid]:g} and {x.duration:g}. "
-                "The column is the whole video's length, not the moment's."
-            )
+        if not math.isnan(x.duration) and abs(known.setdefault(x.vid, x.duration) - x.duration) > _ROUNDING:
+            raise InputError(f"{path} gives {x.vid} the durations {known[x.vid]:g} and {x.duration:g}. {_WHOLE}")
+    gaps = [abs(end - start - x.duration) for x in records for start, end in x.windows if start > 1 and x.duration > 0]
+    require(not gaps or max(gaps) > _ROUNDING, f"In {path}, each duration is its row's end less its start. {_WHOLE}")
     return [replace(x, duration=known[x.vid]) if math.isnan(x.duration) and x.vid in known else x for x in records]

@@ -37,7 +37,7 @@ def _add_encoder_options(parser: ArgumentParser, default: str) -> None:
 def _search(options: Namespace) -> None:
     from vmr_zoo.files import make_folder
     from vmr_zoo.video import Searcher, results
-    from vmr_zoo.video.decoding import video_files
+    from vmr_zoo.video.folders import video_files
 
     video_files(options.videos)  # A mistyped name should not wait for the encoder to load.
     searcher = Searcher(options.model, options.encoder, options.clip_seconds, options.device)

@@ -54,8 +54,12 @@ def choose(names: Sequence[str], key: str) -> str:
     return names[0] if len(names) == 1 else key
 
 
-def _npy_stream(file: IO[bytes]) -> Stored:
-    shape, _, _ = npy.read_array_header_1_0(file) if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0(file)
+def _npy_stream(file: IO[bytes], size: int) -> Stored:
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(file)
+    values = math.prod(shape)
+    whole = dtype.hasobject or values > limits.ARRAY_VALUES or file.tell() + values * dtype.itemsize <= size
+    require(whole, "it is truncated.")
     file.seek(0)
     return Stored(shape, lambda: npy.read_array(file, allow_pickle=False))
 
@@ -63,7 +67,7 @@ def _npy_stream(file: IO[bytes]) -> Stored:
 @contextmanager
 def _npy(path: Path, key: str) -> Iterator[Stored]:
     with path.open("rb") as file:
-        yield _npy_stream(file)
+        yield _npy_stream(file, path.stat().st_size)
 
 
 @contextmanager
@@ -71,7 +75,7 @@ def _npz(path: Path, key: str) -> Iterator[Stored]:
     with ZipFile(path) as archive:
         name = choose([x.removesuffix(".npy") for x in archive.namelist()], key)
         with archive.open(f"{name}.npy") as file:
-            yield _npy_stream(file)
+            yield _npy_stream(file, archive.getinfo(f"{name}.npy").file_size)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Whether a data set's features are all there, and fit each other and the labels."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from statistics import median
@@ -14,6 +14,8 @@ from vmr_zoo.errors import InputError
 from vmr_zoo.types import Annotation
 
 Id = int | str
+_SAMPLED_VIDEOS = 200
+_UNEVEN = "Most videos have clips of that length. If some rightly have others, add --data.uneven_clips true."
 
 
 class Stream(NamedTuple):
@@ -30,6 +32,18 @@ class Stream(NamedTuple):
             with suppress(InputError):
                 widths[self.store.shape(id_)[1]] += 1
         return widths.most_common(1)[0][0] if widths else self.store.shape(present[0])[1]
+
+    def usual_clip_seconds(self, records: Iterable[Annotation]) -> float | None:
+        """None if the videos are too few to tell, disagree, or were all sampled to one count."""
+        durations, videos = [*{x.vid: x.duration for x in records if x.duration > 0}.items()], []
+        for vid, duration in durations[:: len(durations) // _SAMPLED_VIDEOS + 1]:
+            with suppress(InputError):
+                videos.append((self.store.shape(vid)[0], duration))
+        if len(videos) < 5 or len({clips for clips, _ in videos}) == 1:
+            return None
+        length = median(duration / clips for clips, duration in videos)
+        agreeing = sum(abs(duration / length - clips) <= CLIP_TOLERANCE + clips / 50 for clips, duration in videos)
+        return length if agreeing >= 0.8 * len(videos) else None
 
     def missing(self, ids: Sequence[Id]) -> str:
         others = f", and {len(ids) - 1} more like it" if len(ids) > 1 else ""
@@ -75,26 +89,28 @@ class Audit:
         return steps
 
     def videos(
-        self, streams: Mapping[Stream, int], records: Sequence[Annotation], clip_seconds: float | None, even: bool
+        self, streams: Mapping[Stream, int], records: Sequence[Annotation], given: float | None, usual: float | None
     ) -> dict[str, int]:
         """The clips of each sound video.
 
         Args:
             streams: With their widths.
-            even: Without `clip_seconds`, whether to hold all videos to a clip length that most of them share.
+            given: The length of a clip, if the user has said it.
+            usual: Otherwise a length to hold the videos to, more loosely.
         """
-        durations = {record.vid: record.duration for record in records}
-        counts = {stream.store: self.arrays(stream, durations, width) for stream, width in streams.items()}
+        vids = dict.fromkeys(record.vid for record in records)
+        counts = {stream.store: self.arrays(stream, vids, width) for stream, width in streams.items()}
         clips = {}
-        for vid in (vid for vid in durations if all(vid in x for x in counts.values())):
+        for vid in (vid for vid in vids if all(vid in x for x in counts.values())):
             found = [x[vid] for x in counts.values()]
             if max(found) - min(found) > CLIP_TOLERANCE:
                 listed = " and ".join(f"{store.locate(vid)} has {x[vid]}" for store, x in counts.items())
                 self.problems.append(f"Streams must have the same clips, but {listed}.")
             else:
                 clips[vid] = min(found)
-        for vid, problem in _contradictions(clips, durations, clip_seconds, even):
-            self.problems.append(f"{next(iter(counts)).locate(vid)} does not fit its labels: {problem}")
+        for vid, duration in dict.fromkeys((x.vid, x.duration) for x in records if x.vid in clips):
+            if problem := _contradiction(clips[vid], duration, given, usual):
+                self.problems.append(f"{next(iter(counts)).locate(vid)} does not fit its labels: {problem}")
         return clips
 
     def require_sound(self) -> None:
@@ -103,29 +119,9 @@ class Audit:
             raise InputError(self.problems[0] + others)
 
 
-def _contradictions(
-    clips: Mapping[str, int], durations: Mapping[str, float], given: float | None, even: bool
-) -> Iterator[tuple[str, str]]:
-    length = given or (_shared_clip_length(clips, durations) if even else None)
-    if length is None:
-        return
-    for vid, count in clips.items():
-        duration, covered = durations[vid], count * length
-        if abs(covered - duration) >= (CLIP_TOLERANCE + 1) * length + (0 if given else duration / 10):
-            remedy = "Check the duration, and clip_seconds." if given else _UNEVEN
-            yield (
-                vid,
-                f"it lasts {duration:g} s, but its {count} clips of {length:.3g} s cover {covered:.5g} s. {remedy}",
-            )
-
-
-_UNEVEN = "Most videos have clips of that length. If some rightly have others, add --data.uneven_clips true."
-
-
-def _shared_clip_length(clips: Mapping[str, int], durations: Mapping[str, float]) -> float | None:
-    """None if the videos are too few to tell, disagree, or were all sampled to one count."""
-    if len(clips) < 5 or len(set(clips.values())) == 1:
+def _contradiction(clips: int, duration: float, given: float | None, usual: float | None) -> str | None:
+    length = given or usual
+    if not length or abs(clips * length - duration) < (CLIP_TOLERANCE + 1) * length + (0 if given else duration / 10):
         return None
-    length = median(durations[vid] / count for vid, count in clips.items())
-    agreeing = sum(abs(durations[vid] / length - count) <= CLIP_TOLERANCE + count / 50 for vid, count in clips.items())
-    return length if agreeing >= 0.8 * len(clips) else None
+    remedy = "Check the duration, and clip_seconds." if given else _UNEVEN
+    return f"it lasts {duration:g} s, but its {clips} clips of {length:.3g} s cover {clips * length:.5g} s. {remedy}"

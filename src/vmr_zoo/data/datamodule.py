@@ -19,7 +19,7 @@ from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
 from vmr_zoo.data.origin import Origin
 from vmr_zoo.data.samples import Preprocessing, Sample, collate
-from vmr_zoo.data.splits import check_qids, of_other_videos, repaired
+from vmr_zoo.data.splits import check_qids, check_split, of_other_videos, repaired
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation, Batch
 
@@ -98,7 +98,7 @@ class MomentDataModule(LightningDataModule):
         self.num_workers = num_workers
         self.shuffle_queries = shuffle_queries
         self.shuffle_videos = shuffle_videos
-        self.even_clips = self.layout is DATA_FOLDER and not uneven_clips
+        self._even_clips = self.layout is DATA_FOLDER and not uneven_clips
         self.needs = Needs()
         self.seed = self._first_epoch = 0
         self._cache = FeatureCache(cache_gb * 1e9)
@@ -107,7 +107,9 @@ class MomentDataModule(LightningDataModule):
     def annotations(self, split: str) -> list[Annotation]:
         """The records of "train", "val" or "test", as published."""
         path = self.layout.labels[split].find(self.root)
-        return [self._timed(record, path) for record in read_annotations(path)]
+        records = self._timed(read_annotations(path), path)
+        check_split(records, split, path, windows_matter=self.needs.windows or split != "train")
+        return records
 
     @property
     def video_dim(self) -> int:
@@ -199,7 +201,7 @@ class MomentDataModule(LightningDataModule):
         audit = Audit(deep=False)
         if streams:
             audit.videos(
-                dict(zip(streams, self._stream_dims, strict=True)), records, self.clip_seconds, self.even_clips
+                dict(zip(streams, self._stream_dims, strict=True)), records, self.clip_seconds, self.usual_clip_seconds
             )
         if text:
             audit.arrays(text, (record.qid for record in records if record.qid not in textless), self.text_dim)
@@ -216,17 +218,17 @@ class MomentDataModule(LightningDataModule):
             textless=textless,
         )
 
-    def _timed(self, record: Annotation, path: Path) -> Annotation:
+    def _timed(self, records: list[Annotation], path: Path) -> list[Annotation]:
         """A table need not give durations."""
-        if not math.isnan(record.duration):
-            return record
+        if not (vids := [*dict.fromkeys(x.vid for x in records if math.isnan(x.duration))]):
+            return records
         if self.clip_seconds is None:
-            raise InputError(
-                f"{path} gives no duration for {record.vid}. Add that column, or give --data.clip_seconds."
-            )
+            raise InputError(f"{path} gives no duration for {vids[0]}. Add that column, or give --data.clip_seconds.")
         stream = self.video_streams[0]
-        require(record.vid in stream.store, stream.missing([record.vid]))
-        return replace(record, duration=stream.store.shape(record.vid)[0] * self.clip_seconds)
+        if missing := [vid for vid in vids if vid not in stream.store]:
+            raise InputError(stream.missing(missing))
+        durations = {vid: stream.store.shape(vid)[0] * self.clip_seconds for vid in vids}
+        return [replace(x, duration=durations.get(x.vid, x.duration)) for x in records]
 
     def without_text_features(self, records: list[Annotation]) -> set[int | str]:
         """The queries for which nobody publishes any. A weakly supervised model gets their words alone."""
@@ -266,6 +268,13 @@ class MomentDataModule(LightningDataModule):
     def _stream_dims(self) -> tuple[int, ...]:
         vids = [record.vid for records in self._published.values() for record in records]
         return tuple(stream.width(vids) for stream in self.video_streams)
+
+    @cached_property
+    def usual_clip_seconds(self) -> float | None:
+        """The clip length that most videos of all splits share, if the rest are to be held to it."""
+        if self.clip_seconds or not self._even_clips:
+            return None
+        return self.video_streams[0].usual_clip_seconds(x for records in self._published.values() for x in records)
 
     @cached_property
     def video_streams(self) -> list[Stream]:

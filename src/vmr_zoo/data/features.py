@@ -104,14 +104,22 @@ class HDF5Store(FeatureStore):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
+    def _group(self, name: str) -> h5py.Group:
+        """The file, or the one group that holds all of it, as in `features/{vid}`."""
+        if name in self._file or len(self._file) != 1:
+            return self._file
+        (sole,) = self._file.values()
+        return sole if isinstance(sole, h5py.Group) else self._file
+
     def _has(self, name: str) -> bool:
-        return name in self._file
+        return name in self._group(name)
 
     @contextmanager
     def _open(self, name: str) -> Iterator[Stored]:
-        entry = self._file[name]
+        entry = self._group(name)[name]
         if isinstance(entry, h5py.Group):
-            entry = entry[choose(list(entry), self.key)]
+            tables = [key for key, x in entry.items() if getattr(x, "ndim", 0) == 2]
+            entry = entry[choose(tables or list(entry), self.key)]
         require(isinstance(entry, h5py.Dataset), "it is a group of groups. Store one (steps, width) dataset per id.")
         yield Stored(entry.shape or (), lambda: entry[()])
 

@@ -27,6 +27,9 @@ class Source:
     def search(self, root: Path) -> Path | None:
         found = [path for path in self.paths if (root / path).exists()]
         require(not self.sole or len(found) < 2, f"{root} has both {' and '.join(found)}. Keep one.")
+        links = [root / path for path in self.paths if (root / path).is_symlink()]
+        if links and not found:
+            raise InputError(f"{links[0]} is a link to {links[0].readlink()}, which is not there.")
         return root / found[0] if found else None
 
     def find(self, root: Path) -> Path:

@@ -16,7 +16,7 @@ class Origin:
     """
     Attributes:
         encoder: Its Hub id or folder.
-        fingerprint: A hash of its weights, which tells it wherever it has been moved.
+        fingerprint: A hash of its weights and preprocessing, which tells it wherever it has been moved.
         clip_seconds: One frame was encoded for each stretch of this length.
     """
 

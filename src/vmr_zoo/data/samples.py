@@ -35,7 +35,7 @@ class Preprocessing:
         clip_seconds: The length of a clip. None spreads the clips evenly over the video.
         max_clips: A video with more clips is average-pooled to this many.
         encoder: The Hub id or folder of the encoder that made the features, if `vmr-zoo extract` made them.
-        fingerprint: The hash of that encoder's weights.
+        fingerprint: The hash of that encoder.
     """
 
     stream_dims: tuple[int, ...] | None = None

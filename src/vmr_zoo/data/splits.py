@@ -36,6 +36,21 @@ def repaired(records: Sequence[Annotation]) -> list[Annotation]:
     return kept
 
 
+def check_split(records: Sequence[Annotation], split: str, source: object, windows_matter: bool) -> None:
+    """Refuse labels that can be read, but cannot be meant."""
+    named = {x.split for x in records}
+    require(
+        split == "test" or "test" not in named or len(named) == 1,
+        f"{source} is read whole as the {split} split, but marks some queries as test. Give each split its own file.",
+    )
+    late = [start >= x.duration for x in records for start, _ in x.windows]
+    require(
+        not windows_matter or sum(late) <= max(len(late) / 2, 1),
+        f"In {source}, {sum(late)} of {len(late)} windows start after their video ends. Times and durations are "
+        "seconds, not frames or milliseconds.",
+    )
+
+
 def check_qids(splits: Mapping[str, Sequence[Annotation]]) -> None:
     """Text features are filed by qid, so one qid must be one sentence."""
     seen: dict[str, tuple[str, str]] = {}
@@ -66,7 +81,8 @@ def by_video(records: Sequence[Annotation], earlier: Mapping[str, str]) -> dict[
     missing = [split for split in ("val", "test") if not splits[split]]
     wanted = max(1, round(len({x.vid for x in splits["train"]}) / 10))
     for split in missing:
-        vids = _in_hash_order(splits["train"])
+        elsewhere = {x.vid for x in splits["val"] + splits["test"]}
+        vids = [vid for vid in _in_hash_order(splits["train"]) if vid not in elsewhere]
         held = {vid for vid in vids if earlier.get(vid) == split}
         held.update([vid for vid in vids if vid not in earlier][: max(min(wanted, len(vids) - 1) - len(held), 0)])
         splits[split] = [x for x in splits["train"] if x.vid in held]

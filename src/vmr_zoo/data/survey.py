@@ -59,8 +59,11 @@ class Survey:
                     f"{split} has {len(repeats)} queries more than once, such as one about {repeats[0][0]}."
                 )
         if data.needs.windows:
-            if "train" in self.splits and not any(x.windows for x in self.splits["train"]):
-                self.audit.problems.append("No training query has a window. DDCNet is the model that needs none.")
+            usable = (max(a, 0) < min(b, x.duration) for x in self.splits.get("train", []) for a, b in x.windows)
+            if "train" in self.splits and not any(usable):
+                self.audit.problems.append(
+                    "No training query has a usable window. DDCNet is the model that needs none."
+                )
             if not all(x.windows for x in self.splits.get("val", [])):
                 self.audit.problems.append("Some validation queries have no window, so no checkpoint can be chosen.")
 
@@ -68,7 +71,7 @@ class Survey:
         if data.needs.video:
             with self._noting(self.audit.problems):
                 widths = {x: x.width(record.vid for record in records) for x in data.video_streams}
-                self.clips = self.audit.videos(widths, records, data.clip_seconds, data.even_clips)
+                self.clips = self.audit.videos(widths, records, data.clip_seconds, data.usual_clip_seconds)
                 self._describe("video", " + ".join(map(str, widths.values())), [*self.clips.values()], "clips")
         with self._noting(self.audit.problems):
             if data.needs.text and (text := data.text_stream):
@@ -78,6 +81,8 @@ class Survey:
                 qids = [x.qid for x in records if x.qid not in textless]
                 width = text.width(qids)
                 self._describe("text", str(width), [*self.audit.arrays(text, qids, width).values()], "words")
+            elif data.needs.text:
+                self.features.append("No text features are read, so the model embeds the words.")
 
     def _describe(self, kind: str, width: str, steps: list[int], unit: str) -> None:
         if steps:

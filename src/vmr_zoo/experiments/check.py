@@ -51,7 +51,7 @@ def _counts(records: Sequence[Annotation], clips: dict[str, int], max_clips: flo
         "queries with no window": sum(not x.windows for x in records),
         "windows": len(windows),
         "  past an end (training cuts them)": sum(start < 0 or end > duration for start, end, duration in usable),
-        "  empty or reversed (training drops them)": len(windows) - len(usable),
+        "  empty, reversed or outside (training drops them)": len(windows) - len(usable),
     }
     if max_clips < inf:
         counts[f"videos over {max_clips} clips (pooled)"] = len(

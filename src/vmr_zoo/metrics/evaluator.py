@@ -3,17 +3,19 @@
 import gc
 import logging
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 
 from torch import Tensor
 
+from vmr_zoo import limits
 from vmr_zoo.annotations import read_annotations, read_predictions
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.highlights import LEVELS, Highlights
 from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
-from vmr_zoo.types import Annotation, Answer
+from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, Answer
 
 Scores = dict[str, float | None]
 """Percentages by metric name; None for a length bucket that holds no query."""
@@ -24,6 +26,8 @@ HEADLINE = (
     *("HL-mAP", "HL-Hit1"),
 )
 """The scores that a training run logs."""
+
+_BY_PLACE = "A label file with no qids is numbered by place, so it must be whole and in its order."
 
 log = logging.getLogger(__name__)
 
@@ -75,12 +79,24 @@ def read_results(
     silent = [qid for qid, answer in answers.items() if answer.saliency is None]
     if len(silent) < len(answers):
         refuse(silent, f"{predictions} has no pred_saliency_scores", "Give them for all queries or none.")
-    latest = max((x.end for answer in answers.values() for x in answer.moments), default=math.inf)
-    if latest <= 1.05 and any(end > 2 for label in labels.values() for _, end in label.windows):
-        log.warning(
-            f"No window of {predictions} ends after {latest:g}. If they are fractions of the video, give seconds."
-        )
-    return [(label, answers[qid]) for qid, label in labels.items()]
+    results = [(label, answers[qid]) for qid, label in labels.items()]
+    # One vid may be part of the other, as with ActivityNet's "v_" or a file's suffix.
+    elsewhere = [str(x.qid) for x, y in results if y.vid and y.vid not in x.vid and x.vid not in y.vid]
+    refuse(elsewhere, f"{predictions} names another video than {annotations}", _BY_PLACE)
+    _warn_of_likely_mistakes(results, predictions)
+    return results
+
+
+def _warn_of_likely_mistakes(results: Sequence[tuple[Annotation, Answer]], source: object) -> None:
+    def letters(text: str) -> str:
+        return re.sub(r"\W", "", text.lower())
+
+    reworded = [x.qid for x, y in results if y.query and y.query != x.query and letters(y.query) != letters(x.query)]
+    if reworded:
+        log.warning(f"{source} has other sentences for {len(reworded)} queries, such as qid {reworded[0]}. {_BY_PLACE}")
+    latest = max((x.end for _, answer in results for x in answer.moments), default=math.inf)
+    if latest < 2 and any(end > 4 for label, _ in results for _, end in label.windows):
+        log.warning(f"No window of {source} ends after {latest:g}. If they are fractions of the video, give seconds.")
 
 
 def score(results: Sequence[tuple[Annotation, Answer]]) -> Scores:
@@ -102,6 +118,12 @@ def query_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tens
 
     rated = [(answer.saliency, label) for label, answer in results if label.ratings and answer.saliency is not None]
     if rated:
+        clips = max(max(len(saliency), x.duration / RATED_CLIP_SECONDS) for saliency, x in rated)
+        require(
+            len(rated) * clips <= limits.RATED_CLIPS,
+            f"{len(rated):,} rated queries of up to {clips:,.0f} clips are past the limit of {limits.RATED_CLIPS:,} "
+            "clips in all. Are the durations in seconds?",
+        )
         highlights = Highlights.of([saliency for saliency, _ in rated], [x.rating_table() for _, x in rated])
         for level in LEVELS:
             per_query[highlight_name(level, "mAP")] = highlights.average_precision(level)

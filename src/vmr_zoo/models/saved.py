@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vmr_zoo.errors import InputError, require
@@ -26,10 +27,11 @@ class SavedModel(NamedTuple):
         config: dict[str, Any] = {}
         self.stamp.write(config)
         config |= {"settings": self.settings, "vocabularies": self.vocabularies}
-        text = json.dumps(config, indent=2, ensure_ascii=False)
+        text = json.dumps(config, indent=2, ensure_ascii=False, default=_plain)
         make_folder(folder)
         with atomic(folder / CONFIG) as config_draft, atomic(folder / WEIGHTS) as weights_draft:
-            save_file({name: x.cpu().contiguous().clone() for name, x in self.weights.items()}, weights_draft)
+            # Its `save_file` would make a file that only its owner can read.
+            weights_draft.write_bytes(save({name: x.cpu().contiguous().clone() for name, x in self.weights.items()}))
             config_draft.write_text(text + "\n", encoding="utf-8")
 
     @classmethod
@@ -42,3 +44,8 @@ class SavedModel(NamedTuple):
             return cls(stamp, config["settings"], config["vocabularies"], load_file(folder / WEIGHTS))
         except (SafetensorError, KeyError) as error:
             raise InputError(f"The saved model {folder} is truncated or damaged: {error}") from None
+
+
+def _plain(value: object) -> Any:
+    require(isinstance(value, Path | np.generic), f"Cannot save the setting {value!r:.60}. Use plain values only.")
+    return value.item() if isinstance(value, np.generic) else str(value)

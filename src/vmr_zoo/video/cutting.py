@@ -1,5 +1,6 @@
 """Cutting a moment out of a video."""
 
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -8,75 +9,86 @@ import av
 from av.container import OutputContainer
 
 from vmr_zoo.errors import require
-from vmr_zoo.files import atomic
-from vmr_zoo.video.decoding import opened, start_time, upright
+from vmr_zoo.files import atomic, make_folder
+from vmr_zoo.video.decoding import frames_from, opened, upright
 from vmr_zoo.video.search import Hit
 
 _TICK = Fraction(1, 90000)
 _SAMPLE_RATE = 48000
 _INTERLEAVING = 2.0  # Seconds by which a file's sound may lie ahead of its picture, or behind.
+_SLIP = 0.05  # Seconds by which sound may be off before anyone notices.
 
 
 def cut(hit: Hit, path: str | PathLike[str]) -> None:
     """Write the moment, upright and with its sound, to a new mp4 file. Encoding it anew makes the cut exact."""
-    path = Path(path)
+    path, source = Path(path).expanduser(), Path(hit.video)
     require(not path.exists(), f"{path} exists already.")
-    with (
-        atomic(path) as draft,
-        opened(Path(hit.video)) as (source, video),
-        av.open(str(draft.resolve()), "w", "mp4") as target,
-    ):
-        start, end = (start_time(source) + x for x in (hit.start, hit.end))
-        picture = _Picture(target, video, start, end)
-        sound = target.add_stream("aac", _SAMPLE_RATE) if source.streams.audio else None
-        waiting: list[av.AudioFrame] = []  # Nothing can be written before the picture's size is known.
-
-        source.seek(int(max(start - _INTERLEAVING, start_time(source)) * av.time_base))
-        for frame in source.decode(video, *source.streams.audio[:1]):
-            time = getattr(frame, "time", None) or 0.0
-            if time > end + _INTERLEAVING:
+    with opened(source) as (file, video):
+        rate, aspect, audible = video.guessed_rate, video.sample_aspect_ratio, bool(file.streams.audio)
+    make_folder(path.parent)
+    with atomic(path) as draft, av.open(str(draft.resolve()), "w", "mp4") as target:
+        picture = _Picture(target, rate or Fraction(25), aspect or Fraction(1), hit.start, hit.end)
+        sound = target.add_stream("aac", _SAMPLE_RATE) if audible else None
+        waiting = []  # Nothing can be written before the picture's size is known.
+        for time, frame in frames_from(source, hit.start - _INTERLEAVING, sound=True):
+            if time > hit.end + _INTERLEAVING:
                 break
             if isinstance(frame, av.VideoFrame):
-                picture.add(frame)
-            elif isinstance(frame, av.AudioFrame) and start <= time < end:
-                frame.pts = None
-                waiting.append(frame)
+                picture.add(time, frame)
+            elif hit.start <= time < hit.end:
+                waiting.append((time - hit.start, frame))
         picture.finish()
         if sound:
-            for audio in [*waiting, None]:
+            for audio in [*_without_gaps(waiting), None]:
                 target.mux(sound.encode(audio))
+
+
+def _without_gaps(frames: Iterable[tuple[float, av.AudioFrame]]) -> Iterator[av.AudioFrame]:
+    """With silence wherever the sound starts late or pauses, so that it stays with its picture."""
+    reached = 0.0
+    for time, frame in frames:
+        if time - reached > _SLIP:
+            silence = av.AudioFrame(frame.format.name, frame.layout.name, round((time - reached) * frame.rate))
+            silence.rate, reached = frame.rate, time
+            for plane in silence.planes:
+                plane.update(bytes(plane.buffer_size))
+            yield silence
+        frame.pts = None
+        reached += frame.samples / frame.rate
+        yield frame
 
 
 class _Picture:
     """The video stream. A frame is written once the next one tells whether it is on screen within the moment."""
 
-    def __init__(self, target: OutputContainer, source: av.VideoStream, start: float, end: float) -> None:
-        self.target, self.start, self.end = target, start, end
-        self.stream = target.add_stream("libx264", source.guessed_rate or 25, options={"bf": "0"})
+    def __init__(self, target: OutputContainer, rate: Fraction, aspect: Fraction, start: float, end: float) -> None:
+        self.target, self.aspect, self.start, self.end = target, aspect, start, end
+        self.stream = target.add_stream("libx264", rate, options={"bf": "0"})
         self.stream.codec_context.time_base = _TICK
         self.shown: av.VideoFrame | None = None
+        self.reached = start
         self.lengths: dict[int, int] = {}
 
-    def add(self, frame: av.VideoFrame) -> None:
-        self._write(until=frame.time)
+    def add(self, time: float, frame: av.VideoFrame) -> None:
+        self._write(self.shown or frame, until=min(time, self.end))
         self.shown = frame
 
     def finish(self) -> None:
-        self._write(until=self.end)
+        if self.shown:
+            self._write(self.shown, until=self.end)
         self._encode(None)
 
-    def _write(self, until: float) -> None:
-        if self.shown is None:
+    def _write(self, shown: av.VideoFrame, until: float) -> None:
+        if until - self.reached < 1e-3:
             return
-        start, end = max(self.shown.time, self.start), min(until, self.end)
-        if end - start < 1e-3:
-            return
-        image = upright(self.shown)
-        if not self.stream.codec_context.is_open:
-            self.stream.height, self.stream.width = (size - size % 2 for size in image.shape[:2])  # H.264 wants even.
-        frame, pts = av.VideoFrame.from_ndarray(image, format="rgb24"), round((start - self.start) / _TICK)
-        frame.pts, frame.time_base, self.lengths[pts] = pts, _TICK, round((end - start) / _TICK)
+        image, codec = upright(shown), self.stream.codec_context
+        if not codec.is_open:
+            codec.height, codec.width = (size - size % 2 for size in image.shape[:2])  # H.264 wants even.
+            codec.sample_aspect_ratio = self.aspect if len(image) == shown.height else 1 / self.aspect
+        frame, pts = av.VideoFrame.from_ndarray(image, format="rgb24"), round((self.reached - self.start) / _TICK)
+        frame.pts, frame.time_base, self.lengths[pts] = pts, _TICK, round((until - self.reached) / _TICK)
         self._encode(frame)
+        self.reached = until
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         for packet in self.stream.encode(frame):

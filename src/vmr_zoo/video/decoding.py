@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -11,35 +12,9 @@ from av.container import InputContainer
 
 from vmr_zoo.errors import InputError, require
 
-SUFFIXES = {
-    ".3gp",
-    ".avi",
-    ".flv",
-    ".m4v",
-    ".mkv",
-    ".mov",
-    ".mp4",
-    ".mpeg",
-    ".mpg",
-    ".mts",
-    ".ogv",
-    ".ts",
-    ".webm",
-    ".wmv",
-}
 _SHORTFALL = 1.0  # Seconds by which a whole file may end before its header says.
 _SLIVER = 0.05  # A last clip that is shorter than this share of the others is not made.
-
-
-def video_files(path: Path) -> list[Path]:
-    """The file itself, or the videos in a folder and its subfolders. Hidden files are passed over."""
-    require(path.exists(), f"There is no video or folder at {path}.")
-    if not path.is_dir():
-        return [path]
-    found = [x for x in sorted(path.rglob("*")) if x.suffix.lower() in SUFFIXES and x.is_file()]
-    found = [x for x in found if not any(part.startswith(".") for part in x.relative_to(path).parts)]
-    require(bool(found), f"{path} holds no video. Looked for {' '.join(sorted(SUFFIXES))}.")
-    return found
+_REMUX = "Mend it with `ffmpeg -i FILE new.mp4`."
 
 
 @contextmanager
@@ -55,16 +30,21 @@ def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             streams[0].thread_type = "AUTO"
             yield file, streams[0]
     except av.FFmpegError as error:
-        raise InputError(f"Cannot decode {path}: {error.strerror}. It may be truncated, or not a video.") from None
+        raise InputError(f"Cannot decode {path}: {error.strerror}. It may be truncated, damaged or no video.") from None
 
 
-def start_time(file: InputContainer) -> float:
+def _start_time(file: InputContainer) -> float:
     return (file.start_time or 0) / av.time_base
 
 
 def upright(frame: av.VideoFrame) -> np.ndarray:
-    """(height, width, 3) RGB. A phone stores its frames as the sensor lay, with a note of the turn."""
-    return np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90)))
+    """(height, width, 3) RGB. A phone stores its frames as the sensor lay, with a matrix that turns or mirrors."""
+    image = frame.to_ndarray(format="rgb24")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return image
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5]  # (x, y) is shown at (a x + c y, b x + d y).
+    image, across, down = (image.swapaxes(0, 1), c, b) if abs(b) > abs(a) else (image, a, d)
+    return np.ascontiguousarray(image[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1])
 
 
 class Clips:
@@ -98,33 +78,61 @@ class Clips:
 
     def _frames(self, file: InputContainer, stream: av.VideoStream) -> Iterator[tuple[float, float, av.VideoFrame]]:
         """Each frame with its start and end. A file that stops before its header says is refused."""
-        origin, usual = start_time(file), 1 / float(stream.guessed_rate or 25)
-        end = reached = 0.0
-        for packet in file.demux():  # All streams: the sound may outlast the picture.
-            if packet.pts is not None and packet.time_base:
+        origin, usual = _start_time(file), 1 / float(stream.guessed_rate or 25)
+        start = end = reached = 0.0
+        for packet in file.demux():  # The sound may outlast the picture. A timecode's one packet spans any file.
+            if packet.pts is not None and packet.time_base and packet.stream.type != "data":
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             for frame in stream.decode(packet) if packet.stream is stream else ():
-                start = end if frame.pts is None else frame.time - origin
+                before, start = start, end if frame.pts is None else frame.time - origin
+                require(
+                    start > before - _SHORTFALL,
+                    f"The clock of {self.path} jumps back at {before:.1f} s, as where files were joined. {_REMUX}",
+                )
                 end = start + (float(frame.duration * frame.time_base) if frame.duration and frame.time_base else usual)
                 yield start, end, frame
-        # Matroska's header gives the last timestamp, and the others' a length.
-        promised = (file.duration or 0) / av.time_base - (origin if "matroska" in file.format.name else 0)
+        promised = (file.duration or 0) / av.time_base
+        if stream.duration and stream.time_base:
+            promised = min(promised, float(stream.duration * stream.time_base))
         reached = max(reached - origin, end)
+        # Some headers, such as Matroska's, give the last timestamp rather than a length.
         require(
-            reached > promised - _SHORTFALL,
-            f"{self.path} is truncated: it ends at {reached:.1f} s of {promised:.1f} s. Copy or download it again.",
+            reached > promised - _SHORTFALL or abs(origin + reached - promised) < _SHORTFALL,
+            f"{self.path} is truncated: it ends at {reached:.1f} s, before its header says. Copy or download it again.",
         )
+
+
+def frames_from(path: Path, time: float, sound: bool = False) -> Iterator[tuple[float, av.VideoFrame | av.AudioFrame]]:
+    """Frames with their times, from the one on screen at `time` or an earlier one."""
+    # A format with no index, such as MPEG-TS, may land past that frame. So each try starts further back.
+    for lead in (0, 2, 10, 60, math.inf):
+        with opened(path) as (file, stream):
+            origin = _start_time(file)
+            if lead < time:
+                file.seek(int((origin + time - lead) * av.time_base))
+            frames = ((x.time - origin, x) for x in _decoded(path, file, [stream, *file.streams.audio[:sound]]))
+            first = next((x for x in frames if isinstance(x[1], av.VideoFrame)), None)
+            if first and (first[0] <= time or lead >= time):
+                yield first
+                yield from frames
+                return
+        require(lead < time, f"{path} has no frames. It may be truncated.")
+
+
+def _decoded(path: Path, file: InputContainer, streams: list[Any]) -> Iterator[Any]:
+    for packet in file.demux(streams):
+        with suppress(av.InvalidDataError):  # A seek may land within a packet.
+            for frame in packet.decode():
+                require(getattr(frame, "pts", None) is not None, f"{path} has no timestamps. {_REMUX}")
+                yield frame
 
 
 def frame_at(path: Path, time: float) -> np.ndarray:
     """The frame on screen at one moment."""
-    with opened(path) as (file, stream):
-        time, shown = time + start_time(file), None
-        file.seek(int(time * av.time_base))
-        for frame in file.decode(stream):
-            if shown is not None and frame.time > time:
-                break
-            shown = frame
-        if shown is None:
-            raise InputError(f"{path} has no frame at {time:.1f} s.")
-        return upright(shown)
+    frames = frames_from(path, time)
+    shown: Any = next(frames)[1]
+    for start, frame in frames:
+        if start > time:
+            break
+        shown = frame
+    return upright(shown)

@@ -29,7 +29,7 @@ class Encoder:
         device: By default CUDA if there is a GPU, and else the CPU.
 
     Attributes:
-        fingerprint: A hash of samples of all its weights, which is the same wherever it was loaded from.
+        fingerprint: A hash of its weights and preprocessing, which is the same wherever it was loaded from.
     """
 
     def __init__(self, name: str | PathLike[str] = DEFAULT_ENCODER, device: str | None = None) -> None:
@@ -37,8 +37,7 @@ class Encoder:
         require(is_hub_id(name) or Path(self.name).is_dir(), f"There is no encoder folder {name}. Give --encoder.")
         self.device = _device(device)
         self._model, self._processor = _load(self.name)
-        samples = (x.flatten()[:: x.numel() // 64 + 1] for _, x in sorted(self._model.named_parameters()))
-        self.fingerprint = sha256(torch.cat([*samples]).detach().numpy().tobytes()).hexdigest()[:16]
+        self.fingerprint = _fingerprint(self._model, self._processor)
         self._model.to(self.device)
         self._batch_size = 64 if self.device.type == "cuda" else 8
 
@@ -66,6 +65,16 @@ class Encoder:
             batch = tokenizer(texts, padding="max_length", truncation=True, max_length=limit, return_tensors="pt")
             features.append(self._model.get_text_features(**batch.to(self.device)).pooler_output.cpu().clone())
         return torch.cat(features)
+
+
+def _fingerprint(model: Any, processor: Any) -> str:
+    """From samples of all weights, a sentence's tokens, and a plain picture, which every resizing library leaves so."""
+    weights = torch.cat([x.flatten()[:: x.numel() // 64 + 1] for _, x in sorted(model.named_parameters())])
+    picture = np.full((48, 64, 3), (200, 100, 50), np.uint8)
+    pixels = processor.image_processor(picture, return_tensors="pt")["pixel_values"]
+    values = sorted({round(100 * x) for x in pixels.unique().tolist()})
+    probes = [*pixels.shape], values, [*processor.tokenizer("a dog runs in the park")["input_ids"]]
+    return sha256(weights.detach().numpy().tobytes() + repr(probes).encode()).hexdigest()[:16]
 
 
 def _device(name: str | None) -> torch.device:

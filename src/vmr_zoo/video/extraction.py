@@ -2,22 +2,21 @@
 
 import logging
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-from vmr_zoo.annotations import read_annotations, write_annotations
+from vmr_zoo.annotations import read_annotations
 from vmr_zoo.data.origin import FILE, Origin
-from vmr_zoo.data.splits import SPLITS, by_video
+from vmr_zoo.data.splits import SPLITS
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import make_folder
 from vmr_zoo.types import Annotation
 from vmr_zoo.video import features
-from vmr_zoo.video.decoding import video_files
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
+from vmr_zoo.video.folders import match
+from vmr_zoo.video.splitting import write_splits
 
 _DURATION_TOLERANCE = 2.0
 
@@ -51,8 +50,10 @@ def extract(
         device: By default a GPU, if there is one.
     """
     videos, out = Path(videos).expanduser(), Path(out).expanduser()
-    records = _read(annotations, {"val": val, "test": test})
-    paths = _match([*dict.fromkeys(x.vid for x in records)], videos)
+    written = {(out / f"{split}.jsonl").resolve() for split in SPLITS}
+    for path in filter(None, (annotations, val, test)):
+        require(Path(path).resolve() not in written, f"{path} would be rewritten. Keep your labels outside {out}.")
+    records, paths = _with_files(_read(annotations, {"val": val, "test": test}), videos)
     encoder, origin = _start(out, encoder, clip_seconds, device)
 
     durations = _encode_videos(paths, out, encoder, origin.clip_seconds)
@@ -60,16 +61,11 @@ def extract(
     kept = _timed(records, durations)
     _encode_sentences(kept, out, encoder)
 
-    counts = []
-    for split, members in by_video(kept, _earlier_splits(out)).items():
-        if members:
-            write_annotations(out / f"{split}.jsonl", members)
-        else:
-            (out / f"{split}.jsonl").unlink(missing_ok=True)
-        counts.append(f"{len(members)} {split}")
+    counts = write_splits(out, kept, {vid: path.relative_to(videos).as_posix() for vid, path in paths.items()})
     if len(kept) < len(records):
         log.warning(f"{len(records) - len(kept)} queries were left out. Mend their videos, and run this again.")
-    log.info(f"{out} has {', '.join(counts)} queries about {len(durations)} videos.")
+    listed = ", ".join(f"{count} {split}" for split, count in counts.items())
+    log.info(f"{out} has {listed} queries about {len(durations)} videos.")
 
 
 def _read(annotations: str | PathLike[str], splits: dict[str, str | PathLike[str] | None]) -> list[Annotation]:
@@ -87,19 +83,12 @@ def _read(annotations: str | PathLike[str], splits: dict[str, str | PathLike[str
     return records
 
 
-def _match(vids: Sequence[str], folder: Path) -> dict[str, Path]:
-    files = defaultdict(set)
-    for path in video_files(folder):
-        within = path.relative_to(folder if folder.is_dir() else folder.parent)
-        for name in (path.name, path.stem, within.as_posix(), within.with_suffix("").as_posix()):
-            files[unicodedata.normalize("NFC", name)].add(path)  # macOS stores an accent apart from its letter.
-    found = {vid: sorted(files[unicodedata.normalize("NFC", vid)]) for vid in vids}
-    for vid, paths in found.items():
-        require(len(paths) < 2, f"The vid {vid} could be {' or '.join(map(str, paths))}. Give its path and suffix.")
-    require(any(found.values()), f"No video in {folder} is named after a vid, such as {vids[0]}.")
-    for vid in (vid for vid, paths in found.items() if not paths):
-        log.warning(f"Passed over: {folder} has no video {vid}.")
-    return {vid: paths[0] for vid, paths in found.items() if paths}
+def _with_files(records: Sequence[Annotation], videos: Path) -> tuple[list[Annotation], dict[str, Path]]:
+    """Of several vids for one file, such as `a` and `a.mp4`, the first stands for all."""
+    paths = match([*dict.fromkeys(x.vid for x in records)], videos)
+    first = {path: vid for vid, path in reversed(paths.items())}
+    records = [replace(x, vid=first[paths[x.vid]]) if x.vid in paths else x for x in records]
+    return records, {vid: path for vid, path in paths.items() if first[path] == vid}
 
 
 def _start(
@@ -163,8 +152,3 @@ def _encode_sentences(records: Sequence[Annotation], out: Path, encoder: Encoder
         for chunk in features.tracked(bars, chunks, "sentences, by 64", len(chunks)):
             for (path, query), vector in zip(chunk, encoder.sentences([x for _, x in chunk]), strict=True):
                 features.store(path, query, last_hidden_state=vector[None].numpy())
-
-
-def _earlier_splits(out: Path) -> dict[str, str]:
-    paths = {split: out / f"{split}.jsonl" for split in SPLITS}
-    return {x.vid: split for split, path in paths.items() if path.is_file() for x in read_annotations(path)}

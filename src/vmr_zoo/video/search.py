@@ -2,8 +2,10 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -11,12 +13,13 @@ from typing import NamedTuple
 from rich.progress import Progress
 from torch import Tensor
 
+from vmr_zoo.components.words import WordEmbedding, tokenize
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.models import MomentModel, Similarity, load
 from vmr_zoo.video import features
-from vmr_zoo.video.decoding import video_files
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
+from vmr_zoo.video.folders import video_files
 
 _CACHE_VERSION = 1
 
@@ -71,7 +74,8 @@ class Searcher:
         self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder, device)
         require(
             trained.fingerprint in (None, self.encoder.fingerprint),
-            f"The model was trained with the encoder {trained.encoder}, and {self.encoder.name} has other weights.",
+            f"The model was trained with the encoder {trained.encoder}, and {self.encoder.name} has other weights "
+            "or preprocessing.",
         )
         if self.model and self.model is not model:
             self.model.to(self.encoder.device)
@@ -83,12 +87,15 @@ class Searcher:
             videos: A file, or a folder, in which a broken video is reported and passed over.
             top_k: The most moments per query, over all videos.
         """
+        require(isinstance(videos, str | PathLike), "Give one video file, or one folder.")
+        require(all(isinstance(x, str) for x in queries), "Give each sentence as an argument: search(video, *queries).")
         require(bool(queries) and all(x.strip() for x in queries), "Give a sentence to search for.")
         require(top_k > 0, f"top_k must be positive, but is {top_k}.")
         paths, queries = video_files(Path(videos).expanduser()), tuple(dict.fromkeys(queries))
         vectors = self.encoder.sentences(queries)
         model = self.model or self._similarity(vectors, top_k)
         model.check_widths(vectors.shape[1], vectors.shape[1])
+        _warn_of_unread_words(model, queries)
 
         hits: dict[str, list[Hit]] = {query: [] for query in queries}
         with features.progress_bars() as bars:
@@ -127,6 +134,15 @@ class Searcher:
         except InputError as error:
             log.warning(f"The features are not cached ({error}). Set VMR_ZOO_CACHE to a folder that you can write to.")
         return made
+
+
+def _warn_of_unread_words(model: MomentModel, queries: Sequence[str]) -> None:
+    for embedding, query in product([x for x in model.modules() if isinstance(x, WordEmbedding)], queries):
+        words = tokenize(query)
+        if len(words) > (embedding.max_words or len(words)):
+            log.warning(f'The model reads just {embedding.max_words} of the {len(words)} words of "{query:.40}…".')
+        if not model.text_dim and embedding.vocabulary.keys().isdisjoint(words):
+            log.warning(f'The model knows no word of "{query:.40}", so its answer is a guess.')
 
 
 def _cache_folder() -> Path:

@@ -24,7 +24,7 @@ from vmr_zoo.losses import IntraVideoRankingLoss, RankWeightedContrastiveLoss, V
 from vmr_zoo.losses.proposals import diversity_loss
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.ddcnet.network import Critic, Proposer, Reading
-from vmr_zoo.models.ddcnet.windows import evidence, sliding_windows
+from vmr_zoo.models.ddcnet.windows import evidence, mean_similarity, sliding_windows
 from vmr_zoo.models.decoding import answers
 from vmr_zoo.models.optimisation import Schedule, adamw
 from vmr_zoo.types import Batch, Prediction
@@ -166,8 +166,11 @@ class DDCNet(MomentModel):
         """All K proposals, best first (eq. 20). A clip's saliency is J of eq. 14."""
         batch, reading, proposals = self._propose(batch)
         scores, order = self._scores(batch, reading, proposals).sort(dim=1, descending=True, stable=True)
-        spans = proposals.relative_spans.take_along_dim(order[..., None], dim=1) * batch.duration[:, None, None]
-        return Prediction(spans, scores, full_mask(scores), (1 + reading.cosine) / 2)
+        spans = proposals.relative_spans.take_along_dim(order[..., None], dim=1)
+        if self.hparams["rank_by"] == "similarity":
+            # Evidence is measured against this video alone. The best span's cosine can be set beside another video's.
+            scores = scores - scores[:, :1] + mean_similarity(batch, spans[:, :1], reading.cosine)
+        return Prediction(spans * batch.duration[:, None, None], scores, full_mask(scores), (1 + reading.cosine) / 2)
 
     def explain(
         self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""

@@ -18,7 +18,16 @@ def coverage(batch: Batch, relative_spans: Tensor) -> Tensor:
 def sliding_windows(batch: Batch) -> Tensor:
     """(batch, windows, clips): weights that average the clips of each window."""
     starts = torch.linspace(0, 1 - _WINDOW_WIDTH, _WINDOWS, device=batch.video.device)
-    weights = coverage(batch, torch.stack([starts, starts + _WINDOW_WIDTH], dim=-1)[None])
+    return _averaging(batch, torch.stack([starts, starts + _WINDOW_WIDTH], dim=-1)[None])
+
+
+def mean_similarity(batch: Batch, relative_spans: Tensor, cosine: Tensor) -> Tensor:
+    """(batch, n): the mean of (batch, clips) cosines over each span."""
+    return (_averaging(batch, relative_spans) * cosine[:, None]).sum(-1)
+
+
+def _averaging(batch: Batch, relative_spans: Tensor) -> Tensor:
+    weights = coverage(batch, relative_spans)
     return weights / weights.sum(-1, keepdim=True).clamp(min=1e-6)
 
 

@@ -1,0 +1,53 @@
+"""Finding video files."""
+
+import logging
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from vmr_zoo.errors import require
+
+SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv"
+
+log = logging.getLogger(__name__)
+
+
+def video_files(path: Path) -> list[Path]:
+    """The file itself, or the videos in a folder and its subfolders, linked ones too. Hidden files are passed over."""
+    require(path.exists(), f"There is no video or folder at {path}.")
+    if not path.is_dir():
+        return [path]
+    found, seen = [], set()
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(x for x in subfolders if not x.startswith("."))
+        found += [Path(folder, x) for x in names if not x.startswith(".")]
+    found = sorted(x for x in found if x.suffix.lower() in SUFFIXES.split() and x.is_file())
+    require(bool(found), f"{path} holds no video. Looked for {SUFFIXES}.")
+    return found
+
+
+def match(vids: Sequence[str], folder: Path) -> dict[str, Path]:
+    """The file of each vid that has one. A vid is its path within the folder, or else its name; the suffix may lack."""
+    by_path, by_name = defaultdict(set), defaultdict(set)
+    for path in video_files(folder):
+        within = path.relative_to(folder if folder.is_dir() else folder.parent)
+        for form in (within, within.with_suffix("")):
+            by_path[_composed(form.as_posix())].add(path)
+            by_name[_composed(form.name)].add(path)
+    found = {vid: sorted(by_path[_composed(vid)] or by_name[_composed(vid)]) for vid in vids}
+    for vid, paths in found.items():
+        require(len(paths) < 2, f"The vid {vid} could be {' or '.join(map(str, paths))}. Give its path and suffix.")
+    require(any(found.values()), f"No video in {folder} is named after a vid, such as {vids[0]}.")
+    for vid in (vid for vid, paths in found.items() if not paths):
+        log.warning(f"Passed over: {folder} has no video {vid}.")
+    return {vid: paths[0] for vid, paths in found.items() if paths}
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)  # macOS stores an accent apart from its letter.

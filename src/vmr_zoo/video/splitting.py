@@ -1,0 +1,41 @@
+"""The label files of an extracted folder, and `splits.json`, in which each video keeps its split for good."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+
+from vmr_zoo.annotations import write_annotations
+from vmr_zoo.data.splits import by_video
+from vmr_zoo.errors import check_format_version
+from vmr_zoo.files import atomic, read_json
+from vmr_zoo.types import Annotation
+
+FILE, FORMAT_VERSION = "splits.json", 1
+
+log = logging.getLogger(__name__)
+
+
+def write_splits(out: Path, records: Sequence[Annotation], files: Mapping[str, str]) -> dict[str, int]:
+    """Give the number of queries in each. `files` has each vid's path within the folder of videos."""
+    history: dict[str, str] = {}
+    if (out / FILE).is_file():
+        stored = read_json(out / FILE)
+        check_format_version(stored.get("format_version"), FORMAT_VERSION, out / FILE)
+        history = stored["videos"]
+    splits = by_video(records, {vid: history[file] for vid, file in files.items() if file in history})
+    history |= {files[x.vid]: split for split, members in reversed(splits.items()) for x in members}
+    with atomic(out / FILE) as draft:
+        draft.write_text(json.dumps({"format_version": FORMAT_VERSION, "videos": history}, indent=2))
+
+    for split, members in splits.items():
+        if members:
+            write_annotations(out / f"{split}.jsonl", members)
+        else:
+            (out / f"{split}.jsonl").unlink(missing_ok=True)
+            log.warning(f"No video is left for the {split} split.")
+    for first, second in combinations(splits, 2):
+        if shared := sorted({x.vid for x in splits[first]} & {x.vid for x in splits[second]}):
+            log.warning(f"The {first} and {second} splits share {len(shared)} of their videos, such as {shared[0]}.")
+    return {split: len(members) for split, members in splits.items()}
