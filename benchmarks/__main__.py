@@ -3,40 +3,44 @@
 import json
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
 
 from benchmarks.layers import PEERS, make_step
-from benchmarks.measure import Cost, isolated, seconds
+from benchmarks.measure import Cost, Step, isolated, seconds
 
 SHAPES = [(32, 110, 256), (8, 110, 1024)]
 LENGTHS = [100, 1000, 10000]
+OURS = ["floor", "vmr-zoo"]
+Shape = tuple[int, int, int]
 Rows = Iterator[list[str]]
 
 
-def cost(options: Namespace, name: str, shape: tuple[int, int, int], backward: bool, threads: int = 1) -> Cost | str:
-    if name == "mamba-ssm" and options.device != "cuda":
-        return "needs a GPU"
-    make = partial(make_step, name, *shape, backward, options.device, options.bf16)
-    return isolated(make, options.device, threads, options.limit if name in PEERS else float("inf"))
+def maker(options: Namespace, name: str, shape: Shape, backward: bool, threads: int = 1) -> Callable[[], Step]:
+    return partial(make_step, name, *shape, backward, options.device, options.bf16, threads)
 
 
-def side_by_side(options: Namespace, cases: list[tuple[tuple[int, int, int], bool]]) -> Rows:
-    names = ["floor", "vmr-zoo", *options.peers]
-    yield ["batch, length, width", "pass", *names]
+def side_by_side(options: Namespace, cases: list[tuple[Shape, bool]]) -> Rows:
+    yield ["batch, length, width", "pass", *OURS, *options.peers]
     for shape, backward in cases:
-        costs = [cost(options, name, shape, backward) for name in names]
-        cells = [
-            x
-            if isinstance(x, str)
-            else f"{1e3 * x.seconds:,.1f} ms ({x.seconds / costs[0].seconds:.2f}x), {x.megabytes:,.1f} MB"
-            for x in costs
-        ]
+        found = [isolated([maker(options, name, shape, backward) for name in OURS], options.device)]
+        for name in options.peers:
+            runs = name != "mamba-ssm" or options.device == "cuda"
+            makers = [maker(options, name, shape, backward)]
+            found.append(isolated(makers, options.device, options.limit) if runs else "needs a GPU")
+        cells = []
+        for costs in found:
+            cells += [costs] if isinstance(costs, str) else [describe(x, floor=found[0][0]) for x in costs]
         yield [", ".join(map(str, shape)), "forward, backward" if backward else "forward", *cells]
+
+
+def describe(cost: Cost, floor: Cost) -> str:
+    return f"{1e3 * cost.seconds:,.1f} ms ({cost.seconds / floor.seconds:.2f}x), {cost.megabytes:,.1f} MB"
 
 
 def layer(options: Namespace) -> Rows:
@@ -49,11 +53,19 @@ def lengths(options: Namespace) -> Rows:
     return side_by_side(options, [((1, length, 256), True) for length in LENGTHS])
 
 
+def growth(options: Namespace) -> Rows:
+    """Forward and backward: what ten times the length costs."""
+    costs = isolated([maker(options, "vmr-zoo", (1, length, 256), True) for length in LENGTHS], options.device)
+    yield ["length", "time", "memory"]
+    for length, (short, long) in zip(LENGTHS, pairwise(costs), strict=False):
+        yield [f"{length:,} to {10 * length:,}", *(f"{b / a:.1f}x" for a, b in zip(short, long, strict=True))]
+
+
 def threads(options: Namespace) -> Rows:
     """Forward and backward: how many times as fast two threads are as one."""
-    yield ["batch, length, width", "floor", "vmr-zoo"]
+    yield ["batch, length, width", *OURS]
     for shape in [*SHAPES, (1, 1000, 256)]:
-        pairs = [[cost(options, name, shape, True, count) for count in (1, 2)] for name in ("floor", "vmr-zoo")]
+        pairs = [isolated([maker(options, name, shape, True, n) for n in (1, 2)], options.device) for name in OURS]
         yield [", ".join(map(str, shape)), *(f"{one.seconds / two.seconds:.2f}" for one, two in pairs)]
 
 
@@ -90,8 +102,10 @@ def evaluator(options: Namespace) -> Rows:
     yield ["parsing the JSON alone", "vmr_zoo.evaluate"]
     with TemporaryDirectory() as folder:
         paths = pipeline.write_scoring_files(Path(folder))
-        parsing = seconds(lambda: [json.loads(line) for path in paths for line in path.read_text().splitlines()])
-        scoring = seconds(lambda: evaluate(*paths))
+        parsing, scoring = seconds(
+            lambda: [json.loads(line) for path in paths for line in path.read_text().splitlines()],
+            lambda: evaluate(*paths),
+        )
         yield [f"{parsing:.3f} s", f"{scoring:.3f} s ({scoring / parsing:.1f}x)"]
 
 
@@ -101,13 +115,13 @@ def scale(options: Namespace) -> Rows:
 
     yield ["labels", "37,500 queries", "375,000 queries"]
     for suffix in scaling.SUFFIXES:
-        small, large = (scaling.cost(suffix, queries) for queries in (37_500, 375_000))
+        small, large = scaling.costs(suffix, (37_500, 375_000))
         ratios = f"({large.seconds / small.seconds:.1f}x, {large.megabytes / small.megabytes:.1f}x)"
         small_cell, large_cell = (f"{x.seconds:.1f} s, {x.megabytes:,.0f} MB" for x in (small, large))
         yield [suffix, small_cell, f"{large_cell} {ratios}"]
 
 
-PARTS = {part.__name__: part for part in (layer, lengths, threads, steps, loader, evaluator, scale)}
+PARTS = {part.__name__: part for part in (layer, lengths, growth, threads, steps, loader, evaluator, scale)}
 
 
 def main() -> None:

@@ -57,7 +57,7 @@ PEERS = {"mambapy": _mambapy, "transformers": _transformers, "mamba-ssm": _mamba
 
 
 def make_step(
-    name: str, batch: int, length: int, dim: int, backward: bool, device: str, bf16: bool
+    name: str, batch: int, length: int, dim: int, backward: bool, device: str, bf16: bool, threads: int
 ) -> Callable[[], None]:
     """One pass of "floor", "vmr-zoo" or a peer. The backward pass gives the input's gradient too."""
     layer = Floor(dim) if name == "floor" else CIO(dim) if name == "vmr-zoo" else Bidirectional(PEERS[name], dim)
@@ -73,6 +73,7 @@ def make_step(
         parts = [(layer, random(dim), random(dim))]
 
     def step() -> None:
+        torch.set_num_threads(threads)
         for part, x, dy in parts:
             with torch.set_grad_enabled(backward), torch.autocast(device, torch.bfloat16, enabled=bf16):
                 y = part(x.requires_grad_())

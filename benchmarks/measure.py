@@ -1,5 +1,6 @@
 """Time and peak memory of a step, in a process of its own so that a slow or greedy one can be ended."""
 
+import math
 import multiprocessing
 import time
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 Step = Callable[[], object]
-SECONDS, MAX_CALLS = 8.0, 100
+SECONDS, MAX_CALLS = 15.0, 100
 
 
 class Cost(NamedTuple):
@@ -19,20 +20,21 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def seconds(step: Step, device: str = "cpu") -> float:
-    """The fastest call in some seconds of them, after one to warm up. Noise only ever adds time."""
+def seconds(*steps: Step, device: str = "cpu") -> list[float]:
+    """Each one's fastest call, after one to warm up. They take turns, so that a busy spell on the machine hits all."""
 
-    def call() -> float:
+    def call(step: Step) -> float:
         start = time.perf_counter()
         step()
         torch.get_device_module(device).synchronize()
         return time.perf_counter() - start
 
-    call()
-    times = [call()]
-    while sum(times) < SECONDS and len(times) < MAX_CALLS:
-        times.append(call())
-    return min(times)
+    for step in steps:
+        call(step)
+    rounds: list[list[float]] = []
+    while sum(map(sum, rounds)) < SECONDS * len(steps) and len(rounds) < MAX_CALLS:
+        rounds.append([call(step) for step in steps])
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def megabytes(step: Step, device: str) -> float:
@@ -49,12 +51,12 @@ def megabytes(step: Step, device: str) -> float:
     return changes.cumsum(0).max().item() / 1e6
 
 
-def isolated(make: Callable[[], Step], device: str, threads: int, limit: float) -> Cost | str:
-    """The cost of `make()`, or why there is none. `limit` is in seconds, for all its calls together."""
+def isolated(makers: list[Callable[[], Step]], device: str, limit: float = math.inf) -> list[Cost] | str:
+    """The cost of each one's step, or why there is none. `limit` is in seconds, for all calls together."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch"])
     ours, theirs = context.Pipe()
-    process = context.Process(target=_measure, args=(make, device, threads, theirs))
+    process = context.Process(target=_measure, args=(makers, device, theirs))
     process.start()
     deadline = time.monotonic() + limit
     try:
@@ -72,12 +74,12 @@ def isolated(make: Callable[[], Step], device: str, threads: int, limit: float) 
         process.join()
 
 
-def _measure(make: Callable[[], Step], device: str, threads: int, pipe: Connection) -> None:
+def _measure(makers: list[Callable[[], Step]], device: str, pipe: Connection) -> None:
     torch.manual_seed(0)
-    torch.set_num_threads(threads)
     try:
-        step = make()
-        pipe.send(Cost(seconds(step, device), megabytes(step, device)))
+        steps = [make() for make in makers]
+        times = seconds(*steps, device=device)
+        pipe.send([Cost(time, megabytes(step, device)) for time, step in zip(times, steps, strict=True)])
     except ImportError as error:
         pipe.send(f"needs {error.name}")
     except torch.OutOfMemoryError:

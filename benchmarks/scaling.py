@@ -5,7 +5,8 @@ import multiprocessing
 import threading
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from statistics import median_low
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 import pandas as pd
@@ -17,11 +18,15 @@ from vmr_zoo import evaluate
 SUFFIXES = (".json", ".jsonl", ".csv")
 
 
-def cost(suffix: str, queries: int) -> Cost:
-    """The faster of two calls, each in a new process, with how far it raises that process's memory."""
+def costs(suffix: str, sizes: tuple[int, ...]) -> list[Cost]:
+    """For each size, the median of three calls, each in a new process, and how far it raises that process's memory.
+
+    A short call can fall between a machine's busy spells and a long one cannot, so the fastest would not compare.
+    """
     with TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        paths = _write(Path(folder), suffix, queries)
-        return min(pool.apply(_measure, paths) for _ in range(2))
+        files = [_write(Path(mkdtemp(dir=folder)), suffix, queries) for queries in sizes]
+        rounds = [[pool.apply(_measure, paths) for paths in files] for _ in range(3)]
+    return [median_low(calls) for calls in zip(*rounds, strict=True)]
 
 
 def _write(root: Path, suffix: str, queries: int) -> tuple[Path, Path]:
