@@ -80,8 +80,8 @@ def test_a_cut_holds_just_its_moment(options, film, tmp_path):
         cut(hit, path)
 
 
-def recorded(path, codec="libx264", sound=None, silent=(), metadata=(), offset=0, **options):
-    """12 s with few keyframes: red, then blue from 6 s, with a beep from 7 s. `silent` seconds lack sound."""
+def recorded(path, codec="libx264", sound=None, silent=(), metadata=(), offset=0, beep=7, **options):
+    """12 s with few keyframes: red, then blue from 6 s, with a beep from `beep` s. `silent` seconds lack sound."""
     with av.open(path, "w", options=options) as file:
         stream = file.add_stream(codec, 25, width=64, height=48, options={"g": "125", "sc_threshold": "0"})
         stream.metadata.update(metadata)
@@ -93,12 +93,17 @@ def recorded(path, codec="libx264", sound=None, silent=(), metadata=(), offset=0
             frame.pts, frame.time_base = n + 25 * offset, Fraction(1, 25)
             file.mux(stream.encode(frame))
             if audio and n // 25 not in silent:
-                wave = np.sin(np.arange(1920, dtype=np.float32) / 10)[None] * (n >= 175)
+                wave = np.sin(np.arange(1920, dtype=np.float32) / 10)[None] * (n >= 25 * beep)
                 frame = av.AudioFrame.from_ndarray(wave, format="fltp", layout="mono")
                 frame.sample_rate, frame.pts = 48000, 1920 * n
                 file.mux(audio.encode(frame))
         file.mux([*stream.encode(), *(audio.encode() if audio else [])])
     return path
+
+
+def first_sound(path):
+    with av.open(path) as file:
+        return next(x.time for x in file.decode(audio=0) if x.to_ndarray().max() > 0.1)
 
 
 @pytest.mark.parametrize(
@@ -119,9 +124,13 @@ def test_pictures_and_cuts_keep_time_in_awkward_files(name, options, film, tmp_p
     cut(Hit(str(path), "", 4, 9, 0), out)
     assert [film.colour(x) for x in Clips(out, 1)] == 2 * ["red"] + 3 * ["blue"]
     if "sound" in options:
-        with av.open(out) as file:
-            beep = next(x.time for x in file.decode(audio=0) if x.to_ndarray().max() > 0.1)
-        assert beep == pytest.approx(3, abs=0.1)
+        assert first_sound(out) == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("silent", [[], [0]])
+def test_a_cut_from_the_very_start_has_its_sound(silent, tmp_path):
+    cut(Hit(str(recorded(tmp_path / "a.mp4", sound="aac", silent=silent, beep=0)), "", 0, 2, 0), tmp_path / "cut.mp4")
+    assert first_sound(tmp_path / "cut.mp4") == pytest.approx(len(silent), abs=0.05)
 
 
 def test_a_timecode_hides_no_truncation_and_joined_files_lose_nothing_silently(tmp_path):

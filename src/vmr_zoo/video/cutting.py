@@ -45,17 +45,21 @@ def cut(hit: Hit, path: str | PathLike[str]) -> None:
 
 def _without_gaps(frames: Iterable[tuple[float, av.AudioFrame]]) -> Iterator[av.AudioFrame]:
     """With silence wherever the sound starts late or pauses, so that it stays with its picture."""
-    reached = 0.0
+    samples = 0
     for time, frame in frames:
-        if time - reached > _SLIP:
-            silence = av.AudioFrame(frame.format.name, frame.layout.name, round((time - reached) * frame.rate))
-            silence.rate, reached = frame.rate, time
-            for plane in silence.planes:
-                plane.update(bytes(plane.buffer_size))
-            yield silence
-        frame.pts = None
-        reached += frame.samples / frame.rate
-        yield frame
+        gap = round(time * frame.rate) - samples
+        for part in [_silence(frame, gap), frame] if gap > _SLIP * frame.rate else [frame]:
+            part.pts, part.time_base = samples, Fraction(1, frame.rate)
+            samples += part.samples
+            yield part
+
+
+def _silence(like: av.AudioFrame, samples: int) -> av.AudioFrame:
+    silence = av.AudioFrame(like.format.name, like.layout.name, samples)
+    silence.rate = like.rate
+    for plane in silence.planes:
+        plane.update(bytes(plane.buffer_size))
+    return silence
 
 
 class _Picture:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +112,14 @@ def frames_from(path: Path, time: float, sound: bool = False) -> Iterator[tuple[
             if lead < time:
                 file.seek(int((origin + time - lead) * av.time_base))
             frames = ((x.time - origin, x) for x in _decoded(path, file, [stream, *file.streams.audio[:sound]]))
-            first = next((x for x in frames if isinstance(x[1], av.VideoFrame)), None)
-            if first and (first[0] <= time or lead >= time):
-                yield first
-                yield from frames
-                return
+            head = []
+            for start, frame in frames:
+                head.append((start, frame))
+                if isinstance(frame, av.VideoFrame):
+                    if start > time and lead < time:
+                        break
+                    yield from chain(head, frames)
+                    return
         require(lead < time, f"{path} has no frames. It may be truncated.")
 
 
