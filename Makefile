@@ -3,6 +3,7 @@ VENV ?= .venv
 # `make install CONSTRAINTS=` takes the newest versions instead of the tested ones.
 CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 .PHONY: install demo lint test test-slow docs benchmark gpu
 
@@ -23,10 +24,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: $(VENV)/.mamba-ssm
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 docs: install
 	$(BIN)/mkdocs build

@@ -17,6 +17,7 @@ def test_the_python_examples_run(page, examples, data_folder, tmp_path, monkeypa
     exec(example, {})
 
 
+@pytest.mark.slow
 def test_a_model_in_one_file_learns(examples, vmr_zoo, demo_folder, tmp_path, monkeypatch):
     (tmp_path / "my_model.py").write_text(examples("extending")[1])
     monkeypatch.syspath_prepend(tmp_path)

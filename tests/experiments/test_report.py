@@ -97,6 +97,7 @@ def test_nothing_to_report_is_one_message(report):
     assert "No finished run" in report(status=1).err
 
 
+@pytest.mark.slow
 def test_a_report_is_misled_by_no_control_trial_run_edit_or_move(tiny, vmr_zoo, data_folder):
     tiny("fit", "--seed_everything=1")
     for flags in (["--data.shuffle_queries=true"], [], ["--trainer.fast_dev_run=true"]):

@@ -30,7 +30,9 @@ def test_the_seed_alone_decides_the_weights(recipe, tiny):
     assert same(weights(0, recipe), weights(1, recipe)) and not same(weights(0, recipe), weights(2, recipe))
 
 
-@pytest.mark.parametrize(("epoch", "workers"), [(0, 0), (1, 0), (2, 1)])
+@pytest.mark.parametrize(
+    ("epoch", "workers"), [(1, 0), *(pytest.param(*x, marks=pytest.mark.slow) for x in [(0, 0), (2, 1)])]
+)
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_resuming_gives_the_weights_of_never_stopping(recipe, epoch, workers, tiny, monkeypatch):
     flags = "--trainer.max_epochs=3", f"--data.num_workers={workers}"
@@ -119,6 +121,7 @@ def test_a_run_records_what_it_depends_on(tiny, data_folder):
     assert [split for split, x in fit()["annotations"].items() if x != first["annotations"][split]] == ["train"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_fine_tuning_starts_afresh_from_a_checkpoints_weights(recipe, tiny, tmp_path):
     tiny("fit", "--trainer.max_epochs=2", recipe=recipe)
@@ -137,6 +140,7 @@ def test_the_config_of_a_resumed_run_tests_that_runs_checkpoint(tiny, vmr_zoo):
     assert "version_1/best.ckpt" in vmr_zoo("test", "--config=runs/drnet_small/version_1/config.yaml").err
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_seed_and_its_config_starts_afresh(tiny, vmr_zoo):
     tiny("fit", "--seed_everything=3")
     resume = "--trainer.max_epochs=2", "--ckpt_path=runs/drnet_small/version_0/last.ckpt"

@@ -93,7 +93,8 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
     assert changed == 2 * ([{"critic"}, {"proposer"}] if alternate else [{"critic", "proposer"}])
 
 
-@pytest.mark.parametrize("method", ["additions", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["additions", "paper"])
 def test_it_finds_planted_moments_and_needs_the_video_to(method, small, demo_folder, repository):
     blind = recall(small("test", demo_folder, recipe="fixed_span"))
     overlay = ["--config", repository / "recipes/overlays/ddcnet_paper_method.yaml", "--model.input_dropout=0.1"]

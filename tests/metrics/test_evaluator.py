@@ -84,7 +84,9 @@ def official_figures(path):
 
 
 @pytest.mark.realdata
-@pytest.mark.parametrize("model", ["moment_detr", "qd_detr", "univtg"])
+@pytest.mark.parametrize(
+    "model", ["moment_detr", *(pytest.param(x, marks=pytest.mark.slow) for x in ("qd_detr", "univtg"))]
+)
 def test_the_command_and_the_classes_give_every_official_figure(model, real_data, vmr_zoo):
     predictions = real_data / f"evaluator/{model}_val.jsonl"
     annotations = real_data / "annotations/qvhighlights/highlight_val_release.jsonl"

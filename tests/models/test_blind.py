@@ -55,6 +55,7 @@ def test_a_fixed_span_needs_no_features_and_no_fit_but_may_have_one(blind, label
     assert blind("test", "fixed_span", *labels_only, "--ckpt_path=runs/fixed_span/version_1/best.ckpt") == scores
 
 
+@pytest.mark.slow
 def test_the_query_only_guess_learns_where_words_lie(blind, labels_only):
     blind("fit", "query_only", *labels_only)
     assert blind("test", "query_only", *labels_only)["R1@0.5"] == 100
@@ -62,6 +63,7 @@ def test_the_query_only_guess_learns_where_words_lie(blind, labels_only):
     assert load("runs/query_only/version_0/last.ckpt").retrieve(None, "Finally, a zebra sits.", 100)[0].start >= 50
 
 
+@pytest.mark.slow
 @pytest.mark.realdata
 @pytest.mark.parametrize(
     ("folder", "data", "objective", "expected"),
