@@ -14,6 +14,11 @@ from vmr_zoo.data.synthetic import write_synthetic_data
 from vmr_zoo.types import Annotation
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no process idles while it ends."""
+    items.sort(key=lambda item: "from_a_wheel" not in item.name)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -8,7 +8,7 @@ import pytest
 
 
 def run(*command, cwd):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -55,7 +55,7 @@ def test_the_demo_runs_when_installed_from_a_wheel_and_from_git(repository, tmp_
 
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     for number, package in enumerate([wheel, f"git+{source.as_uri()}"]):
-        run(programs / "pip", "install", "-c", repository / "constraints.txt", package, cwd=tmp_path)
+        run(programs / "pip", "install", "--no-compile", "-c", repository / "constraints.txt", package, cwd=tmp_path)
         assert "blind guess" in run(programs / "vmr-zoo", "demo", cwd=tmp_path)
         assert (tmp_path / f"runs/demo/version_{number}/result.png").is_file()
         assert "evaluate" in run(programs / "lightning", "--help", cwd=tmp_path)

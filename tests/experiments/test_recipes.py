@@ -54,6 +54,7 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
         checkpoint.unlink()  # DRNet's are 1.6 GB each.
 
 
+@pytest.mark.slow
 def test_weak_training_keeps_the_reversed_spans_that_have_no_text_features(vmr_zoo, repository, benchmark_files):
     benchmark_files("charades")
     with Path("root/charades_sta_train.txt").open("a") as file:
@@ -64,6 +65,7 @@ def test_weak_training_keeps_the_reversed_spans_that_have_no_text_features(vmr_z
         assert fit.status == 0 and "Vocabulary: 3 words" in fit.err, fit.err
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_another_protocol_on_the_same_files_is_the_last_resort(vmr_zoo, repository, benchmark_files):
     benchmark_files("charades")
     for split in ("train", "test"):

@@ -48,6 +48,7 @@ def report(vmr_zoo):
     return run
 
 
+@pytest.mark.slow
 def test_runs_are_grouped_by_what_differs(tiny, report, data_folder):
     for flags in (["--seed_everything=1"], ["--seed_everything=2", "--data.num_workers=1"], ["--model.lr=0.1"]):
         tiny("fit", *flags)

@@ -134,6 +134,7 @@ def test_fine_tuning_starts_afresh_from_a_checkpoints_weights(recipe, tiny, tmp_
     assert "hidden_dim=16 (here 8)" in tiny("fit", *flags, "--model.hidden_dim=8", recipe=recipe, status=1).err
 
 
+@pytest.mark.slow
 def test_the_config_of_a_resumed_run_tests_that_runs_checkpoint(tiny, vmr_zoo):
     tiny("fit")
     tiny("fit", "--trainer.max_epochs=2", "--ckpt_path=runs/drnet_small/version_0/last.ckpt")
@@ -151,6 +152,7 @@ def test_a_resumed_run_keeps_its_seed_and_its_config_starts_afresh(tiny, vmr_zoo
     assert "just one of them" in tiny("fit", *resume, "--init_from=runs/drnet_small/version_0/best.ckpt", status=1).err
 
 
+@pytest.mark.slow
 def test_a_run_resumed_on_other_data_inherits_no_best_score(tiny, tmp_path):
     tiny("fit")
     write_synthetic_data(tmp_path / "other", videos=(4, 1, 1), video_dim=12, text_dim=8, seed=1)
@@ -159,6 +161,7 @@ def test_a_run_resumed_on_other_data_inherits_no_best_score(tiny, tmp_path):
     assert same(weights(1, name="best"), weights(1))
 
 
+@pytest.mark.slow
 def test_an_overlay_is_never_undone_by_a_checkpoint(tiny, repository):
     tiny("fit")
     overlay = "--config", repository / "recipes/ablations/drnet_b1.yaml"
@@ -166,6 +169,7 @@ def test_an_overlay_is_never_undone_by_a_checkpoint(tiny, repository):
         assert "cross_attention=True (here False)" in tiny(command, *overlay, *flags, status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--trainer.max_steps=2", "--trainer.val_check_interval=2"])
 def test_divergence_is_caught_in_the_middle_of_an_epoch(flag, tiny):
     assert "not finite" in tiny("fit", "--model.lr=1e30", "--data.batch_size=2", flag, status=1).err

@@ -57,6 +57,7 @@ def test_the_saved_config_repeats_its_run_and_finds_its_checkpoint(small, vmr_zo
     assert "version_0/best.ckpt" in vmr_zoo("validate", "--config", RUNS / "version_0/config.yaml").err
 
 
+@pytest.mark.slow
 def test_the_newest_checkpoint_of_this_recipe_and_data_is_taken(small, data_folder, tmp_path):
     other = shutil.copytree(data_folder, tmp_path / "other")
     for flags in ([], [], ["--recipe=another"], ["--data.root", other]):
@@ -131,6 +132,7 @@ def test_a_layer_takes_flags_and_a_run_takes_more_callbacks(small):
     small("test")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_the_best_checkpoint_and_leaves_the_first_run_alone(small):
     small("fit", "--model.lr=0")  # So no later epoch is better.
     before = {path: path.read_bytes() for path in (RUNS / "version_0").iterdir()}

@@ -40,6 +40,7 @@ def sweep(vmr_zoo, repository, data_folder, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_past_a_failure_and_then_skips_what_is_done(sweep, vmr_zoo):
     parameters = {"model.decoder_layers": {"values": [0, -1, 1]}, "model.round_to": {"value": None}}
     result, commands = sweep(parameters=parameters)

@@ -44,6 +44,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_two_runs_in_one_folder_log_their_config_metrics_and_table(tiny, repository, data_folder):
     query = "pays $5 for <half> & $6 at 9%"
     rows = [json.loads(line) | {"query": query} for line in (data_folder / "val.jsonl").read_text().splitlines()]

@@ -103,6 +103,7 @@ def test_it_finds_planted_moments_and_needs_the_video_to(method, small, demo_fol
     assert recall(small("test", demo_folder, "--data.shuffle_videos=true")) < blind + 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["ddcnet_small", "drnet_small"])
 def test_without_text_features_a_checkpoint_answers_strings_on_its_own(recipe, small, data_folder, tmp_path):
     shutil.rmtree(data_folder / "text")

@@ -126,3 +126,9 @@ def test_highlights_past_the_limit_are_refused(evaluate):
     rated = LABELS[0] | {"duration": 1e6, "relevant_clip_ids": [0], "saliency_scores": [[4]]}
     lines = [FIRST | {"qid": n, "pred_saliency_scores": [1]} for n in range(21)]
     assert "past the limit" in evaluate(lines, labels=[rated | {"qid": n} for n in range(21)]).err
+
+
+def test_every_query_counts_once_however_many_there_are(evaluate):
+    labels = [LABELS[0] | {"qid": n, "relevant_windows": [[0, 8]]} for n in range(5000)]
+    lines = [{"qid": n, "pred_relevant_windows": [[0, 8 if n >= 4000 else 2, 1]]} for n in range(5000)]
+    assert json.loads(evaluate(lines, "--json", labels=labels).out)["R1@0.5"] == 20

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton, which is for Linux")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("triton"), reason="needs Triton, which is for Linux")]
 
 PARITY = """
 import torch
@@ -24,10 +24,8 @@ for dtype, size, taps, share_masked in {cases}:
     "cases",
     [
         "[(torch.float32, (1, 1, 1, 1), 1, 0), (torch.float32, (2, 19, 37, 5), 4, 0.3)]",
-        pytest.param("[(x, (2, 18, 8, 3), 4, 0.3) for x in (torch.bfloat16, torch.float16)]", marks=pytest.mark.slow),
-        pytest.param(
-            "[(torch.float32, (1, 48, 70, 16), 3, 0), (torch.float32, (2, 3, 4, 2), 5, 1)]", marks=pytest.mark.slow
-        ),
+        "[(x, (2, 18, 8, 3), 4, 0.3) for x in (torch.bfloat16, torch.float16)]",
+        "[(torch.float32, (1, 48, 70, 16), 3, 0), (torch.float32, (2, 3, 4, 2), 5, 1)]",
     ],
     ids=["odd sizes", "half precision", "whole chunks, and no valid step"],
 )
@@ -36,7 +34,6 @@ def test_under_the_interpreter_outputs_and_all_gradients_match_the_reference(cas
     subprocess.run([sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("capability", ["80", "90"])
 def test_every_kernel_compiles_for_ampere_and_hopper(capability, tmp_path):
     command = [sys.executable, Path(__file__).with_name("triton_compile.py"), capability]

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 
+import torch
 from torch import Tensor
 
 from vmr_zoo import limits
@@ -27,6 +28,7 @@ HEADLINE = (
 )
 """The scores that a training run logs."""
 
+_BLOCK = 4096  # Queries scored at once. More would only leave the CPU's cache.
 _BY_PLACE = "A label file with no qids is numbered by place, so it must be whole and in its order."
 
 log = logging.getLogger(__name__)
@@ -110,11 +112,8 @@ def means(per_query: dict[str, Tensor]) -> Scores:
 
 def query_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tensor]:
     """For each metric, a score in [0, 1] for each query that it counts."""
-    per_query: dict[str, Tensor] = {}
-    windows = Windows.of([answer.moments for _, answer in results], [label.windows for label, _ in results])
-    for bucket in (None, *BUCKETS):
-        suffix = f"-{bucket}" if bucket else ""
-        per_query |= {name + suffix: x for name, x in moment_scores(windows.within(bucket)).items()}
+    parts = [_bucketed_scores(results[first : first + _BLOCK]) for first in range(0, len(results) or 1, _BLOCK)]
+    per_query = {name: torch.cat([part.pop(name) for part in parts]) for name in [*parts[0]]}
 
     rated = [(answer.saliency, label) for label, answer in results if label.ratings and answer.saliency is not None]
     if rated:
@@ -129,6 +128,15 @@ def query_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tens
             per_query[highlight_name(level, "mAP")] = highlights.average_precision(level)
             per_query[highlight_name(level, "Hit1")] = highlights.hits(level)
     return per_query
+
+
+def _bucketed_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tensor]:
+    windows = Windows.of([answer.moments for _, answer in results], [label.windows for label, _ in results])
+    return {
+        f"{name}-{bucket}" if bucket else name: x
+        for bucket in (None, *BUCKETS)
+        for name, x in moment_scores(windows.within(bucket)).items()
+    }
 
 
 def highlight_name(level: str, metric: str) -> str:
