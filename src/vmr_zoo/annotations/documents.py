@@ -25,7 +25,7 @@ def read_document(path: Path, need_durations: bool) -> list[Annotation]:
                 f"expected [vid, duration, [start, end], sentence], but got {row!r:.80}.",
             )
             vid, given, window, sentence = row
-            duration = duration_of({} if given is None else {"duration": given}, "duration", need_durations)
+            duration = duration_of({} if given is None else {"duration": given}, need_durations)
             spans = [] if window in (None, []) else [numbers(window, "a window to be [start, end]", 2)]
             windows = tuple((start, end) for start, end in spans)
             # In ActivityNet all but a video's first sentence start with a space, which would give away their place.

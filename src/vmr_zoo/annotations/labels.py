@@ -58,7 +58,7 @@ def write_annotations(path: Path, records: Iterable[Annotation]) -> None:
 
 
 def _annotation(row: dict[str, Any], need_duration: bool) -> Annotation:
-    duration = duration_of(row, "duration", need_duration or bool(row.get("saliency_scores")))
+    duration = duration_of(row, need_duration or bool(row.get("saliency_scores")))
     listed = _optional_list(row, "relevant_windows")
     windows = window_rows(listed, "each of relevant_windows to be [start, end]", 2)
     return Annotation(

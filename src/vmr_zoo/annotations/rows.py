@@ -83,8 +83,10 @@ def positive_duration(value: Any) -> float:
     return duration
 
 
-def duration_of(row: dict[str, Any], key: str, needed: bool) -> float:
-    return positive_duration(field(row, key, int, float)) if needed or row.get(key) is not None else math.nan
+def duration_of(row: dict[str, Any], needed: bool) -> float:
+    if not needed and row.get("duration") is None:
+        return math.nan
+    return positive_duration(field(row, "duration", int, float))
 
 
 def window_rows(rows: list[Any], what: str, count: int) -> list[tuple[float, ...]]:

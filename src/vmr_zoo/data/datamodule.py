@@ -259,7 +259,7 @@ class MomentDataModule(LightningDataModule):
                 path = source.find(self.root)
                 files[path] = read_annotations(path)
             except InputError as error:
-                errors.append((not any((self.root / x).exists() for x in source.paths), error))
+                errors.append((not source.present(self.root), error))
         if not files:
             raise min(errors, key=lambda x: x[0])[1]  # A broken file before a missing one.
         return files

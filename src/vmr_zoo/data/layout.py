@@ -24,8 +24,11 @@ class Source:
     origin: str
     sole: bool = False
 
+    def present(self, root: Path) -> list[str]:
+        return [path for path in self.paths if (root / path).exists()]
+
     def search(self, root: Path) -> Path | None:
-        found = [path for path in self.paths if (root / path).exists()]
+        found = self.present(root)
         require(not self.sole or len(found) < 2, f"{root} has both {' and '.join(found)}. Keep one.")
         links = [root / path for path in self.paths if (root / path).is_symlink()]
         if links and not found:

@@ -30,7 +30,7 @@ class Survey:
         self.notes: list[str] = []
         self.audit = Audit(deep=True)
         for split in SPLITS:
-            absent = split == "test" and not any((data.root / x).exists() for x in data.layout.labels[split].paths)
+            absent = split == "test" and not data.layout.labels[split].present(data.root)
             with self._noting(self.notes if absent else self.audit.problems):
                 self.splits[split] = data.annotations(split)
         self._compare_splits(data)
