@@ -6,11 +6,23 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmr_zoo.errors import InputError
     from vmr_zoo.metrics import evaluate
-    from vmr_zoo.models import DDCNet, DRNet, FixedSpan, QueryOnly, Similarity, load
+    from vmr_zoo.models import VMS, DDCNet, DRNet, FixedSpan, QueryOnly, Similarity, UniVTG, load
     from vmr_zoo.types import Moment
 
 __version__ = "0.1.0"
-__all__ = ["DDCNet", "DRNet", "FixedSpan", "InputError", "Moment", "QueryOnly", "Similarity", "evaluate", "load"]
+__all__ = [
+    "VMS",
+    "DDCNet",
+    "DRNet",
+    "FixedSpan",
+    "InputError",
+    "Moment",
+    "QueryOnly",
+    "Similarity",
+    "UniVTG",
+    "evaluate",
+    "load",
+]
 
 # Imported on first use: torch and Lightning take seconds to load.
 _HOMES = {
@@ -21,6 +33,8 @@ _HOMES = {
     "Moment": "types",
     "QueryOnly": "models",
     "Similarity": "models",
+    "UniVTG": "models",
+    "VMS": "models",
     "evaluate": "metrics",
     "load": "models",
 }

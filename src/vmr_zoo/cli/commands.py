@@ -108,6 +108,7 @@ def _parser() -> ArgumentParser:
     report.add_argument("--split", choices=["val", "test"], help="default: test, or val if no run was tested")
     report.add_argument("--metrics", nargs="+", default=["R1@0.5", "R1@0.7", "mAP"], help="the first is compared")
     report.add_argument("--against", type=int, default=1, metavar="ROW", help="the row to compare with; default: 1")
+    report.add_argument("--cost", action="store_true", help="add the parameters, and the minutes of training")
     report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
     report.set_defaults(run=_report)
 
@@ -153,7 +154,8 @@ def _report(options: Namespace) -> None:
     from vmr_zoo.experiments.report.formats import FORMATS
     from vmr_zoo.experiments.report.table import report
 
-    print(FORMATS[options.format](report(options.runs, options.split, options.metrics, options.against)), end="")
+    table = report(options.runs, options.split, options.metrics, options.against, options.cost)
+    print(FORMATS[options.format](table), end="")
 
 
 def _dashboard(options: Namespace) -> None:

@@ -22,6 +22,16 @@ class Denoised(NamedTuple):
     logits: Tensor  # (batch, clips); S of eq. 7 is their sigmoid
     kept: Tensor  # (batch, clips); M of eq. 8, and False on padding
 
+    @property
+    def gate(self) -> Tensor:
+        """(batch, clips, 1): `kept` as a factor, through which the scores get a gradient."""
+        return _straight_through(self.kept, self.logits.sigmoid())
+
+
+def _straight_through(kept: Tensor, scores: Tensor) -> Tensor:
+    """The value of the hard mask, the gradient of the scores."""
+    return (kept + (scores - scores.detach()))[..., None]
+
 
 class TextConditionedDenoiser(nn.Module):
     """Score each clip against the sentence, and blank those that have nothing to do with it.
@@ -77,7 +87,5 @@ class TextConditionedDenoiser(nn.Module):
         best = logits.masked_fill(~video_mask, -torch.inf).argmax(1, keepdim=True)
         kept = (scores > self.threshold).scatter(1, best, True) & video_mask  # eq. 8
 
-        # Straight through: the value of the hard mask, the gradient of the scores.
-        gate = (kept + (scores - scores.detach()))[..., None]
         # The fill lies under every clip, so that it trains even while nothing is masked.
-        return Denoised(text, self.fill + gate * video, summary, logits, kept)
+        return Denoised(text, self.fill + _straight_through(kept, scores) * video, summary, logits, kept)

@@ -18,19 +18,29 @@ class TemporalConv(nn.Conv1d):
         return super().forward(zero_padding(x, mask).mT).mT
 
 
-class BoundaryHead(nn.Module):
-    """Three convolutions give each clip its distance to the moment's start and end (eq. 12)."""
+class ConvHead(nn.Module):
+    """Three convolutions from (batch, clips, dim) to (batch, clips, outputs)."""
 
-    def __init__(self, dim: int, width: int) -> None:
+    def __init__(self, dim: int, width: int, outputs: int) -> None:
         super().__init__()
         self.first = TemporalConv(dim, width)
         self.second = TemporalConv(width, width)
-        self.last = TemporalConv(width, 2)
+        self.last = TemporalConv(width, outputs)
 
-    def forward(self, video: Tensor, mask: Tensor, centres: Tensor) -> Tensor:
+    def forward(self, video: Tensor, mask: Tensor) -> Tensor:
+        return self.last(self.second(self.first(video, mask).relu(), mask).relu(), mask).float()
+
+
+class BoundaryHead(ConvHead):
+    """Gives each clip its distance to the moment's start and end (eq. 12)."""
+
+    def __init__(self, dim: int, width: int) -> None:
+        super().__init__(dim, width, outputs=2)
+
+    def forward(self, video: Tensor, mask: Tensor, centres: Tensor) -> Tensor:  # type: ignore[override]
         """(batch, clips, dim) with (batch, clips) centres to (batch, clips, 2) spans."""
-        logits = self.last(self.second(self.first(video, mask).relu(), mask).relu(), mask)
-        left, right = (logits.float() - 2).sigmoid().unbind(-1)  # Spans start at a quarter of the video.
+        logits = super().forward(video, mask)
+        left, right = (logits - 2).sigmoid().unbind(-1)  # Spans start at a quarter of the video.
         return torch.stack([centres - left, centres + right], dim=-1)
 
 

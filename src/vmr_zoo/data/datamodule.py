@@ -19,7 +19,7 @@ from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
 from vmr_zoo.data.origin import Origin
 from vmr_zoo.data.samples import Preprocessing, Sample, collate
-from vmr_zoo.data.splits import check_qids, check_split, of_other_videos, repaired
+from vmr_zoo.data.splits import check_qids, check_split, fold_of, of_other_videos, repaired
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation, Batch
 
@@ -54,6 +54,8 @@ class MomentDataModule(LightningDataModule):
             a model scores then, it scores without understanding the sentence.
         shuffle_videos: The other control: outside training, each sentence keeps its labels and gets another
             video. What a model scores then, it scores without looking.
+        fold: For cross-validation, from 0: pool train and val, and validate on this fold of their videos.
+        folds: How many there are.
 
     Attributes:
         needs: What to read for the model at hand. A trainer's model sets it.
@@ -78,6 +80,8 @@ class MomentDataModule(LightningDataModule):
         shuffle_videos: bool = False,
         cache_gb: float = 8.0,
         uneven_clips: bool = False,
+        fold: int | None = None,
+        folds: int = 3,
     ) -> None:
         super().__init__()
         for name, value in {
@@ -88,6 +92,8 @@ class MomentDataModule(LightningDataModule):
             require(value is None or value > 0, f"{name} must be positive, but is {value}.")
         require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
         require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
+        require(folds > 1, f"folds must be at least 2, but is {folds}.")
+        require(fold is None or 0 <= fold < folds, f"Of {folds} folds, fold is from 0 to {folds - 1}, not {fold}.")
         self.root = Path(root).expanduser()
         self.video_sources = [self.layout.stream(x) for x in video_features or self.layout.default_streams]
         self.text_source = self.layout.text_at(self.root, text_features)
@@ -98,6 +104,7 @@ class MomentDataModule(LightningDataModule):
         self.num_workers = num_workers
         self.shuffle_queries = shuffle_queries
         self.shuffle_videos = shuffle_videos
+        self.fold, self.folds = fold, folds
         self._even_clips = self.layout is DATA_FOLDER and not uneven_clips
         self.needs = Needs()
         self.seed = self._first_epoch = 0
@@ -110,6 +117,12 @@ class MomentDataModule(LightningDataModule):
         records = self._timed(read_annotations(path), path)
         check_split(records, split, path, windows_matter=self.needs.windows or split != "train")
         return records
+
+    def _records(self, split: str) -> list[Annotation]:
+        """Those that a run uses as that split: the same, unless it is given a `fold`."""
+        if self.fold is None or split == "test":
+            return self.annotations(split)
+        return fold_of(self.annotations("train") + self.annotations("val"), self.fold, self.folds)[split]
 
     @property
     def video_dim(self) -> int:
@@ -194,7 +207,7 @@ class MomentDataModule(LightningDataModule):
         )
 
     def _build(self, split: str) -> MomentDataset:
-        records = self._training_records() if split == "train" else self.annotations(split)
+        records = self._training_records() if split == "train" else self._records(split)
         streams = self.video_streams if self.needs.video else []
         text = self.text_stream if self.needs.text else None
         textless = set() if self.needs.windows else self.without_text_features(records)
@@ -235,7 +248,7 @@ class MomentDataModule(LightningDataModule):
         return set()
 
     def _training_records(self) -> list[Annotation]:
-        records = self.annotations("train")
+        records = self._records("train")
         if not self.needs.windows:
             return [replace(record, windows=(), ratings={}) for record in records]
         records = repaired(records)

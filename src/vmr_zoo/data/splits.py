@@ -71,6 +71,14 @@ def hold_out(records: Sequence[Annotation], share: float) -> tuple[list[Annotati
     return [x for x in records if x.vid not in held], [x for x in records if x.vid in held]
 
 
+def fold_of(records: Sequence[Annotation], fold: int, folds: int) -> dict[str, list[Annotation]]:
+    """As "train" and "val", with every `folds`-th video in val. As in `hold_out`, no seed has a say."""
+    vids = _in_hash_order(records)
+    require(len(vids) >= folds, f"{folds} folds need as many videos, but train and val have {len(vids)}.")
+    held = set(vids[fold::folds])
+    return {"train": [x for x in records if x.vid not in held], "val": [x for x in records if x.vid in held]}
+
+
 def by_video(records: Sequence[Annotation], earlier: Mapping[str, str]) -> dict[str, list[Annotation]]:
     """Each split's records. Where none names val or test, a tenth of the training videos are held out as that.
 

@@ -30,11 +30,20 @@ class Provenance(Callback):
         annotations: Each split's hash.
         training: The settings and hashes of the `fit` that this run is, or whose checkpoint it scores. They travel in
             the checkpoint, so that a report holds wherever folders are moved.
+        resumed: Whether a `fit` goes on from a checkpoint. Its time is then not all of the training's.
+        training_seconds: How long the checkpoint that is scored took to train, if that is known.
     """
 
     def __init__(
-        self, run: Path, arguments: list[str], annotations: dict[str, str], training: dict[str, Any] | None
+        self,
+        run: Path,
+        arguments: list[str],
+        annotations: dict[str, str],
+        training: dict[str, Any] | None,
+        resumed: bool,
+        training_seconds: float | None,
     ) -> None:
+        self.trains_whole = arguments[0] == "fit" and not resumed
         self.path = run / runs.RECORD
         self.record: dict[str, Any] = {
             "format_version": runs.RECORD_VERSION,
@@ -46,6 +55,7 @@ class Provenance(Callback):
             | {name: version(name) for name in ("torch", "lightning", "numpy", "numba")},
             "annotations": annotations,
             "training": training,
+            "training_seconds": training_seconds,
         }
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
@@ -68,6 +78,8 @@ class Provenance(Callback):
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         seconds = round(time.monotonic() - self.started, 1)
+        if self.trains_whole:
+            self.record["training_seconds"] = seconds
         self._write(trainer, scan_backends=_backends(pl_module), finished=True, seconds=seconds)
 
     on_test_end = on_predict_end = on_fit_end

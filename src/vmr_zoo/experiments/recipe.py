@@ -213,7 +213,7 @@ class RecipeCLI(LightningCLI):
 
     def _callbacks(self, options: Namespace, settings: dict[str, Any]) -> list[Callback]:
         hashes = {x: fingerprint(self.datamodule, x) for x in self.datamodule.splits(self.config.subcommand)}
-        training = self.start.training if self.start else None
+        training, seconds = self.start.training if self.start else None, None
         callbacks: list[Callback] = _listed(options.callbacks)
         if options.enable_progress_bar is not False and not any(isinstance(x, ProgressBar) for x in callbacks):
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
@@ -226,9 +226,11 @@ class RecipeCLI(LightningCLI):
             if options.enable_checkpointing is not False:
                 callbacks += [BestCheckpoint(self.run, monitor, earlier), LastCheckpoint(self.run)]
         else:
+            seconds = self.start.training_seconds if self.start else None
             callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
             callbacks.append(PredictionWriter(self.run, "val" if self.subcommand == "validate" else "test"))
-        return [*callbacks, Provenance(self.run, self.arguments, hashes, training)]
+        resumed = bool(self.settings.ckpt_path)
+        return [*callbacks, Provenance(self.run, self.arguments, hashes, training, resumed, seconds)]
 
     def after_predict(self) -> None:
         if isinstance(self.datamodule, QVHighlights):

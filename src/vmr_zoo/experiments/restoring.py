@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
 
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.experiments import runs
 from vmr_zoo.experiments.provenance import TRAINING
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.checkpoint import read_checkpoint
@@ -28,6 +30,12 @@ class StartingPoint:
         self.loops: dict[str, Any] = checkpoint["loops"]
         self.training: dict[str, Any] | None = checkpoint.get(TRAINING)  # None if it was trained from Python.
         log.info(f"Using the checkpoint {path}")
+
+    @property
+    def training_seconds(self) -> float | None:
+        """The whole `fit`'s, which is known while the checkpoint lies in the folder of that run."""
+        record = runs.record(Path(self.path).parent)
+        return record.get("training_seconds") if record.get("training") == self.training else None
 
     def adopt(self, model: Namespace, is_chosen: Callable[[str], bool]) -> None:
         """Change the `model` section of a config to the checkpoint's settings, except those that the user chose."""

@@ -8,6 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+_COSTS = {"parameters": ",.0f", "minutes": ".1f"}
 _LATEX = {
     **{x: "\\" + x for x in "&%$#_{}"},
     **{
@@ -21,9 +22,12 @@ _LATEX = {
 def _cells(table: pd.DataFrame) -> list[list[str]]:
     """The header, then the rows."""
     split, metrics, against = (table.attrs[name] for name in ("split", "metrics", "against"))
-    lines = [["", "run", "seeds", *(f"{split} {name}" for name in metrics), f"{metrics[0]} less row {against}'s, 95%"]]
+    costs = [name for name in _COSTS if name in table]
+    titles = [f"{split} {name}" for name in metrics]
+    lines = [["", "run", "seeds", *titles, *costs, f"{metrics[0]} less row {against}'s, 95%"]]
     for number, row in table.iterrows():
         scores = [f"{row[x]:.2f}" + ("" if pd.isna(row[f"{x} sd"]) else f" ± {row[f'{x} sd']:.2f}") for x in metrics]
+        scores += ["" if pd.isna(row[name]) else format(row[name], _COSTS[name]) for name in costs]
         interval = "{difference:+.2f} [{low:+.2f}, {high:+.2f}]".format(**row)
         if pd.isna(row["difference"]):
             interval = "" if number == against else "other queries"
@@ -62,7 +66,7 @@ def csv(table: pd.DataFrame) -> str:
 
 def latex(table: pd.DataFrame) -> str:
     header, *rows = (" & ".join(x.translate(str.maketrans(_LATEX)) for x in line) + r" \\" for line in _cells(table))
-    columns = "rl" + "r" * (len(table.attrs["metrics"]) + 2)
+    columns = "rl" + "r" * (len(_cells(table)[0]) - 2)
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
     return "\n".join([*lines, r"\end{tabular}", ""])
 

@@ -1,4 +1,4 @@
-"""Finding scored runs, and grouping those that differ in their seed alone."""
+"""Finding scored runs, and grouping those that differ in their seed or fold alone."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from vmr_zoo.errors import require
 from vmr_zoo.experiments import runs
 from vmr_zoo.experiments.report.scores import read_query_scores
 
-_SEED = "seed_everything"
+_SEED, _FOLD = "seed_everything", "data.fold"
 # Settings that change no score, by the start of their names.
 _INCIDENTAL = (
     *("ckpt_path", "config", "format_version", "wandb.", "data.num_workers", "data.cache_gb"),
@@ -28,6 +28,7 @@ class Group(NamedTuple):
 
     label: str
     seeds: list[pd.DataFrame]  # For each, the scores of every query.
+    records: list[dict[str, Any]]  # Each run's `run.json`.
 
 
 def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
@@ -45,14 +46,16 @@ def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
 
 def grouped(roots: Sequence[Path], split: str) -> list[Group]:
     """In the order of the roots, and then of age. Of runs with the same settings and seed, the newest counts."""
-    groups: dict[str, dict[Any, Path]] = defaultdict(dict)
+    groups: dict[str, dict[tuple[Any, Any], Path]] = defaultdict(dict)
     for run in scored_runs(roots, split):
         settings = _settings(run, split)
-        seed = settings.pop(_SEED, None)
-        seeds = groups[json.dumps(settings, sort_keys=True)]
-        if seed in seeds:
-            log.info(f"{run} repeats {seeds[seed]}, and takes its place.")
-        seeds[seed] = run
+        seed, fold = settings.pop(_SEED, None), settings.get(_FOLD) if split == "val" else None
+        if fold is not None:
+            settings[_FOLD] = "pooled"
+        group = groups[json.dumps(settings, sort_keys=True)]
+        if (seed, fold) in group:
+            log.info(f"{run} repeats {group[seed, fold]}, and takes its place.")
+        group[seed, fold] = run
 
     def place(key: str) -> int:
         return min(n for n, root in enumerate(roots) for x in groups[key].values() if x.is_relative_to(root.resolve()))
@@ -60,9 +63,21 @@ def grouped(roots: Sequence[Path], split: str) -> list[Group]:
     groups = {key: groups[key] for key in sorted(groups, key=place)}
     labels = _labels([json.loads(key) for key in groups])
     return [
-        Group(label, [read_query_scores(run, split) for run in seeds.values()])
-        for label, seeds in zip(labels, groups.values(), strict=True)
+        Group(label, _by_seed(group, split), [runs.record(run) for run in group.values()])
+        for label, group in zip(labels, groups.values(), strict=True)
     ]
+
+
+def _by_seed(group: dict[tuple[Any, Any], Path], split: str) -> list[pd.DataFrame]:
+    """The folds of a seed make one table, in which each query was scored by the model that had not seen it."""
+    seeds: dict[Any, list[Path]] = defaultdict(list)
+    for (seed, _), run in group.items():
+        seeds[seed].append(run)
+    pooled = any(fold is not None for _, fold in group)
+    for first, *others in seeds.values():
+        if pooled and 1 + len(others) < (folds := runs.settings(first)["data.folds"]):
+            log.warning(f"With {first}, only {1 + len(others)} of {folds} folds were found.")
+    return [pd.concat(read_query_scores(run, split) for run in found).sort_index() for found in seeds.values()]
 
 
 def _settings(run: Path, split: str) -> dict[str, Any]:

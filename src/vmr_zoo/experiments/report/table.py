@@ -14,12 +14,15 @@ from vmr_zoo.experiments.report.statistics import paired_bootstrap
 log = logging.getLogger(__name__)
 
 
-def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], against: int) -> pd.DataFrame:
+def report(
+    roots: Sequence[Path], split: str | None, metrics: Sequence[str], against: int, cost: bool = False
+) -> pd.DataFrame:
     """A row per group of runs, numbered from 1. `attrs` names the split, the metrics and the row compared with.
 
     Args:
         split: By default test, or val if no run was tested.
         metrics: Each gives a column of means and one of standard deviations. The first is compared.
+        cost: Add the parameters, and the mean minutes of a `fit`. They are NaN where no run knows them.
     """
     split = split or ("test" if any(_holds(root, "test") for root in roots) else "val")
     groups = grouped(roots, split)
@@ -38,6 +41,9 @@ def report(roots: Sequence[Path], split: str | None, metrics: Sequence[str], aga
         for name in metrics:
             means = pd.Series([x[name].mean() for x in group.seeds])
             row |= {name: means.mean(), f"{name} sd": means.std()}
+        if cost:
+            facts = pd.DataFrame(group.records, columns=["parameters", "training_seconds"], dtype=float).mean()
+            row |= {"parameters": facts["parameters"], "minutes": facts["training_seconds"] / 60}
         difference = None if number == against else paired_bootstrap(compared[number - 1], compared[against - 1])
         rows.append(row | dict(zip(("difference", "low", "high"), difference or [float("nan")] * 3, strict=True)))
     table = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="row"))

@@ -1,7 +1,5 @@
 """DRNet as a LightningModule: its settings, its losses (eq. 16) and its inference."""
 
-import torch.nn.functional as F
-from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -9,23 +7,23 @@ from vmr_zoo.components.denoiser import TextConditionedDenoiser
 from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
+from vmr_zoo.components.inputs import InputEmbedding
 from vmr_zoo.components.parts import Part, build_loss
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.errors import require
 from vmr_zoo.explanations import ClipScores
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
-from vmr_zoo.losses.localisation import boundary_losses, foreground_loss, global_losses
+from vmr_zoo.losses.localisation import foreground_loss, global_losses
 from vmr_zoo.losses.reconstruction import consistency_loss
 from vmr_zoo.losses.targets import clip_targets
-from vmr_zoo.models.base import MomentModel
-from vmr_zoo.models.decoding import answers, rank_spans
-from vmr_zoo.models.drnet.inputs import InputEmbedding
+from vmr_zoo.models.clipwise import ClipwiseModel
+from vmr_zoo.models.decoding import answers
 from vmr_zoo.models.drnet.network import DRNetNetwork
-from vmr_zoo.models.optimisation import Schedule, adamw
+from vmr_zoo.models.optimisation import Schedule
 from vmr_zoo.types import Batch, Prediction
 
 
-class DRNet(MomentModel):
+class DRNet(ClipwiseModel):
     """Denoise-then-Retrieve: mask the clips that the sentence is not about, then find the moment in the rest.
 
     The defaults are the paper's, for QVHighlights.
@@ -164,51 +162,33 @@ class DRNet(MomentModel):
 
     def forward(self, batch: Batch) -> Prediction:
         """Each clip proposes a span, and its foreground score ranks it."""
-        output, settings = self.network(batch), self.hparams
-        spans, scores, mask = rank_spans(
-            batch,
-            output.relative_spans,
-            output.foreground_logits,
-            settings["nms_threshold"],
-            settings["top_k"],
-            settings["round_to"],
-        )
-        saliency = F.cosine_similarity(output.clips.float(), output.sentence.float()[:, None], dim=-1)
-        return Prediction(spans, scores.sigmoid(), mask, saliency, output.denoised and output.denoised.kept)
+        output = self.network(batch)
+        return self.clip_prediction(batch, output.guesses, output.denoised)
 
     def explain(self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float) -> ClipScores:
         """`retrieve()`, with each clip's scores, for `vmr_zoo.plots.plot_clip_scores`."""
         with self.one_query(video, text, duration, "") as batch:
             output, (answer,) = self.network(batch), answers(batch, self(batch))
         require(output.denoised is not None, "This DRNet has no denoiser, and so no mask to explain.")
-        scores = output.denoised.logits.sigmoid(), output.foreground_logits.sigmoid(), output.denoised.kept
+        scores = output.denoised.logits.sigmoid(), output.guesses.foreground_logits.sigmoid(), output.denoised.kept
         spans, denoiser, decoder, kept = (x[0].cpu() for x in (batch.clip_spans, *scores))
         return ClipScores(answer.moments, spans, denoiser, decoder, kept, self.hparams["noise_threshold"])
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The terms of eq. 16, and the noise mask's."""
         output, settings, mask = self.network(batch, feedback=True), self.hparams, batch.video_mask
-        foreground, true_spans, relevance = clip_targets(batch)
-
-        terms = {
-            "foreground": foreground_loss(output.foreground_logits, foreground, mask, settings["background_weight"]),
-            "intra": self.intra_loss(output.clips, output.sentence, relevance, mask),
-            "inter": self.inter_loss(output.clips, output.sentence, foreground, mask, batch.same_video),
-        }
-        terms["boundary_l1"], terms["boundary_iou"] = boundary_losses(output.relative_spans, true_spans, foreground)
+        targets = clip_targets(batch)
+        terms, foreground = self.clip_terms(batch, output.guesses, targets), targets.foreground
         if output.relative_global_spans is not None:
             terms["global_l1"], terms["global_iou"] = global_losses(
                 output.relative_global_spans, batch.relative(batch.windows), batch.window_mask
             )
         if output.rebuilt_sentence is not None:
-            terms["text"] = consistency_loss(output.rebuilt_sentence, output.sentence)
+            terms["text"] = consistency_loss(output.rebuilt_sentence, output.guesses.sentence)
         if output.denoised is not None:
             terms["mask"] = foreground_loss(
                 output.denoised.logits, foreground, mask, settings["mask_background_weight"]
             )
             if self.noise_loss is not None:
                 terms["noise"] = self.noise_loss(output.denoised.logits.sigmoid(), mask, foreground)
-        return {name: settings[f"{name}_weight"] * term for name, term in terms.items()}
-
-    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        return adamw(self, *(self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")))
+        return self.weighted(terms)

@@ -8,18 +8,16 @@ from vmr_zoo.components.denoiser import Denoised, TextConditionedDenoiser
 from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
+from vmr_zoo.components.inputs import InputEmbedding
 from vmr_zoo.components.masking import full_mask
-from vmr_zoo.models.drnet.inputs import InputEmbedding
+from vmr_zoo.models.clipwise import ClipGuesses
 from vmr_zoo.types import Batch
 
 
 class DRNetOutput(NamedTuple):
     """A field is None where its part of the network is ablated, or was not asked for."""
 
-    clips: Tensor  # (batch, clips, dim), after the decoder
-    sentence: Tensor  # (batch, dim)
-    foreground_logits: Tensor  # (batch, clips)
-    relative_spans: Tensor  # (batch, clips, 2), as shares of the video
+    guesses: ClipGuesses
     relative_global_spans: Tensor | None  # (batch, global tokens, 2)
     denoised: Denoised | None
     rebuilt_sentence: Tensor | None  # (batch, dim)
@@ -50,7 +48,7 @@ class DRNetNetwork(nn.Module):
     def forward(self, batch: Batch, feedback: bool = False) -> DRNetOutput:
         """Run the network; with `feedback`, also the text reconstruction that only training needs."""
         video_mask = batch.video_mask
-        video, text, text_mask, sentence = self.embedding(batch)
+        video, text, text_mask, _, sentence = self.embedding(batch)
 
         denoised, summary = None, text[:, :0]
         if self.denoiser is not None:
@@ -60,11 +58,14 @@ class DRNetNetwork(nn.Module):
         rebuilt = self.reconstructor(video, video_mask) if feedback and self.reconstructor else None
 
         text, video, summary = self.decoder((text, text_mask), (video, video_mask), (summary, full_mask(summary)))
-        return DRNetOutput(
+        guesses = ClipGuesses(
             clips=video,
             sentence=sentence,
             foreground_logits=self.foreground_head(video, video_mask, text, text_mask),
             relative_spans=self.boundary_head(video, video_mask, batch.relative(batch.clip_spans).mean(-1)),
+        )
+        return DRNetOutput(
+            guesses,
             relative_global_spans=self.global_head(summary) if self.global_head else None,
             denoised=denoised,
             rebuilt_sentence=rebuilt,

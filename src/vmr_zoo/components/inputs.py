@@ -1,4 +1,4 @@
-"""DRNet's inputs: features to embedded clips and words."""
+"""From a batch's features to embedded clips and words."""
 
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ class Embedded(NamedTuple):
     video: Tensor  # (batch, clips, dim)
     text: Tensor  # (batch, words, dim)
     text_mask: Tensor  # (batch, words)
+    clips: Tensor  # (batch, clips, dim), projected, with no position or mask
     sentence: Tensor  # (batch, dim), the mean of the projected words: T_s
 
 
 class InputEmbedding(nn.Module):
-    """Project both modalities to `dim`, and add their positions (eqs. 2 and 3). `DRNet` explains the options."""
+    """Project both modalities to `dim`, and add their positions (DRNet's eqs. 2 and 3). It explains the options."""
 
     def __init__(
         self,
@@ -41,7 +42,8 @@ class InputEmbedding(nn.Module):
         self.video_positions = LearnedPositions(dim)
         self.text_positions = LearnedPositions(dim)
 
-    def forward(self, batch: Batch) -> Embedded:
+    def forward(self, batch: Batch, gate: Tensor | None = None) -> Embedded:
+        """`gate` is (batch, clips, 1). A clip whose gate is 0 is left with its position alone."""
         cues = times = batch.relative(batch.clip_spans)
         if self.similarity:
             similarity = similarity_cues(batch.video, batch.video_mask, batch.text, batch.text_mask)
@@ -51,10 +53,11 @@ class InputEmbedding(nn.Module):
             clips = clips - masked_mean(clips, batch.video_mask)[:, None]
 
         text, text_mask = self.words(batch.sentences)[:2] if self.words else (batch.text, batch.text_mask)
-        words = self.text(text)
+        words, clips = self.text(text), self.video(clips, cues)
         return Embedded(
-            video=self.video(clips, cues) + self.video_positions(times.mean(-1)),
+            video=(clips if gate is None else gate * clips) + self.video_positions(times.mean(-1)),
             text=words + self.text_positions(places(text_mask)),
             text_mask=text_mask,
+            clips=clips,
             sentence=masked_mean(words, text_mask),
         )

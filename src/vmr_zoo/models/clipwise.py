@@ -1,0 +1,59 @@
+"""What DRNet, UniVTG and VMS share: each clip proposes a span, and says whether it lies in the moment."""
+
+from typing import NamedTuple
+
+import torch.nn.functional as F
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor, nn
+
+from vmr_zoo.components.denoiser import Denoised
+from vmr_zoo.losses.localisation import boundary_losses, foreground_loss
+from vmr_zoo.losses.targets import ClipTargets
+from vmr_zoo.models.base import MomentModel
+from vmr_zoo.models.decoding import rank_spans
+from vmr_zoo.models.optimisation import adamw
+from vmr_zoo.types import Batch, Prediction
+
+
+class ClipGuesses(NamedTuple):
+    """What such a network says of each clip."""
+
+    clips: Tensor  # (batch, clips, dim) and
+    sentence: Tensor  # (batch, dim), in the space where the two are contrasted
+    foreground_logits: Tensor  # (batch, clips)
+    relative_spans: Tensor  # (batch, clips, 2), as shares of the video
+
+    @property
+    def saliency(self) -> Tensor:
+        return F.cosine_similarity(self.clips.float(), self.sentence.float()[:, None], dim=-1)
+
+
+class ClipwiseModel(MomentModel):
+    """Their losses, inference and optimiser. The settings are those of the subclass, as `DRNet` names them."""
+
+    intra_loss: nn.Module
+    inter_loss: nn.Module
+
+    def clip_prediction(self, batch: Batch, guesses: ClipGuesses, denoised: Denoised | None) -> Prediction:
+        """A clip's foreground score ranks its span."""
+        settings = (self.hparams[name] for name in ("nms_threshold", "top_k", "round_to"))
+        spans, scores, mask = rank_spans(batch, guesses.relative_spans, guesses.foreground_logits, *settings)
+        return Prediction(spans, scores.sigmoid(), mask, guesses.saliency, denoised and denoised.kept)
+
+    def clip_terms(self, batch: Batch, guesses: ClipGuesses, targets: ClipTargets) -> dict[str, Tensor]:
+        """DRNet's eqs. 12 to 15, which are UniVTG's losses."""
+        clips, sentence, logits, spans = guesses
+        mask, foreground = batch.video_mask, targets.foreground
+        terms = {
+            "foreground": foreground_loss(logits, foreground, mask, self.hparams["background_weight"]),
+            "intra": self.intra_loss(clips, sentence, targets.relevance, mask),
+            "inter": self.inter_loss(clips, sentence, foreground, mask, batch.same_video),
+        }
+        terms["boundary_l1"], terms["boundary_iou"] = boundary_losses(spans, targets.spans, foreground)
+        return terms
+
+    def weighted(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: self.hparams[f"{name}_weight"] * term for name, term in terms.items()}
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        return adamw(self, *(self.hparams[name] for name in ("lr", "weight_decay", "schedule", "warmup_steps")))

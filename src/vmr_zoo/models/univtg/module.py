@@ -1,0 +1,109 @@
+"""UniVTG and VMS as LightningModules. They differ in their encoder alone."""
+
+from typing import ClassVar
+
+from torch import Tensor
+
+from vmr_zoo.components.denoiser import Denoised
+from vmr_zoo.components.encoder import JointEncoder
+from vmr_zoo.components.inputs import InputEmbedding
+from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
+from vmr_zoo.losses.targets import clip_targets
+from vmr_zoo.models.clipwise import ClipGuesses, ClipwiseModel
+from vmr_zoo.models.optimisation import Schedule
+from vmr_zoo.models.univtg.network import UnifiedNetwork
+from vmr_zoo.types import Batch, Prediction
+
+
+class UnifiedModel(ClipwiseModel):
+    """One encoder over the words and the clips, with a noise mask in front if one is asked for."""
+
+    inference_settings = ("nms_threshold", "top_k", "round_to")
+    usual_layer: ClassVar[Part]
+    usual_layers: ClassVar[int]
+
+    def __init__(
+        self,
+        video_dim: int,
+        text_dim: int = 0,
+        hidden_dim: int = 1024,
+        *,
+        layers: int | None = None,
+        layer: Part | None = None,
+        denoiser: Part | None = None,
+        vocabulary_size: int = 8000,
+        word_dim: int = 300,
+        glove: str | None = None,
+        input_dropout: float = 0.5,
+        dropout: float = 0.1,
+        centre_video: bool = False,
+        similarity_input: bool = False,
+        boundary_l1_weight: float = 10.0,
+        boundary_iou_weight: float = 1.0,
+        foreground_weight: float = 10.0,
+        background_weight: float = 0.1,
+        intra_weight: float = 2.0,
+        inter_weight: float = 2.0,
+        temperature: float = 0.07,
+        nms_threshold: float = 0.7,
+        top_k: int = 10,
+        round_to: float | None = None,
+        lr: float = 1e-4,
+        weight_decay: float = 1e-4,
+        schedule: Schedule = "constant",
+        warmup_steps: int = 0,
+    ) -> None:
+        """The arguments that are not listed here mean what they do in `DRNet`.
+
+        Args:
+            layers: The encoder's depth. By default the original's.
+            layer: The class of its layers. By default the original's kind.
+            denoiser: `vmr_zoo.models.NoiseMask` puts DRNet's noise mask in front, as in Table 4 of its paper.
+        """
+        super().__init__(video_dim, text_dim)
+        self.save_hyperparameters()
+        self.check_settings(positive=("video_dim", "hidden_dim", "layers", "vocabulary_size", "word_dim", "top_k"))
+
+        dim = hidden_dim
+        words = None if text_dim else WordEmbedding(vocabulary_size, word_dim, glove)
+        self.network = UnifiedNetwork(
+            InputEmbedding(video_dim, text_dim, words, dim, input_dropout, centre_video, similarity_input),
+            JointEncoder(dim, layers or self.usual_layers, layer or self.usual_layer, dropout),
+            dim,
+        )
+        self.intra_loss = IntraVideoContrastiveLoss(temperature)
+        self.inter_loss = InterVideoContrastiveLoss(temperature)
+        self.denoiser = None
+        if denoiser:
+            inherited = {name: x for name, x in self.hparams.items() if name != "layer"}
+            self.denoiser = build_part(denoiser, video_dim=video_dim, text_dim=text_dim, defaults=inherited)
+            path = denoiser if isinstance(denoiser, str) else denoiser["class_path"]
+            self.hparams["denoiser"] = {"class_path": path, "init_args": self.denoiser.settings}
+
+    def forward(self, batch: Batch) -> Prediction:
+        return self.clip_prediction(batch, *self._guess(batch))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        guesses, denoised = self._guess(batch)
+        terms = self.weighted(self.clip_terms(batch, guesses, clip_targets(batch)))
+        return terms | self.denoiser.losses(batch, denoised) if self.denoiser else terms
+
+    def _guess(self, batch: Batch) -> tuple[ClipGuesses, Denoised | None]:
+        denoised = self.denoiser(batch) if self.denoiser else None
+        return self.network(batch, denoised and denoised.gate), denoised
+
+
+class UniVTG(UnifiedModel):
+    """UniVTG (Lin et al., 2023): four Transformer layers over the words and the clips, then convolutional heads."""
+
+    usual_layer: ClassVar[Part] = {"class_path": "vmr_zoo.components.TransformerLayer", "init_args": {"expand": 1}}
+    usual_layers = 4
+
+
+class VMS(UnifiedModel):
+    """The Video Mamba Suite's model (Chen et al., 2024): UniVTG with six bidirectional Mamba layers as its encoder."""
+
+    usual_layer = "vmr_zoo.components.CIO"
+    usual_layers = 6
