@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from vmr_zoo.components.embedding import FeatureProjection, LearnedPositions
 from vmr_zoo.components.masking import masked_mean, places
+from vmr_zoo.components.neighbours import KINSHIP_CUES, NEIGHBOUR_CUES, kinship_cues, neighbour_cues
 from vmr_zoo.components.similarity import SIMILARITY_CUES, similarity_cues
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.types import Batch
@@ -32,28 +33,27 @@ class InputEmbedding(nn.Module):
         dropout: float,
         centre_video: bool,
         similarity: bool,
+        neighbours: bool = False,
     ) -> None:
         super().__init__()
         self.words = words
         self.centre_video = centre_video
         self.similarity = similarity and video_dim == text_dim
-        self.video = FeatureProjection(video_dim, dim, dropout, cue_dim=2 + self.similarity * SIMILARITY_CUES)
+        self.neighbours = neighbours
+        cues = self.similarity * SIMILARITY_CUES + neighbours * (NEIGHBOUR_CUES + self.similarity * KINSHIP_CUES)
+        self.video = FeatureProjection(video_dim, dim, dropout, cue_dim=2 + cues)
         self.text = FeatureProjection(words.dim if words else text_dim, dim, dropout)
         self.video_positions = LearnedPositions(dim)
         self.text_positions = LearnedPositions(dim)
 
     def forward(self, batch: Batch, gate: Tensor | None = None) -> Embedded:
         """`gate` is (batch, clips, 1). A clip whose gate is 0 is left with its position alone."""
-        cues = times = batch.relative(batch.clip_spans)
-        if self.similarity:
-            similarity = similarity_cues(batch.video, batch.video_mask, batch.text, batch.text_mask)
-            cues = torch.cat([times, similarity], dim=-1)
-        clips = batch.video
+        clips, times = batch.video, batch.relative(batch.clip_spans)
         if self.centre_video:
             clips = clips - masked_mean(clips, batch.video_mask)[:, None]
 
         text, text_mask = self.words(batch.sentences)[:2] if self.words else (batch.text, batch.text_mask)
-        words, clips = self.text(text), self.video(clips, cues)
+        words, clips = self.text(text), self.video(clips, torch.cat([times, *self._cues(batch)], dim=-1))
         return Embedded(
             video=(clips if gate is None else gate * clips) + self.video_positions(times.mean(-1)),
             text=words + self.text_positions(places(text_mask)),
@@ -61,3 +61,13 @@ class InputEmbedding(nn.Module):
             clips=clips,
             sentence=masked_mean(words, text_mask),
         )
+
+    def _cues(self, batch: Batch) -> list[Tensor]:
+        video, mask, cues = batch.video, batch.video_mask, []
+        if self.similarity:
+            cues.append(similarity_cues(video, mask, batch.text, batch.text_mask))
+        if self.similarity and self.neighbours:
+            cues.append(kinship_cues(video, mask, fit=cues[0][..., 0]))
+        if self.neighbours:
+            cues.append(neighbour_cues(video, mask))
+        return cues

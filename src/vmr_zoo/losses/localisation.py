@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo.losses.reduction import mean_per_sample
-from vmr_zoo.spans import generalized_iou, to_centre_width
+from vmr_zoo.spans import generalized_iou, iou, to_centre_width
 
 
 def global_losses(spans: Tensor, windows: Tensor, window_mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,3 +25,14 @@ def foreground_loss(logits: Tensor, foreground: Tensor, mask: Tensor, background
     """The binary cross-entropy of eq. 13, for (batch, clips) logits, with background clips weighted down."""
     entropy = F.binary_cross_entropy_with_logits(logits.float(), foreground.float(), reduction="none")
     return mean_per_sample(torch.where(foreground, entropy, background_weight * entropy), mask)
+
+
+def span_map_loss(spans: Tensor, logits: Tensor, windows: Tensor, window_mask: Tensor) -> Tensor:
+    """Cross-entropy over (batch, n, 2) spans, to a label that halves with each 0.035 of IoU lost to a true window.
+
+    A logit of -inf marks padding. A query's windows count equally.
+    """
+    padding = logits.isneginf()[:, None]
+    labels = (20 * iou(windows[:, :, None], spans[:, None])).masked_fill(padding, -torch.inf).softmax(-1)
+    entropy = -(labels * logits.log_softmax(-1)[:, None].masked_fill(padding, 0)).sum(-1)
+    return mean_per_sample(entropy, window_mask)

@@ -10,6 +10,13 @@ from vmr_zoo.spans import length, nms, snap
 from vmr_zoo.types import RATED_CLIP_SECONDS, Answer, Batch, Moment, Prediction
 
 
+def in_seconds(batch: Batch, relative_spans: Tensor, round_to: float | None) -> Tensor:
+    """(batch, n, 2) shares of each video as seconds within it, in multiples of `round_to`."""
+    duration = batch.duration[:, None, None]
+    spans = relative_spans.clamp(0, 1) * duration
+    return snap(spans, round_to).clamp(max=duration) if round_to else spans
+
+
 def rank_spans(
     batch: Batch,
     relative_spans: Tensor,
@@ -25,10 +32,7 @@ def rank_spans(
         scores: (batch, clips).
         round_to: Seconds to round both ends to. It comes before NMS, which then removes the duplicates.
     """
-    duration = batch.duration[:, None, None]
-    spans = relative_spans.clamp(0, 1) * duration
-    if round_to:
-        spans = snap(spans, round_to).clamp(max=duration)
+    spans = in_seconds(batch, relative_spans, round_to)
     # Written so that NaN passes, and is reported rather than dropped.
     return nms(spans, scores, batch.video_mask & ~(length(spans) <= 0), nms_threshold, top_k)
 

@@ -23,8 +23,9 @@ from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.losses import IntraVideoRankingLoss, RankWeightedContrastiveLoss, VideoSentenceContrastiveLoss
 from vmr_zoo.losses.proposals import diversity_loss
 from vmr_zoo.models.base import MomentModel
+from vmr_zoo.models.coverage import span_means
 from vmr_zoo.models.ddcnet.network import Critic, Proposer, Reading
-from vmr_zoo.models.ddcnet.windows import evidence, mean_similarity, sliding_windows
+from vmr_zoo.models.ddcnet.windows import evidence, sliding_windows
 from vmr_zoo.models.decoding import answers
 from vmr_zoo.models.optimisation import Schedule, adamw
 from vmr_zoo.types import Batch, Prediction
@@ -169,7 +170,7 @@ class DDCNet(MomentModel):
         spans = proposals.relative_spans.take_along_dim(order[..., None], dim=1)
         if self.hparams["rank_by"] == "similarity":
             # Evidence is measured against this video alone. The best span's cosine can be set beside another video's.
-            scores = scores - scores[:, :1] + mean_similarity(batch, spans[:, :1], reading.cosine)
+            scores = scores - scores[:, :1] + span_means(batch, spans[:, :1], reading.cosine)
         return Prediction(spans * batch.duration[:, None, None], scores, full_mask(scores), (1 + reading.cosine) / 2)
 
     def explain(

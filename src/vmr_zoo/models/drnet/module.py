@@ -9,17 +9,21 @@ from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
 from vmr_zoo.components.inputs import InputEmbedding
 from vmr_zoo.components.parts import Part, build_loss
+from vmr_zoo.components.span_map import SpanMapHead
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.errors import require
 from vmr_zoo.explanations import ClipScores
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
-from vmr_zoo.losses.localisation import foreground_loss, global_losses
+from vmr_zoo.losses.localisation import foreground_loss, global_losses, span_map_loss
 from vmr_zoo.losses.reconstruction import consistency_loss
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.models.clipwise import ClipwiseModel
-from vmr_zoo.models.decoding import answers
+from vmr_zoo.models.coverage import span_means
+from vmr_zoo.models.decoding import answers, in_seconds
 from vmr_zoo.models.drnet.network import DRNetNetwork
 from vmr_zoo.models.optimisation import Schedule
+from vmr_zoo.models.voting import vote
+from vmr_zoo.spans import length, nms
 from vmr_zoo.types import Batch, Prediction
 
 
@@ -51,6 +55,8 @@ class DRNet(ClipwiseModel):
         centre_video: Subtract each video's mean clip. Not in the paper.
         similarity_input: Give each clip its cosine with the sentence, if `video_dim` equals `text_dim`. For
             features that share a space. Not in the paper.
+        neighbour_input: Tell each clip how much the video changes at its start and its end; with
+            `similarity_input`, also how like it is to the clips that fit the sentence best. Not in the paper.
         text_weight: Lambda_t, eq. 10.
         global_l1_weight: Eq. 11.
         global_iou_weight: Eq. 11.
@@ -67,6 +73,9 @@ class DRNet(ClipwiseModel):
         inter_loss: A class to use in place of eq. 15.
         noise_loss: A further loss on the noise scores and the moment, such as `vmr_zoo.losses.DMILoss`.
         noise_weight: Its weight.
+        span_map_weight: Above 0, a further head scores every stretch of clips, and its spans are the answers. Not in
+            the paper.
+        voting: Choose among that head's spans by a vote, in place of NMS. Not in the paper.
         nms_threshold: A span is dropped if its IoU with a better one is above this.
         top_k: Spans per query.
         round_to: Round the spans' ends to multiples of this many seconds.
@@ -76,7 +85,7 @@ class DRNet(ClipwiseModel):
         warmup_steps: Steps over which the learning rate first rises.
     """
 
-    inference_settings = ("noise_threshold", "nms_threshold", "top_k", "round_to")
+    inference_settings = ("noise_threshold", "voting", "nms_threshold", "top_k", "round_to")
 
     def __init__(
         self,
@@ -101,6 +110,7 @@ class DRNet(ClipwiseModel):
         dropout: float = 0.1,
         centre_video: bool = False,
         similarity_input: bool = False,
+        neighbour_input: bool = False,
         text_weight: float = 2.0,
         global_l1_weight: float = 5.0,
         global_iou_weight: float = 1.0,
@@ -117,6 +127,8 @@ class DRNet(ClipwiseModel):
         inter_loss: Part | None = None,
         noise_loss: Part | None = None,
         noise_weight: float = 1.0,
+        span_map_weight: float = 0.0,
+        voting: bool = False,
         nms_threshold: float = 0.7,
         top_k: int = 10,
         round_to: float | None = None,
@@ -130,6 +142,7 @@ class DRNet(ClipwiseModel):
         self.check_settings(
             positive=("video_dim", "hidden_dim", "kernels", "pooled_words", "vocabulary_size", "word_dim", "top_k")
         )
+        require(bool(span_map_weight) or not voting, "Voting needs a span map. Train with span_map_weight above 0.")
 
         dim = hidden_dim
         words = None if text_dim else WordEmbedding(vocabulary_size, word_dim, glove)
@@ -148,22 +161,39 @@ class DRNet(ClipwiseModel):
                 dropout=dropout,
             )
         self.network = DRNetNetwork(
-            embedding=InputEmbedding(video_dim, text_dim, words, dim, input_dropout, centre_video, similarity_input),
+            embedding=InputEmbedding(
+                video_dim, text_dim, words, dim, input_dropout, centre_video, similarity_input, neighbour_input
+            ),
             denoiser=denoiser,
             reconstructor=SentenceReconstructor(dim, feedback_layers, layer, dropout) if feedback_layers else None,
             decoder=JointEncoder(dim, decoder_layers, layer, dropout),
             global_head=GlobalHead(dim) if denoiser and global_tokens else None,
             boundary_head=BoundaryHead(dim, kernels),
             foreground_head=ForegroundHead(dim, kernels),
+            span_head=SpanMapHead(dim, kernels) if span_map_weight else None,
         )
         self.intra_loss = build_loss(intra_loss, 4) if intra_loss else IntraVideoContrastiveLoss(temperature)
         self.inter_loss = build_loss(inter_loss, 5) if inter_loss else InterVideoContrastiveLoss(temperature)
         self.noise_loss = build_loss(noise_loss, 3) if noise_loss else None
 
     def forward(self, batch: Batch) -> Prediction:
-        """Each clip proposes a span, and its foreground score ranks it."""
+        """Each clip proposes a span, and its foreground score ranks it, unless there is a span map."""
         output = self.network(batch)
-        return self.clip_prediction(batch, output.guesses, output.denoised)
+        if output.span_map is None:
+            return self.clip_prediction(batch, output.guesses, output.denoised)
+        (candidates, logits), settings = output.span_map, self.hparams
+        candidates = in_seconds(batch, candidates, settings["round_to"])
+        if settings["voting"]:
+            spans, chances, mask = vote(candidates, logits, settings["top_k"])
+        else:
+            real = ~(logits.isneginf() | (length(candidates) <= 0))
+            spans, chances, mask = nms(
+                candidates, logits.softmax(1), real, settings["nms_threshold"], settings["top_k"]
+            )
+        # Chances are measured against this video alone. The foreground score can be set beside another video's.
+        best = span_means(batch, batch.relative(spans[:, :1]), output.guesses.foreground_logits.sigmoid())
+        kept = output.denoised and output.denoised.kept
+        return Prediction(spans, best * chances / chances[:, :1], mask, output.guesses.saliency, kept)
 
     def explain(self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float) -> ClipScores:
         """`retrieve()`, with each clip's scores, for `vmr_zoo.plots.plot_clip_scores`."""
@@ -179,10 +209,11 @@ class DRNet(ClipwiseModel):
         output, settings, mask = self.network(batch, feedback=True), self.hparams, batch.video_mask
         targets = clip_targets(batch)
         terms, foreground = self.clip_terms(batch, output.guesses, targets), targets.foreground
+        windows = batch.relative(batch.windows), batch.window_mask
         if output.relative_global_spans is not None:
-            terms["global_l1"], terms["global_iou"] = global_losses(
-                output.relative_global_spans, batch.relative(batch.windows), batch.window_mask
-            )
+            terms["global_l1"], terms["global_iou"] = global_losses(output.relative_global_spans, *windows)
+        if output.span_map is not None:
+            terms["span_map"] = span_map_loss(*output.span_map, *windows)
         if output.rebuilt_sentence is not None:
             terms["text"] = consistency_loss(output.rebuilt_sentence, output.guesses.sentence)
         if output.denoised is not None:

@@ -10,6 +10,7 @@ from vmr_zoo.components.feedback import SentenceReconstructor
 from vmr_zoo.components.heads import BoundaryHead, ForegroundHead, GlobalHead
 from vmr_zoo.components.inputs import InputEmbedding
 from vmr_zoo.components.masking import full_mask
+from vmr_zoo.components.span_map import SpanMap, SpanMapHead
 from vmr_zoo.models.clipwise import ClipGuesses
 from vmr_zoo.types import Batch
 
@@ -21,6 +22,7 @@ class DRNetOutput(NamedTuple):
     relative_global_spans: Tensor | None  # (batch, global tokens, 2)
     denoised: Denoised | None
     rebuilt_sentence: Tensor | None  # (batch, dim)
+    span_map: SpanMap | None
 
 
 class DRNetNetwork(nn.Module):
@@ -35,6 +37,7 @@ class DRNetNetwork(nn.Module):
         global_head: GlobalHead | None,
         boundary_head: BoundaryHead,
         foreground_head: ForegroundHead,
+        span_head: SpanMapHead | None,
     ) -> None:
         super().__init__()
         self.embedding = embedding
@@ -44,10 +47,11 @@ class DRNetNetwork(nn.Module):
         self.global_head = global_head
         self.boundary_head = boundary_head
         self.foreground_head = foreground_head
+        self.span_head = span_head
 
     def forward(self, batch: Batch, feedback: bool = False) -> DRNetOutput:
         """Run the network; with `feedback`, also the text reconstruction that only training needs."""
-        video_mask = batch.video_mask
+        video_mask, times = batch.video_mask, batch.relative(batch.clip_spans)
         video, text, text_mask, _, sentence = self.embedding(batch)
 
         denoised, summary = None, text[:, :0]
@@ -62,11 +66,12 @@ class DRNetNetwork(nn.Module):
             clips=video,
             sentence=sentence,
             foreground_logits=self.foreground_head(video, video_mask, text, text_mask),
-            relative_spans=self.boundary_head(video, video_mask, batch.relative(batch.clip_spans).mean(-1)),
+            relative_spans=self.boundary_head(video, video_mask, times.mean(-1)),
         )
         return DRNetOutput(
             guesses,
             relative_global_spans=self.global_head(summary) if self.global_head else None,
             denoised=denoised,
             rebuilt_sentence=rebuilt,
+            span_map=self.span_head(video, video_mask, times) if self.span_head else None,
         )

@@ -16,7 +16,7 @@ from vmr_zoo.types import Batch
 _SETTINGS = (
     *("hidden_dim", "vocabulary_size", "word_dim", "glove", "input_dropout", "centre_video", "similarity_input"),
     *("denoiser_layers", "layer", "cross_attention", "dynamic_kernels", "global_tokens", "kernels", "pooled_words"),
-    *("noise_threshold", "dropout", "mask_weight", "mask_background_weight"),
+    *("noise_threshold", "neighbour_input", "dropout", "mask_weight", "mask_background_weight"),
 )
 
 
