@@ -19,6 +19,7 @@ class Embedded(NamedTuple):
     text_mask: Tensor  # (batch, words)
     clips: Tensor  # (batch, clips, dim), projected, with no position or mask
     sentence: Tensor  # (batch, dim), the mean of the projected words: T_s
+    given_sentence: Tensor  # (batch, text_dim), their mean before the projection
 
 
 class InputEmbedding(nn.Module):
@@ -60,6 +61,7 @@ class InputEmbedding(nn.Module):
             text_mask=text_mask,
             clips=clips,
             sentence=masked_mean(words, text_mask),
+            given_sentence=masked_mean(text, text_mask),
         )
 
     def _cues(self, batch: Batch) -> list[Tensor]:

@@ -36,8 +36,7 @@ class SpanMapHead(nn.Module):
         edges, inside, opening, closing = self.clips(video, mask).split([2, 2, _RANK, _RANK], dim=-1)
 
         with torch.autocast(device.type, enabled=False):
-            sums = F.pad(inside.cumsum(1), (0, 0, 1, 0))
-            total, mean = (sums[:, last + 1] - sums[:, first]).unbind(-1)
+            total, mean = stretch_sums(inside).unbind(-1)
             shares = torch.arange(1, clips + 1, device=device) / mask.sum(1, keepdim=True)
             lengths = self.length(torch.stack([shares, shares.log()], dim=-1)).squeeze(-1)
             pairs = edges[..., :1] + edges[..., 1:].mT + opening @ closing.mT / _RANK**0.5
@@ -45,3 +44,10 @@ class SpanMapHead(nn.Module):
 
         spans = torch.stack([relative_clip_spans[:, first, 0], relative_clip_spans[:, last, 1]], dim=-1)
         return SpanMap(spans, logits.masked_fill(~mask[:, last], -torch.inf))
+
+
+def stretch_sums(values: Tensor) -> Tensor:
+    """From (batch, clips, channels) to (batch, stretches, channels), in the order of a `SpanMap`."""
+    first, last = torch.triu_indices(values.shape[1], values.shape[1], device=values.device)
+    sums = F.pad(values.cumsum(1), (0, 0, 1, 0))
+    return sums[:, last + 1] - sums[:, first]

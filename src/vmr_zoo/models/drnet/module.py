@@ -3,6 +3,7 @@
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from vmr_zoo.components.alignment import Aligner
 from vmr_zoo.components.denoiser import TextConditionedDenoiser
 from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
@@ -128,6 +129,8 @@ class DRNet(ClipwiseModel):
         noise_loss: Part | None = None,
         noise_weight: float = 1.0,
         span_map_weight: float = 0.0,
+        alignment_dim: int = 0,
+        evidence_weight: float = 8.0,
         voting: bool = False,
         nms_threshold: float = 0.7,
         top_k: int = 10,
@@ -144,7 +147,7 @@ class DRNet(ClipwiseModel):
         )
         require(bool(span_map_weight) or not voting, "Voting needs a span map. Train with span_map_weight above 0.")
 
-        dim = hidden_dim
+        dim, shared_space = hidden_dim, similarity_input and video_dim == text_dim
         words = None if text_dim else WordEmbedding(vocabulary_size, word_dim, glove)
         denoiser = None
         if denoiser_layers:
@@ -171,9 +174,11 @@ class DRNet(ClipwiseModel):
             boundary_head=BoundaryHead(dim, kernels),
             foreground_head=ForegroundHead(dim, kernels),
             span_head=SpanMapHead(dim, kernels) if span_map_weight else None,
+            aligner=Aligner(video_dim, text_dim or word_dim, alignment_dim, input_dropout, shared_space) if alignment_dim else None,
         )
         self.intra_loss = build_loss(intra_loss, 4) if intra_loss else IntraVideoContrastiveLoss(temperature)
         self.inter_loss = build_loss(inter_loss, 5) if inter_loss else InterVideoContrastiveLoss(temperature)
+        self.aligned_intra, self.aligned_inter = IntraVideoContrastiveLoss(0.1), InterVideoContrastiveLoss(0.1)
         self.noise_loss = build_loss(noise_loss, 3) if noise_loss else None
 
     def forward(self, batch: Batch) -> Prediction:
@@ -222,4 +227,7 @@ class DRNet(ClipwiseModel):
             )
             if self.noise_loss is not None:
                 terms["noise"] = self.noise_loss(output.denoised.logits.sigmoid(), mask, foreground)
-        return self.weighted(terms)
+        terms = self.weighted(terms)
+        if output.aligned is not None:  # It shares no weight with the rest, so it needs no factor.
+            terms["alignment"] = self.aligned_intra(*output.aligned, targets.relevance, mask) + self.aligned_inter(*output.aligned, foreground, mask, batch.same_video)
+        return terms

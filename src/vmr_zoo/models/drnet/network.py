@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from vmr_zoo.components.alignment import Aligned, Aligner
 from vmr_zoo.components.denoiser import Denoised, TextConditionedDenoiser
 from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
@@ -23,6 +24,7 @@ class DRNetOutput(NamedTuple):
     denoised: Denoised | None
     rebuilt_sentence: Tensor | None  # (batch, dim)
     span_map: SpanMap | None
+    aligned: Aligned | None
 
 
 class DRNetNetwork(nn.Module):
@@ -38,6 +40,7 @@ class DRNetNetwork(nn.Module):
         boundary_head: BoundaryHead,
         foreground_head: ForegroundHead,
         span_head: SpanMapHead | None,
+        aligner: Aligner | None,
     ) -> None:
         super().__init__()
         self.embedding = embedding
@@ -48,11 +51,12 @@ class DRNetNetwork(nn.Module):
         self.boundary_head = boundary_head
         self.foreground_head = foreground_head
         self.span_head = span_head
+        self.aligner = aligner
 
     def forward(self, batch: Batch, feedback: bool = False) -> DRNetOutput:
         """Run the network; with `feedback`, also the text reconstruction that only training needs."""
         video_mask, times = batch.video_mask, batch.relative(batch.clip_spans)
-        video, text, text_mask, _, sentence = self.embedding(batch)
+        video, text, text_mask, _, sentence, given_sentence = self.embedding(batch)
 
         denoised, summary = None, text[:, :0]
         if self.denoiser is not None:
@@ -74,4 +78,5 @@ class DRNetNetwork(nn.Module):
             denoised=denoised,
             rebuilt_sentence=rebuilt,
             span_map=self.span_head(video, video_mask, times) if self.span_head else None,
+            aligned=self.aligner(batch.video, given_sentence) if self.aligner else None,
         )
