@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 
 class Aligned(NamedTuple):
+    """Clips and their sentence, in one space."""
+
     clips: Tensor  # (batch, clips, width)
     sentence: Tensor  # (batch, width)
 
@@ -18,7 +20,7 @@ class Aligned(NamedTuple):
 
 
 class Aligner(nn.Module):
-    """One projection for each modality. With `similarity`, features of one width keep their own cosine beside it."""
+    """One projection for each modality. With `similarity`, the features' own cosine counts as much as theirs."""
 
     def __init__(self, video_dim: int, text_dim: int, dim: int, dropout: float, similarity: bool) -> None:
         super().__init__()

@@ -59,13 +59,22 @@ class VideoSentenceContrastiveLoss(_ContrastiveLoss):
     """A sentence must fit some window of its own video better than any of the batch's other videos, and vice versa.
 
     It needs no timestamps, and is in neither paper. A video's score is a soft maximum over its windows.
+
+    Args:
+        temperature: Of the contrast between videos.
+        pooling: The temperature of that maximum. By default the same.
     """
+
+    def __init__(self, temperature: float = 0.07, pooling: float | None = None) -> None:
+        super().__init__(temperature)
+        self.pooling = temperature if pooling is None else pooling
+        require(self.pooling > 0, f"pooling must be positive, but is {pooling}.")
 
     def forward(self, clips: Tensor, sentences: Tensor, windows: Tensor, same_video: Tensor) -> Tensor:
         """As `InterVideoContrastiveLoss`. `windows` is (batch, windows, clips): each clip's weight, summing to 1."""
         with torch.autocast(clips.device.type, enabled=False):
-            logits = (windows @ _cosines(clips, sentences) / self.temperature).logsumexp(1)
-        logits = logits.masked_fill(_others(same_video), -torch.inf)
+            logits = (windows @ _cosines(clips, sentences) / self.pooling).logsumexp(1)
+        logits = (self.pooling / self.temperature * logits).masked_fill(_others(same_video), -torch.inf)
         return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
 
 

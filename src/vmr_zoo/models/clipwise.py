@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import torch.nn.functional as F
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
+from vmr_zoo.components.alignment import Aligned
 from vmr_zoo.components.denoiser import Denoised
 from vmr_zoo.losses.localisation import boundary_losses, foreground_loss
 from vmr_zoo.losses.targets import ClipTargets
@@ -25,7 +25,7 @@ class ClipGuesses(NamedTuple):
 
     @property
     def saliency(self) -> Tensor:
-        return F.cosine_similarity(self.clips.float(), self.sentence.float()[:, None], dim=-1)
+        return Aligned(self.clips, self.sentence).cosine
 
 
 class ClipwiseModel(MomentModel):

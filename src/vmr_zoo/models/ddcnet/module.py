@@ -25,8 +25,9 @@ from vmr_zoo.losses.proposals import diversity_loss
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.coverage import span_means
 from vmr_zoo.models.ddcnet.network import Critic, Proposer, Reading
-from vmr_zoo.models.ddcnet.windows import evidence, sliding_windows
+from vmr_zoo.models.ddcnet.windows import sliding_windows
 from vmr_zoo.models.decoding import answers
+from vmr_zoo.models.evidence import evidence
 from vmr_zoo.models.optimisation import Schedule, adamw
 from vmr_zoo.types import Batch, Prediction
 
@@ -72,6 +73,9 @@ class DDCNet(MomentModel):
         inter_loss: A class to use in place of eq. 13.
         denoise_loss: The class of eq. 17.
         alignment_weight: Of a video-sentence contrast, which teaches eq. 14 its similarity. Not in the paper.
+        alignment_dim: The width of the space in which eq. 14 compares. By default `hidden_dim`.
+        alignment_window: The share of a video that the contrast sets against a sentence at a time.
+        alignment_loss: A class to use in place of that contrast.
         guidance_weight: Of a loss that moves the proposals to where that similarity is high. The generator then
             also reads it. Not in the paper.
         similarity_input: Average that similarity with the cosine of the features themselves, if `video_dim`
@@ -124,6 +128,9 @@ class DDCNet(MomentModel):
         inter_loss: Part | None = None,
         denoise_loss: Part = "vmr_zoo.losses.DMILoss",
         alignment_weight: float = 0.0,
+        alignment_dim: int | None = None,
+        alignment_window: float = 0.3,
+        alignment_loss: Part | None = None,
         guidance_weight: float = 0.0,
         similarity_input: bool = False,
         rank_by: Literal["reconstruction", "similarity"] = "reconstruction",
@@ -138,7 +145,8 @@ class DDCNet(MomentModel):
         super().__init__(video_dim, text_dim)
         self.save_hyperparameters()
         sizes = ("video_dim", "hidden_dim", "proposals", "layers", "heads", "vocabulary_size", "word_dim", "max_words")
-        self.check_settings(positive=(*sizes, "sigmas", "gradient_clip"))
+        self.check_settings(positive=(*sizes, "sigmas", "gradient_clip", "alignment_dim", "alignment_window"))
+        require(alignment_window <= 1, f"alignment_window is a share of the video, but is {alignment_window}.")
         require(rank_by in ("reconstruction", "similarity"), f"Rank by reconstruction or similarity, not {rank_by!r}.")
         require(bool(self._weighted(*CRITIC_TERMS, *PROPOSER_TERMS)), "At least one loss needs a weight above 0.")
         require(words_only_rate <= 1, f"words_only_rate is a share of the queries, but is {words_only_rate}.")
@@ -148,7 +156,7 @@ class DDCNet(MomentModel):
         self.critic = Critic(
             WordEmbedding(vocabulary_size, word_dim, glove, max_words),
             MaskConditionedReconstructor(dim, vocabulary_size + 1, layers, heads, dropout),
-            *(video_dim, text_dim, dim, input_dropout, similarity_input),
+            *(video_dim, text_dim, dim, input_dropout, similarity_input, alignment_dim or dim),
         )
         self.proposer = Proposer(
             build_part(
@@ -161,7 +169,7 @@ class DDCNet(MomentModel):
             build_loss(inter_loss, 5) if inter_loss else RankWeightedContrastiveLoss(inter_positive, inter_negative)
         )
         self.denoise_loss = build_loss(denoise_loss, 2)
-        self.alignment_loss = VideoSentenceContrastiveLoss(temperature=0.1)
+        self.alignment_loss = build_loss(alignment_loss, 4) if alignment_loss else VideoSentenceContrastiveLoss(0.1)
 
     def forward(self, batch: Batch) -> Prediction:
         """All K proposals, best first (eq. 20). A clip's saliency is J of eq. 14."""
@@ -170,8 +178,10 @@ class DDCNet(MomentModel):
         spans = proposals.relative_spans.take_along_dim(order[..., None], dim=1)
         if self.hparams["rank_by"] == "similarity":
             # Evidence is measured against this video alone. The best span's cosine can be set beside another video's.
-            scores = scores - scores[:, :1] + span_means(batch, spans[:, :1], reading.cosine)
-        return Prediction(spans * batch.duration[:, None, None], scores, full_mask(scores), (1 + reading.cosine) / 2)
+            scores = scores - scores[:, :1] + span_means(batch, spans[:, :1], reading.aligned.cosine)
+        return Prediction(
+            spans * batch.duration[:, None, None], scores, full_mask(scores), (1 + reading.aligned.cosine) / 2
+        )
 
     def explain(
         self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
@@ -202,16 +212,18 @@ class DDCNet(MomentModel):
                 terms["intra"] = self.intra_loss(positive, *easy, hard)
         if "inter" in names:
             average = proposals.masks.mean(1)  # eq. 4
-            terms["inter"] = self.inter_loss(reading.clips, reading.sentence, average, mask, batch.same_video)
+            terms["inter"] = self.inter_loss(*reading.aligned, average, mask, batch.same_video)
         if "denoise" in names:
-            terms["denoise"] = self.denoise_loss((1 + reading.cosine) / 2, mask)  # eq. 14
+            terms["denoise"] = self.denoise_loss((1 + reading.aligned.cosine) / 2, mask)  # eq. 14
         if "diversity" in names:
             terms["diversity"] = diversity_loss(proposals.masks, settings["overlap_allowance"])
         if "alignment" in names:
-            windows = sliding_windows(batch)
-            terms["alignment"] = self.alignment_loss(reading.clips, reading.sentence, windows, batch.same_video)
+            windows = sliding_windows(batch, settings["alignment_window"])
+            terms["alignment"] = self.alignment_loss(*reading.aligned, windows, batch.same_video)
         if "guidance" in names:
-            found = evidence(batch, proposals.relative_spans, reading.cosine.detach(), settings["similarity_level"])
+            found = evidence(
+                batch, proposals.relative_spans, reading.aligned.cosine.detach(), settings["similarity_level"]
+            )
             terms["guidance"] = -found.amax(1).mean()
         return {name: settings[f"{name}_weight"] * terms[name] for name in names}
 
@@ -222,8 +234,8 @@ class DDCNet(MomentModel):
         batch = self._with_text_features(batch)
         reading, cues = self.critic(batch), None
         if self.hparams["guidance_weight"]:
-            clips, sentence = reading.clips.detach().float(), reading.sentence.detach().float()[:, None]
-            cues = similarity_cues(clips, batch.video_mask, sentence, full_mask(sentence))
+            clips, sentence = (x.detach().float() for x in reading.aligned)
+            cues = similarity_cues(clips, batch.video_mask, sentence[:, None], full_mask(sentence[:, None]))
         return batch, reading, self.proposer(batch, reading.words, cues)
 
     def _with_text_features(self, batch: Batch) -> Batch:
@@ -239,7 +251,7 @@ class DDCNet(MomentModel):
     def _scores(self, batch: Batch, reading: Reading, proposals: Proposals) -> Tensor:
         """(batch, proposals). By reconstruction, a score is the geometric mean of the words' probabilities."""
         if self.hparams["rank_by"] == "similarity":
-            return evidence(batch, proposals.relative_spans, reading.cosine, self.hparams["similarity_level"])
+            return evidence(batch, proposals.relative_spans, reading.aligned.cosine, self.hparams["similarity_level"])
         asked = (reading.words.ids != UNKNOWN).any(1, keepdim=True)  # Guessing no word at all is no success.
         return asked * (-self.critic.errors(batch, reading, proposals.masks)).exp()
 

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from vmr_zoo.components.alignment import Aligned, beside, linear_projection
 from vmr_zoo.components.embedding import FeatureProjection, LearnedPositions
 from vmr_zoo.components.gaussian import Proposals
 from vmr_zoo.components.hiding import hidden_words
@@ -24,13 +24,7 @@ class Reading(NamedTuple):
     words: Words
     video: Tensor  # (batch, clips, dim)
     prompt: Tensor  # (batch, words, dim): a start token, then all words but the last, some of them hidden
-    clips: Tensor  # (batch, clips, width) and
-    sentence: Tensor  # (batch, width), in the space where eq. 14 compares them
-
-    @property
-    def cosine(self) -> Tensor:
-        """(batch, clips)."""
-        return F.cosine_similarity(self.clips.float(), self.sentence.float()[:, None], dim=-1)
+    aligned: Aligned  # The space in which eq. 14 compares clips with the sentence
 
 
 class Critic(nn.Module):
@@ -45,33 +39,35 @@ class Critic(nn.Module):
         dim: int,
         dropout: float,
         similarity: bool,
+        width: int,
     ) -> None:
         super().__init__()
         self.embedding, self.reconstructor = embedding, reconstructor
         self.similarity = similarity and video_dim == text_dim
-        self.video = _linear(video_dim, dim, dropout)
-        self.words = _linear(embedding.dim, dim, 0)
-        self.features = _linear(text_dim, dim, dropout / 2) if text_dim else None
+        self.video = linear_projection(video_dim, width, dropout)
+        self.words = linear_projection(embedding.dim, width, 0)
+        self.features = linear_projection(text_dim, width, dropout / 2) if text_dim else None
+        self.resize = nn.Identity() if width == dim else nn.Linear(width, dim)
         self.start, self.hidden = nn.Parameter(0.5 * torch.randn(dim)), nn.Parameter(0.5 * torch.randn(dim))
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
 
     def forward(self, batch: Batch) -> Reading:
         words = self.embedding(batch.sentences)
         clips, text = self.video(batch.video), self.words(words.vectors)
-        video = clips + self.video_positions(batch.relative(batch.clip_spans).mean(-1))
+        video = self.resize(clips) + self.video_positions(batch.relative(batch.clip_spans).mean(-1))
 
-        shown = torch.where(hidden_words(words, at_random=self.training)[..., None], self.hidden, text)
+        shown = torch.where(hidden_words(words, at_random=self.training)[..., None], self.hidden, self.resize(text))
         prompt = torch.cat([self.start.expand(len(batch), 1, -1), shown[:, :-1]], dim=1)
         # Not relative to the sentence's length, which would hint at the words to come.
         prompt = prompt + self.word_positions(torch.arange(prompt.shape[1], device=prompt.device) / 31)
 
-        sentence = masked_mean(text, words.mask)
+        aligned = Aligned(clips, masked_mean(text, words.mask))
         if self.features is not None:
-            features = masked_mean(batch.text, batch.text_mask)
-            sentence = sentence + self.features(features)
+            given = Aligned(batch.video, masked_mean(batch.text, batch.text_mask))
+            aligned = Aligned(clips, aligned.sentence + self.features(given.sentence))
             if self.similarity:
-                clips, sentence = _side_by_side(clips, batch.video), _side_by_side(sentence, features)
-        return Reading(words, video, prompt, clips, sentence)
+                aligned = beside(aligned, given)
+        return Reading(words, video, prompt, aligned)
 
     def errors(self, batch: Batch, reading: Reading, masks: Tensor) -> Tensor:
         """Eq. 7 under each of (batch, n, clips) masks, as (batch, n). Unknown words are not asked for."""
@@ -122,12 +118,3 @@ class Proposer(nn.Module):
             text = torch.cat([text, self.features(batch.text)], dim=1)
             text_mask = torch.cat([text_mask, batch.text_mask], dim=1)
         return self.generator(video + self.video_positions(times), batch.video_mask, text, text_mask, times)
-
-
-def _linear(feature_dim: int, dim: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(feature_dim), nn.Dropout(dropout), nn.Linear(feature_dim, dim))
-
-
-def _side_by_side(learned: Tensor, given: Tensor) -> Tensor:
-    """The cosine of two such vectors is the mean of their halves' cosines."""
-    return torch.cat([F.normalize(learned.float(), dim=-1), F.normalize(given, dim=-1)], dim=-1)

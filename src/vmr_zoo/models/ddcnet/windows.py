@@ -3,25 +3,13 @@
 import torch
 from torch import Tensor
 
-from vmr_zoo.components.similarity import z_scores
-from vmr_zoo.models.coverage import averaging, coverage
+from vmr_zoo.models.coverage import averaging
 from vmr_zoo.types import Batch
 
-_WINDOW_WIDTH, _WINDOWS = 0.3, 15
+_STRIDE = 0.05
 
 
-def sliding_windows(batch: Batch) -> Tensor:
-    """(batch, windows, clips): weights that average the clips of each window."""
-    starts = torch.linspace(0, 1 - _WINDOW_WIDTH, _WINDOWS, device=batch.video.device)
-    return averaging(batch, torch.stack([starts, starts + _WINDOW_WIDTH], dim=-1)[None])
-
-
-def evidence(batch: Batch, relative_spans: Tensor, cosine: Tensor, level: float) -> Tensor:
-    """(batch, n): how far the clips' similarity stands above `level`, summed over each span.
-
-    Args:
-        cosine: (batch, clips).
-        level: In standard deviations above the video's mean.
-    """
-    excess = z_scores(cosine[..., None], batch.video_mask).mT - level
-    return (coverage(batch, relative_spans) * excess).sum(-1)
+def sliding_windows(batch: Batch, width: float) -> Tensor:
+    """(batch, windows, clips): weights that average the clips of each window. `width` is a share of the video."""
+    starts = torch.linspace(0, 1 - width, round((1 - width) / _STRIDE) + 1, device=batch.video.device)
+    return averaging(batch, torch.stack([starts, starts + width], dim=-1)[None])

@@ -22,6 +22,7 @@ from vmr_zoo.models.clipwise import ClipwiseModel
 from vmr_zoo.models.coverage import span_means
 from vmr_zoo.models.decoding import answers, in_seconds
 from vmr_zoo.models.drnet.network import DRNetNetwork
+from vmr_zoo.models.evidence import stretch_evidence
 from vmr_zoo.models.optimisation import Schedule
 from vmr_zoo.models.voting import vote
 from vmr_zoo.spans import length, nms
@@ -76,6 +77,9 @@ class DRNet(ClipwiseModel):
         noise_weight: Its weight.
         span_map_weight: Above 0, a further head scores every stretch of clips, and its spans are the answers. Not in
             the paper.
+        alignment_dim: Above 0, the features are also projected to a space of this width, where eqs. 14 and 15 align
+            them. The span map's ranking then counts the clips' cosine with the sentence there. Not in the paper.
+        evidence_weight: How much it counts.
         voting: Choose among that head's spans by a vote, in place of NMS. Not in the paper.
         nms_threshold: A span is dropped if its IoU with a better one is above this.
         top_k: Spans per query.
@@ -86,7 +90,7 @@ class DRNet(ClipwiseModel):
         warmup_steps: Steps over which the learning rate first rises.
     """
 
-    inference_settings = ("noise_threshold", "voting", "nms_threshold", "top_k", "round_to")
+    inference_settings = ("noise_threshold", "evidence_weight", "voting", "nms_threshold", "top_k", "round_to")
 
     def __init__(
         self,
@@ -145,7 +149,10 @@ class DRNet(ClipwiseModel):
         self.check_settings(
             positive=("video_dim", "hidden_dim", "kernels", "pooled_words", "vocabulary_size", "word_dim", "top_k")
         )
-        require(bool(span_map_weight) or not voting, "Voting needs a span map. Train with span_map_weight above 0.")
+        require(
+            bool(span_map_weight) or not (voting or alignment_dim),
+            "voting and alignment_dim need a span map. Train with span_map_weight above 0.",
+        )
 
         dim, shared_space = hidden_dim, similarity_input and video_dim == text_dim
         words = None if text_dim else WordEmbedding(vocabulary_size, word_dim, glove)
@@ -174,7 +181,11 @@ class DRNet(ClipwiseModel):
             boundary_head=BoundaryHead(dim, kernels),
             foreground_head=ForegroundHead(dim, kernels),
             span_head=SpanMapHead(dim, kernels) if span_map_weight else None,
-            aligner=Aligner(video_dim, text_dim or word_dim, alignment_dim, input_dropout, shared_space) if alignment_dim else None,
+            aligner=(
+                Aligner(video_dim, text_dim or word_dim, alignment_dim, input_dropout, shared_space)
+                if alignment_dim
+                else None
+            ),
         )
         self.intra_loss = build_loss(intra_loss, 4) if intra_loss else IntraVideoContrastiveLoss(temperature)
         self.inter_loss = build_loss(inter_loss, 5) if inter_loss else InterVideoContrastiveLoss(temperature)
@@ -187,6 +198,8 @@ class DRNet(ClipwiseModel):
         if output.span_map is None:
             return self.clip_prediction(batch, output.guesses, output.denoised)
         (candidates, logits), settings = output.span_map, self.hparams
+        if output.aligned is not None:
+            logits = logits + settings["evidence_weight"] * stretch_evidence(batch, output.aligned.cosine)
         candidates = in_seconds(batch, candidates, settings["round_to"])
         if settings["voting"]:
             spans, chances, mask = vote(candidates, logits, settings["top_k"])
@@ -229,5 +242,6 @@ class DRNet(ClipwiseModel):
                 terms["noise"] = self.noise_loss(output.denoised.logits.sigmoid(), mask, foreground)
         terms = self.weighted(terms)
         if output.aligned is not None:  # It shares no weight with the rest, so it needs no factor.
-            terms["alignment"] = self.aligned_intra(*output.aligned, targets.relevance, mask) + self.aligned_inter(*output.aligned, foreground, mask, batch.same_video)
+            within = self.aligned_intra(*output.aligned, targets.relevance, mask)
+            terms["alignment"] = within + self.aligned_inter(*output.aligned, foreground, mask, batch.same_video)
         return terms
