@@ -28,7 +28,9 @@ model:
     guidance_weight: 10.0
     similarity_input: true
     rank_by: similarity
-    similarity_level: 0.1
+    similarity_level: 0.25
+    kinship: true
+    voting: true
     lr: 2.0e-3
     weight_decay: 0.05
     schedule: cosine

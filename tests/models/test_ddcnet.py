@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from vmr_zoo import DDCNet, InputError
-from vmr_zoo.models.ddcnet.windows import evidence
+from vmr_zoo.models.evidence import evidence
 from vmr_zoo.types import Annotation
 
 SHAPES = [(17, 3, []), (1, 9, []), (30, 1, []), (8, 26, [])]

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from jsonargparse import Namespace
@@ -43,6 +45,10 @@ class StartingPoint:
         require(
             self.stamp.model == wanted, f"{self.path} holds a {self.stamp.model}, but the recipe is for a {wanted}."
         )
+        if (cls := resolve_name(model.class_path)).__module__.startswith("vmr_zoo."):
+            # The zoo's models save every argument. One that is missing is newer, and its default is how things were.
+            arguments = signature(cls).parameters
+            self.saved = {name: x.default for name, x in arguments.items() if x.default is not x.empty} | self.saved
         for name, value in self.saved.items():
             if name not in WIDTHS and not is_chosen(name) and vars(model.init_args).get(name) != value:
                 log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")

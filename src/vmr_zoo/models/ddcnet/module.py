@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.optim import Optimizer
 
-from vmr_zoo.components.gaussian import Proposals
+from vmr_zoo.components.gaussian import Proposals, gaussian_masks
 from vmr_zoo.components.masking import full_mask
 from vmr_zoo.components.parts import Part, build_loss, build_part
 from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
@@ -24,11 +24,13 @@ from vmr_zoo.losses import IntraVideoRankingLoss, RankWeightedContrastiveLoss, V
 from vmr_zoo.losses.proposals import diversity_loss
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.coverage import span_means
+from vmr_zoo.models.ddcnet.grid import vote_on_grid
 from vmr_zoo.models.ddcnet.network import Critic, Proposer, Reading
 from vmr_zoo.models.ddcnet.windows import sliding_windows
 from vmr_zoo.models.decoding import answers
-from vmr_zoo.models.evidence import evidence
+from vmr_zoo.models.evidence import evidence, with_kinship
 from vmr_zoo.models.optimisation import Schedule, adamw
+from vmr_zoo.spans import to_centre_width
 from vmr_zoo.types import Batch, Prediction
 
 CRITIC_TERMS = ("reconstruction", "denoise", "alignment")
@@ -83,6 +85,8 @@ class DDCNet(MomentModel):
         rank_by: What orders the proposals. "similarity" is not in the paper.
         similarity_level: For guidance and ranking, a clip speaks for a span if its similarity is more than this many
             standard deviations above the video's mean. The higher, the shorter the spans.
+        kinship: In that ranking, a clip also counts by its likeness to the most similar clips. Not in the paper.
+        voting: Rank a grid of spans that way, in place of the proposals, and answer by a vote. Not in the paper.
         alternate: Update the two halves in turn, each with its own optimiser. False sums all losses (Table 5).
         lr: Adam's learning rate.
         weight_decay: Decoupled, as in AdamW.
@@ -92,7 +96,7 @@ class DDCNet(MomentModel):
     """
 
     supervised = False
-    inference_settings = ("rank_by",)
+    inference_settings = ("rank_by", "similarity_level", "kinship", "voting")
 
     def __init__(
         self,
@@ -135,6 +139,8 @@ class DDCNet(MomentModel):
         similarity_input: bool = False,
         rank_by: Literal["reconstruction", "similarity"] = "reconstruction",
         similarity_level: float = 0.0,
+        kinship: bool = False,
+        voting: bool = False,
         alternate: bool = True,
         lr: float = 4e-4,
         weight_decay: float = 0.0,
@@ -148,6 +154,7 @@ class DDCNet(MomentModel):
         self.check_settings(positive=(*sizes, "sigmas", "gradient_clip", "alignment_dim", "alignment_window"))
         require(alignment_window <= 1, f"alignment_window is a share of the video, but is {alignment_window}.")
         require(rank_by in ("reconstruction", "similarity"), f"Rank by reconstruction or similarity, not {rank_by!r}.")
+        require(rank_by == "similarity" or not (kinship or voting), "kinship and voting need rank_by=similarity.")
         require(bool(self._weighted(*CRITIC_TERMS, *PROPOSER_TERMS)), "At least one loss needs a weight above 0.")
         require(words_only_rate <= 1, f"words_only_rate is a share of the queries, but is {words_only_rate}.")
         self.automatic_optimization = not alternate
@@ -172,16 +179,14 @@ class DDCNet(MomentModel):
         self.alignment_loss = build_loss(alignment_loss, 4) if alignment_loss else VideoSentenceContrastiveLoss(0.1)
 
     def forward(self, batch: Batch) -> Prediction:
-        """All K proposals, best first (eq. 20). A clip's saliency is J of eq. 14."""
+        """K spans, best first (eq. 20). A clip's saliency is J of eq. 14."""
         batch, reading, proposals = self._propose(batch)
-        scores, order = self._scores(batch, reading, proposals).sort(dim=1, descending=True, stable=True)
-        spans = proposals.relative_spans.take_along_dim(order[..., None], dim=1)
+        (spans, _), scores, mask = self._ranked(batch, reading, proposals)
+        cosine = reading.aligned.cosine
         if self.hparams["rank_by"] == "similarity":
             # Evidence is measured against this video alone. The best span's cosine can be set beside another video's.
-            scores = scores - scores[:, :1] + span_means(batch, spans[:, :1], reading.aligned.cosine)
-        return Prediction(
-            spans * batch.duration[:, None, None], scores, full_mask(scores), (1 + reading.aligned.cosine) / 2
-        )
+            scores = scores - scores[:, :1] + span_means(batch, spans[:, :1], cosine)
+        return Prediction(spans * batch.duration[:, None, None], scores, mask, (1 + cosine) / 2)
 
     def explain(
         self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
@@ -189,8 +194,8 @@ class DDCNet(MomentModel):
         """`retrieve()`, with the masks and the guessed words, for `vmr_zoo.plots.plot_masks` and `plot_attention`."""
         with self.one_query(video, text, duration, sentence) as batch:
             (answer,), (batch, reading, proposals) = answers(batch, self(batch)), self._propose(batch)
-            masks = proposals.masks[0, self._scores(batch, reading, proposals)[0].argsort(descending=True, stable=True)]
-            return self.critic.explain(batch, reading, masks, answer.moments)
+            (_, masks), _, found = self._ranked(batch, reading, proposals)
+            return self.critic.explain(batch, reading, masks[found], answer.moments)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """The terms of both halves."""
@@ -248,10 +253,26 @@ class DDCNet(MomentModel):
             return replace(batch, text_mask=batch.text_mask & given)
         return batch
 
+    def _ranked(self, batch: Batch, reading: Reading, proposals: Proposals) -> tuple[Proposals, Tensor, Tensor]:
+        """The answers, best first, with their (batch, proposals) scores and mask."""
+        if self.hparams["voting"]:
+            settings = (self.hparams[name] for name in ("similarity_level", "max_width", "proposals"))
+            spans, votes, found = vote_on_grid(batch, self._fit(batch, reading), *settings)
+            times = batch.relative(batch.clip_spans).mean(-1)
+            masks = gaussian_masks(*to_centre_width(spans).unbind(-1), times, batch.video_mask, self.hparams["sigmas"])
+            return Proposals(spans, masks), votes, found
+        scores, order = self._scores(batch, reading, proposals).sort(dim=1, descending=True, stable=True)
+        return Proposals(*(x.take_along_dim(order[..., None], dim=1) for x in proposals)), scores, full_mask(scores)
+
+    def _fit(self, batch: Batch, reading: Reading) -> Tensor:
+        return with_kinship(batch, reading.aligned.cosine) if self.hparams["kinship"] else reading.aligned.cosine
+
     def _scores(self, batch: Batch, reading: Reading, proposals: Proposals) -> Tensor:
         """(batch, proposals). By reconstruction, a score is the geometric mean of the words' probabilities."""
         if self.hparams["rank_by"] == "similarity":
-            return evidence(batch, proposals.relative_spans, reading.aligned.cosine, self.hparams["similarity_level"])
+            return evidence(
+                batch, proposals.relative_spans, self._fit(batch, reading), self.hparams["similarity_level"]
+            )
         asked = (reading.words.ids != UNKNOWN).any(1, keepdim=True)  # Guessing no word at all is no success.
         return asked * (-self.critic.errors(batch, reading, proposals.masks)).exp()
 

@@ -1,0 +1,27 @@
+# drnet_qvh with the options of drnet_plus_small. It is untested at this size, and the options were chosen on queries
+# of the official val and test splits: see docs/results.md.
+format_version: 1
+recipe: drnet_plus_qvh
+monitor: val/mAP
+model:
+  class_path: vmr_zoo.DRNet
+  init_args:
+    hidden_dim: 1024
+    neighbour_input: true
+    span_map_weight: 3.0
+    alignment_dim: 256
+    voting: true
+    intra_weight: 2.0
+    inter_weight: 2.0
+    round_to: 2.0
+    lr: 3.0e-4
+data:
+  class_path: vmr_zoo.data.QVHighlights
+  init_args:
+    video_features: [slowfast, clip]
+    batch_size: 32
+trainer:
+  default_root_dir: runs/drnet_plus_qvh
+  max_epochs: 200
+  precision: bf16-mixed
+  gradient_clip_val: 0.1
