@@ -18,11 +18,12 @@ def test_the_python_examples_run(page, examples, data_folder, tmp_path, monkeypa
 
 
 @pytest.mark.slow
-def test_a_model_in_one_file_learns(examples, vmr_zoo, demo_folder, tmp_path, monkeypatch):
-    (tmp_path / "my_model.py").write_text(examples("extending")[1])
+@pytest.mark.parametrize("name", ["Pointer", "DenoisedPointer"])
+def test_a_model_in_one_file_learns(name, examples, vmr_zoo, demo_folder, tmp_path, monkeypatch):
+    (tmp_path / "my_model.py").write_text("".join(examples("extending")[1:]))
     monkeypatch.syspath_prepend(tmp_path)
-    options = ["--model", "my_model.Pointer", "--data", "MomentDataModule", "--data.root", demo_folder]
-    assert vmr_zoo("fit", *options, "--trainer.max_epochs", 10).status == 0
+    options = ["--model", f"my_model.{name}", "--data", "MomentDataModule", "--data.root", demo_folder]
+    assert vmr_zoo("fit", *options, "--trainer.max_epochs", 5).status == 0
     assert float(re.search(r"R1@0\.5 +(\S+)", vmr_zoo("test", *options).out)[1]) > 70
 
 

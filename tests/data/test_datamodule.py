@@ -263,3 +263,19 @@ def test_other_releases_folder_names_are_read(labels, folders, write_jsonl, tmp_
         np.savez(tmp_path / folder / "7.npz", [row])
     sample = QVHighlights(tmp_path).dataset("val")[0]
     assert (sample.video.tolist(), sample.text.tolist()) == ([[1, 0, 0, 1]], [[0, -1]])
+
+
+def test_each_video_of_train_and_val_is_held_out_by_one_fold(data_folder):
+    whole = MomentDataModule(data_folder)
+    pool, held = sorted(x.qid for split in ("train", "val") for x in whole.annotations(split)), []
+    for fold in range(3):
+        data = MomentDataModule(data_folder, fold=fold)
+        train, val, test = (data.dataset(split).annotations for split in ("train", "val", "test"))
+        assert sorted(x.qid for x in (*train, *val)) == pool and list(test) == whole.annotations("test")
+        assert {x.vid for x in train}.isdisjoint(x.vid for x in val)
+        held += [x.qid for x in val]
+    assert sorted(held) == pool
+    with pytest.raises(InputError, match="from 0 to 2, not 3"):
+        MomentDataModule(data_folder, fold=3)
+    with pytest.raises(InputError, match="9 folds need as many videos"):
+        MomentDataModule(data_folder, fold=0, folds=9).dataset("val")

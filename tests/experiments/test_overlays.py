@@ -20,7 +20,8 @@ OVERLAYS = {
 
 
 def test_no_overlay_goes_untested(repository):
-    assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == {*OVERLAYS, "ddp", "wandb"}
+    elsewhere = {"ddp", "denoise", "wandb"}
+    assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == {*OVERLAYS, *elsewhere}
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)

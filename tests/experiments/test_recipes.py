@@ -1,6 +1,7 @@
 """Every recipe, through the command line, on a few random files in its data set's published layout."""
 
 import json
+import re
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -14,16 +15,20 @@ TINY = ["--model.hidden_dim=16", "--data.num_workers=0"]
 # The files, the widths of video, text and network, and the qids of the test split.
 BENCHMARKS = {
     "drnet_qvh": ("qvhighlights", (2816, 512, 1024), [20, 21, 22, 23]),
+    "drnet_plus_qvh": ("qvhighlights", (2816, 512, 1024), [20, 21, 22, 23]),
+    "univtg_qvh": ("qvhighlights", (2816, 512, 1024), [20, 21, 22, 23]),
+    "vms_qvh": ("qvhighlights", (2816, 512, 1024), [20, 21, 22, 23]),
     "drnet_charades": ("charades", (2816, 512, 1024), [12404]),
     "drnet_charades_vgg": ("charades", (4096, 512, 1024), [12404]),
     "ddcnet_charades": ("charades", (1024, 0, 256), [12404]),
     "ddcnet_activitynet": ("activitynet", (500, 0, 256), ["v_d_0", "v_d_1"]),
 }
+SMALL = ["drnet_plus_small", "ddcnet_plus_small", "univtg_small", "vms_small"]
 TESTED_ELSEWHERE = {"drnet_small", "ddcnet_small", "fixed_span", "query_only", "similarity"}
 
 
 def test_no_recipe_goes_untested(repository):
-    assert {path.stem for path in (repository / "recipes").glob("*.yaml")} == {*BENCHMARKS, *TESTED_ELSEWHERE}
+    assert {path.stem for path in (repository / "recipes").glob("*.yaml")} == {*BENCHMARKS, *SMALL, *TESTED_ELSEWHERE}
 
 
 @pytest.mark.parametrize("size", [TINY, pytest.param([], marks=pytest.mark.slow)], ids=["tiny", "full size"])
@@ -47,11 +52,20 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
 
     test = vmr_zoo("test", *options)
     assert test.status == 0, test.err
-    assert "Nothing was scored" in test.err if recipe == "drnet_qvh" else "test/mIoU" in test.out
+    assert "Nothing was scored" in test.err if files == "qvhighlights" else "test/mIoU" in test.out
     rows = [json.loads(line) for line in (run.with_name("version_1") / "predictions.jsonl").read_text().splitlines()]
     assert [row["qid"] for row in rows] == qids
     for checkpoint in run.glob("*.ckpt"):
         checkpoint.unlink()  # DRNet's are 1.6 GB each.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", SMALL)
+def test_a_small_recipe_finds_planted_moments(recipe, vmr_zoo, repository, demo_folder):
+    options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
+    fit = vmr_zoo("fit", *options, "--trainer.max_epochs=3", "--trainer.check_val_every_n_epoch=3")
+    assert fit.status == 0, fit.err
+    assert float(re.search(r"R1@0\.5 +(\S+)", vmr_zoo("test", *options).out)[1]) > 60
 
 
 @pytest.mark.slow

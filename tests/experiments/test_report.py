@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from markdown import markdown
 
-from vmr_zoo import evaluate
+from vmr_zoo import evaluate, load
 from vmr_zoo.experiments.report.statistics import paired_bootstrap
 
 
@@ -114,3 +114,17 @@ def test_a_report_is_misled_by_no_control_trial_run_edit_or_move(tiny, vmr_zoo, 
     assert table["run"].tolist() == [f"drnet_small data.shuffle_queries={x}" for x in (True, False)]
     assert table["mAP"][1] == pytest.approx(pd.read_csv("moved/version_2/metrics.csv")["test/mAP"][0], abs=1e-3)
     assert vmr_zoo("report", "moved", "runs", "--split=val").out.count("train_labels=") == 2
+
+
+def test_folds_are_pooled_into_one_score_for_each_query_of_train_and_val(tiny, report, data_folder):
+    tiny("fit", "--data.folds=2", "--data.fold=0")
+    assert "only 1 of 2 folds" in report().err
+    tiny("fit", "--data.folds=2", "--data.fold=1")
+    (row,) = pd.read_csv(StringIO(report("--format=csv", "--cost").out)).to_dict("records")
+
+    runs = [Path(f"runs/drnet_small/version_{fold}") for fold in (0, 1)]
+    logged = [pd.read_csv(run / "metrics.csv")["val/mAP"].max() for run in runs]
+    assert row["seeds"] == 1 and row["mAP"] == pytest.approx(np.mean(logged), abs=1e-3)  # The folds are of one size.
+    assert row["parameters"] == sum(x.numel() for x in load(runs[0] / "best.ckpt").parameters())
+    seconds = [json.loads((run / "run.json").read_text())["seconds"] for run in runs]
+    assert row["minutes"] == pytest.approx(np.mean(seconds) / 60, abs=1e-3)

@@ -165,3 +165,13 @@ def test_an_older_gpu_gets_fp16(has_bf16, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bf16)
     assert supported_precision("bf16-mixed", "auto") == expected
+
+
+def test_a_checkpoint_from_before_an_option_is_scored_without_it(tiny):
+    tiny("fit")
+    scores, path = tiny("test").out, "runs/drnet_small/version_0/best.ckpt"
+    checkpoint = torch.load(path)
+    for name in ("neighbour_input", "span_map_weight", "alignment_dim", "evidence_weight", "voting"):
+        del checkpoint["hyper_parameters"][name]
+    torch.save(checkpoint, path)
+    assert tiny("test", f"--ckpt_path={path}", recipe="drnet_plus_small").out == scores

@@ -97,6 +97,10 @@ def test_video_sentence_contrast_on_paper():
     a, b, c, d = math.e**2 + math.e, 1 + math.e, 2, 2 * math.e**2
     assert loss.item() == approx(-(log(a / (a + b)) + log(a / (a + c)) + log(d / (d + c)) + log(d / (d + b))) / 4)
 
+    # A sharp pooling leaves each video its best window: cosines of 1 and 0.5 for video 0, and 0 and 1 for video 1.
+    loss = VideoSentenceContrastiveLoss(0.5, pooling=1e-5)(clips, sentences, windows, torch.eye(2, dtype=torch.bool))
+    assert loss.item() == approx((log(1 + math.exp(-1)) + log(1 + math.exp(-2))) / 2, abs=1e-4)
+
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("foreground", ["some", "all", "none"])

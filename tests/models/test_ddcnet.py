@@ -8,6 +8,7 @@ from vmr_zoo.types import Annotation
 
 SHAPES = [(17, 3, []), (1, 9, []), (30, 1, []), (8, 26, [])]
 ADDITIONS = {"alignment_weight": 1, "guidance_weight": 1, "similarity_input": True, "rank_by": "similarity"}
+PLUS = {**ADDITIONS, "alignment_dim": 24, "alignment_window": 0.1, "kinship": True, "voting": True}
 VARIANTS = {
     "paper": {},
     "K = 1": {"proposals": 1, "diversity_weight": 0},
@@ -15,6 +16,7 @@ VARIANTS = {
     "CIO": {"layer": "vmr_zoo.components.CIO"},
     "DRNet's inter loss": {"inter_loss": "vmr_zoo.losses.InterVideoContrastiveLoss"},
     "additions": {"text_dim": 12, **ADDITIONS},
+    "plus": {"text_dim": 12, **PLUS},
 }
 each_variant = pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 
@@ -98,9 +100,10 @@ def test_evidence_on_paper(make_batch):
     assert found[0].tolist() == pytest.approx([0.5 * 0.8, 0.125 * 0.8 - 0.5 * 1.2], abs=1e-3)
 
 
-def test_no_tensor_is_made_on_the_cpu_when_the_model_is_elsewhere(make_batch, monkeypatch):
+@pytest.mark.parametrize("options", [ADDITIONS, PLUS], ids=["additions", "plus"])
+def test_no_tensor_is_made_on_the_cpu_when_the_model_is_elsewhere(options, make_batch, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: torch.enable_grad())  # It refuses the meta device.
-    model, batch = small(text_dim=12, **ADDITIONS).to("meta"), make_batch(*SHAPES).to("meta")
+    model, batch = small(text_dim=12, **options).to("meta"), make_batch(*SHAPES).to("meta")
     assert {x.device.type for x in (model(batch).spans, *model.losses(batch).values())} == {"meta"}
 
 
@@ -130,6 +133,9 @@ def test_text_features_are_used_when_given_and_missed_aloud_when_not():
         ({"max_width": 45}, "share of the video"),
         ({"heads": 5}, "multiple of the 5 heads"),
         ({"rank_by": "vote"}, "not 'vote'"),
+        ({"voting": True}, "need rank_by=similarity"),
+        ({"alignment_window": 10}, "share of the video"),
+        ({"alignment_dim": 0}, "alignment_dim must be positive"),
         ({"generator": "torch.nn.Linear"}, "Cannot build torch.nn.Linear"),
     ],
 )
@@ -143,3 +149,12 @@ def test_a_sentence_of_unknown_words_does_not_score_highest(make_batch):
     model.prepare(make_batch((5, 5, [])).annotations)
     video = torch.randn(9, 12)
     assert model.retrieve(video, "zzz qqq", 18)[0].score == 0 < model.retrieve(video, "dog qqq", 18)[0].score
+
+
+def test_a_vote_finds_the_clips_that_fit_and_explains_its_own_spans():
+    text, video = torch.randn(1, 12), torch.randn(1, 12).repeat(20, 1)
+    video[5:11] = text
+    found = small(text_dim=12, **PLUS).explain(video, text, 40, "dog jumps")
+    assert found.moments[0][:2] == pytest.approx((10, 22), abs=2)
+    peaks = found.clip_spans.mean(-1)[found.masks.argmax(1)]
+    assert peaks.tolist() == pytest.approx([(start + end) / 2 for start, end, _ in found.moments], abs=1.001)

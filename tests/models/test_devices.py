@@ -10,13 +10,14 @@ import torch
 from lightning import Callback, Trainer
 from torch.overrides import TorchFunctionMode
 
-from vmr_zoo import DDCNet, DRNet
+from vmr_zoo import VMS, DDCNet, DRNet
 from vmr_zoo.data import MomentDataModule
 
 ADDITIONS = {"alignment_weight": 1, "guidance_weight": 1, "similarity_input": True, "rank_by": "similarity"}
 MODELS = {
     "DRNet": lambda *widths, **options: DRNet(*widths, 32, denoiser_layers=1, decoder_layers=1, **options),
     "DDCNet": lambda *widths, **options: DDCNet(*widths, 32, layers=1, vocabulary_size=9, **options),
+    "VMS": lambda *widths, **options: VMS(*widths, 32, layers=1, **options),
 }
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False, "limit_val_batches": 0}
 
@@ -50,8 +51,9 @@ def test_the_loss_under_bf16_follows_float32s(name, accelerator, demo_folder):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("recipe", ["drnet_small", "ddcnet_small"])
-def test_a_short_fit_on_a_gpu_learns(recipe, precision, vmr_zoo, repository, demo_folder):
+@pytest.mark.parametrize("model", ["drnet", "ddcnet", "drnet_plus", "ddcnet_plus", "univtg", "vms"])
+def test_a_short_fit_on_a_gpu_learns(model, precision, vmr_zoo, repository, demo_folder):
+    recipe = f"{model}_small"
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
     fit = vmr_zoo("fit", *options, "--trainer.accelerator=cuda", f"--trainer.precision={precision}")
     assert fit.status == 0 and "back end fails" not in fit.err, fit.err
@@ -63,8 +65,11 @@ def test_a_short_fit_on_a_gpu_learns(recipe, precision, vmr_zoo, repository, dem
     [
         ("DRNet", {}),
         ("DRNet", {"centre_video": True, "similarity_input": True, "noise_loss": "vmr_zoo.losses.DMILoss"}),
+        ("DRNet", {"similarity_input": True, "neighbour_input": True, "span_map_weight": 1, "alignment_dim": 8}),
         ("DDCNet", {}),
         ("DDCNet", ADDITIONS),
+        ("DDCNet", ADDITIONS | {"alignment_dim": 8, "kinship": True}),
+        ("VMS", {"denoiser": "vmr_zoo.models.NoiseMask"}),
     ],
 )
 def test_losses_and_gradients_need_no_value_on_the_host(name, options, make_batch, monkeypatch):
@@ -74,7 +79,7 @@ def test_losses_and_gradients_need_no_value_on_the_host(name, options, make_batc
     model = MODELS[name](12, 12, **options)
     model.prepare(batch.annotations)
     sum(model.to("meta").losses(batch.to("meta")).values()).backward()
-    assert all(x.grad is not None for x in model.parameters())
+    assert all(x.grad is not None for x in model.parameters() if x.requires_grad)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -7,6 +7,7 @@ from vmr_zoo.components import Mamba
 from vmr_zoo.models.decoding import answers
 
 SHAPES = [(17, 3, [(4, 12), (20, 30)]), (1, 9, [(0, 2)]), (30, 1, [(7.2, 7.9)]), (8, 6, [(0, 16)])]
+PLUS = {"neighbour_input": True, "span_map_weight": 3, "alignment_dim": 8, "voting": True}
 VARIANTS = {
     "full": {},
     "A1": {"denoiser_layers": 0},
@@ -19,6 +20,8 @@ VARIANTS = {
     "B3": {"global_tokens": 0},
     "Table 5": {"denoiser_layers": 2, "feedback_layers": 4, "decoder_layers": 2},
     "additions": {"centre_video": True, "similarity_input": True, "round_to": 2, "global_tokens": 3},
+    "span map": {"span_map_weight": 1, "neighbour_input": True, "round_to": 4},
+    "plus": {"similarity_input": True, **PLUS},
 }
 each_variant = pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 
@@ -44,7 +47,9 @@ def test_a_sample_scores_the_same_alone_and_in_a_padded_batch(options, make_batc
 def test_losses_are_the_mean_of_each_sample_alone(options, make_batch):
     model = small(**options, inter_weight=0).eval()  # Eq. 15 is about batch-mates.
     alone = [model.losses(make_batch(shape)) for shape in SHAPES]
-    for name, term in model.losses(make_batch(*SHAPES)).items():
+    together = model.losses(make_batch(*SHAPES))
+    together.pop("alignment", None)  # It holds an eq. 15 of its own.
+    for name, term in together.items():
         assert_close(term, sum(terms[name] for terms in alone) / len(SHAPES), atol=1e-5, rtol=1e-4, msg=name)
 
 
@@ -80,8 +85,9 @@ def test_each_term_has_the_papers_weight(make_batch):
 
 
 @pytest.mark.parametrize("shapes", [SHAPES, SHAPES[1:2]], ids=["batch", "one clip"])
-def test_under_bf16_losses_and_spans_stay_in_float32(shapes, make_batch):
-    model, batch = small(similarity_input=True), make_batch(*shapes)
+@pytest.mark.parametrize("options", [{}, PLUS], ids=["paper", "plus"])
+def test_under_bf16_losses_and_spans_stay_in_float32(options, shapes, make_batch):
+    model, batch = small(similarity_input=True, **options), make_batch(*shapes)
     with torch.autocast("cpu", torch.bfloat16):
         terms, prediction = model.losses(batch), model(batch)
     sum(terms.values()).backward()
@@ -126,9 +132,12 @@ def test_retrieve_names_bad_input(video, duration, message):
         small().retrieve(video, torch.ones(2, 12), duration)
 
 
-def test_a_diverged_model_says_so(make_batch):
-    model, batch = small(), make_batch(*SHAPES)
-    torch.nn.init.constant_(model.network.boundary_head.last.bias, torch.nan)
+@pytest.mark.parametrize(
+    ("options", "head"), [({}, "boundary_head"), ({"span_map_weight": 1}, "span_head.clips"), (PLUS, "span_head.clips")]
+)
+def test_a_diverged_model_says_so(options, head, make_batch):
+    model, batch = small(**options), make_batch(*SHAPES)
+    torch.nn.init.constant_(model.network.get_submodule(head).last.bias, torch.nan)
     with pytest.raises(InputError, match="diverged"):
         answers(batch, model(batch))
 
@@ -138,3 +147,27 @@ def test_saliency_is_given_for_each_two_seconds(make_batch):
     batch.clip_spans *= 2  # Clips of 4 s, of which the video's 12 s fill three.
     prediction = small().eval()(batch)
     assert answers(batch, prediction)[0].saliency == prediction.saliency[0, [0, 0, 1, 1, 2, 2]].tolist()
+
+
+@pytest.mark.parametrize(("clips", "duration"), [(1, 0.7), (2, 3), (40, 31.3)])
+@pytest.mark.parametrize("round_to", [None, 2])
+def test_a_vote_gives_distinct_ranked_moments_within_the_video(clips, duration, round_to):
+    moments = small(round_to=round_to, **PLUS).retrieve(torch.randn(clips, 12), torch.randn(4, 12), duration)
+    assert 1 <= len(moments) == len({moment[:2] for moment in moments}) <= 10
+    assert all(0 <= start < end <= duration and 0 < score <= 1 for start, end, score in moments)
+    assert moments == sorted(moments, key=lambda moment: -moment.score)
+
+
+def test_the_aligned_cosine_draws_the_answer_to_the_clips_that_fit():
+    text, video = torch.randn(1, 12), torch.randn(1, 12).repeat(20, 1)
+    video[5:9] = text
+    model = small(similarity_input=True, evidence_weight=1000, **PLUS)
+    assert model.retrieve(video, text, 40)[0][:2] == (10, 18)
+
+
+def test_what_a_span_map_cannot_do_is_named():
+    for options in ({"voting": True}, {"alignment_dim": 8}):
+        with pytest.raises(InputError, match="need a span map"):
+            small(**options)
+    with pytest.raises(InputError, match=r"up to 1024 clips, not 1025.*max_clips"):
+        small(**PLUS).retrieve(torch.randn(1025, 12), torch.randn(4, 12), 60)

@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 import yaml
-from jsonargparse import Namespace
+from jsonargparse import Namespace, set_parsing_settings
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -53,6 +53,7 @@ class RecipeCLI(LightningCLI):
         self.arguments = arguments
         self.cleanup = ExitStack()
         self.start: StartingPoint | None = None
+        set_parsing_settings(instantiate_subclass_spec_in_any=False)  # A part within a part stays a plain value.
         with quiet_lightning(), self.cleanup:
             super().__init__(
                 MomentModel,

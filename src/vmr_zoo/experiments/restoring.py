@@ -51,7 +51,8 @@ class StartingPoint:
             self.saved = {name: x.default for name, x in arguments.items() if x.default is not x.empty} | self.saved
         for name, value in self.saved.items():
             if name not in WIDTHS and not is_chosen(name) and vars(model.init_args).get(name) != value:
-                log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
+                brief = value.get("class_path", value) if isinstance(value, dict) and len(str(value)) > 120 else value
+                log.info(f"The checkpoint has {name}={brief}, which replaces the recipe's.")
                 model.init_args[name] = value
 
     def check(self, model: MomentModel, data: MomentDataModule) -> None:

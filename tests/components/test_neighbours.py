@@ -1,0 +1,31 @@
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from vmr_zoo.components.alignment import Aligned, beside
+from vmr_zoo.components.neighbours import kinship_cues, neighbour_cues
+
+
+def padded(video):
+    return torch.cat([video, torch.randn(3, 5)])[None], torch.arange(len(video) + 3)[None] < len(video)
+
+
+def test_neighbour_cues_against_a_loop():
+    video = torch.randn(11, 5)
+    x = video - video.mean(0)
+
+    def at(edge):
+        sides = [(x[max(edge - reach, 0) : edge], x[edge : edge + reach]) for reach in (1, 2, 4, 8)]
+        return [2 * F.cosine_similarity(before.sum(0), after.sum(0), dim=0) for before, after in sides]
+
+    assert_close(neighbour_cues(*padded(video))[0, :11], torch.tensor([at(n) + at(n + 1) for n in range(11)]))
+
+
+def test_kinship_is_highest_in_the_scene_of_the_clip_that_fits():
+    video, fit = torch.eye(5)[[0, 0, 0, 1, 1]], torch.tensor([[0.0, 0, 0, 1, 0, 9, 9, 9]])
+    assert_close(kinship_cues(*padded(video), fit)[0, :5], torch.tensor([-2.0, -2, -2, 2, 2])[:, None].expand(5, 2))
+
+
+def test_two_spaces_side_by_side_average_their_cosines():
+    a, b = (Aligned(torch.randn(2, 6, width), 9 * torch.randn(2, width)) for width in (3, 7))
+    assert_close(beside(a, b).cosine, (a.cosine + b.cosine) / 2)

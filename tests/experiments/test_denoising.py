@@ -1,0 +1,41 @@
+"""The overlay `denoise`, through the command line."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from torch.testing import assert_close
+
+from vmr_zoo import load
+
+
+@pytest.fixture
+def overlay(repository):
+    return ["--config", repository / "recipes/overlays/denoise.yaml"]
+
+
+def test_a_joint_mask_trains_and_its_checkpoint_stands_in_for_the_overlay(tiny, overlay):
+    tiny("fit", *overlay, recipe="vms_small")
+    logged = pd.read_csv("runs/vms_small/version_0/metrics.csv")
+    assert logged["train/mask"].max() > 0 and logged["val/clips-kept"].max() > 0
+    assert tiny("test", recipe="vms_small").out == tiny("test", *overlay, recipe="vms_small").out
+
+
+@pytest.mark.slow
+def test_a_frozen_mask_keeps_drnets_weights_and_needs_its_file_no_more(tiny, overlay, vmr_zoo):
+    tiny("fit")
+    source, run = Path("runs/drnet_small/version_0/best.ckpt"), Path("runs/univtg_small/version_0")
+    tiny("fit", *overlay, f"--model.denoiser.checkpoint={source}", recipe="univtg_small")
+    theirs = load(source).network.state_dict()
+    source.unlink()
+
+    assert "test/mIoU" in tiny("test", recipe="univtg_small").out
+    resumed = vmr_zoo(
+        "fit", "--config", run / "config.yaml", "--ckpt_path", run / "last.ckpt", "--trainer.max_epochs=2"
+    )
+    assert resumed.status == 0, resumed.err
+    last = run.with_name("version_2") / "last.ckpt"
+    ours = load(last).denoiser.state_dict()
+    assert torch.load(last)["global_step"] == 6
+    assert_close(ours, {name: theirs[name] for name in ours}, atol=0, rtol=0)
