@@ -9,7 +9,7 @@ from vmr_zoo.types import Batch
 
 _STEPS = 40
 _OVERHANG = 0.3  # The share of a span that may lie outside the video.
-_SHARPNESS = 20  # From a span's evidence to its logit.
+_SHARPNESS = 30  # From a span's evidence to its logit.
 
 
 def vote_on_grid(
