@@ -258,8 +258,8 @@ class DDCNet(MomentModel):
         if self.hparams["voting"]:
             settings = (self.hparams[name] for name in ("similarity_level", "max_width", "proposals"))
             spans, votes, found = vote_on_grid(batch, self._fit(batch, reading), *settings)
-            times = batch.relative(batch.clip_spans).mean(-1)
-            masks = gaussian_masks(*to_centre_width(spans).unbind(-1), times, batch.video_mask, self.hparams["sigmas"])
+            (centres, widths), times = to_centre_width(spans).unbind(-1), batch.relative(batch.clip_spans).mean(-1)
+            masks = gaussian_masks(centres, widths, times, batch.video_mask, self.hparams["sigmas"])
             return Proposals(spans, masks), votes, found
         scores, order = self._scores(batch, reading, proposals).sort(dim=1, descending=True, stable=True)
         return Proposals(*(x.take_along_dim(order[..., None], dim=1) for x in proposals)), scores, full_mask(scores)

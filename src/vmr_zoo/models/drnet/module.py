@@ -231,7 +231,7 @@ class DRNet(ClipwiseModel):
         if output.relative_global_spans is not None:
             terms["global_l1"], terms["global_iou"] = global_losses(output.relative_global_spans, *windows)
         if output.span_map is not None:
-            terms["span_map"] = span_map_loss(*output.span_map, *windows)
+            terms["span_map"] = span_map_loss(output.span_map.relative_spans, output.span_map.logits, *windows)
         if output.rebuilt_sentence is not None:
             terms["text"] = consistency_loss(output.rebuilt_sentence, output.guesses.sentence)
         if output.denoised is not None:

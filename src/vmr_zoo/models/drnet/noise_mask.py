@@ -52,7 +52,8 @@ class NoiseMask(nn.Module):
         trained = _trained_drnet(checkpoint, video_dim, text_dim) if checkpoint else None
         settings = _relevant(trained.hparams if trained else defaults or {}) | settings
         drnet = DRNet(video_dim, text_dim, feedback_layers=0, decoder_layers=0, **settings)
-        require(drnet.network.denoiser is not None, "With denoiser_layers 0, a DRNet has no noise mask to give.")
+        if drnet.network.denoiser is None:
+            raise InputError("With denoiser_layers 0, a DRNet has no noise mask to give.")
         self.embedding, self.denoiser = drnet.network.embedding, drnet.network.denoiser
         self.frozen = frozen or trained is not None
         self.settings = _relevant(drnet.hparams) | {"frozen": self.frozen}

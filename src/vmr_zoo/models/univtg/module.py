@@ -9,9 +9,11 @@ from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.inputs import InputEmbedding
 from vmr_zoo.components.parts import Part, build_part
 from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.errors import InputError
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.models.clipwise import ClipGuesses, ClipwiseModel
+from vmr_zoo.models.drnet import NoiseMask
 from vmr_zoo.models.optimisation import Schedule
 from vmr_zoo.models.univtg.network import UnifiedNetwork
 from vmr_zoo.types import Batch, Prediction
@@ -75,12 +77,15 @@ class UnifiedModel(ClipwiseModel):
         )
         self.intra_loss = IntraVideoContrastiveLoss(temperature)
         self.inter_loss = InterVideoContrastiveLoss(temperature)
-        self.denoiser = None
+        self.denoiser: NoiseMask | None = None
         if denoiser:
             inherited = {name: x for name, x in self.hparams.items() if name != "layer"}
-            self.denoiser = build_part(denoiser, video_dim=video_dim, text_dim=text_dim, defaults=inherited)
+            mask = build_part(denoiser, video_dim=video_dim, text_dim=text_dim, defaults=inherited)
             path = denoiser if isinstance(denoiser, str) else denoiser["class_path"]
-            self.hparams["denoiser"] = {"class_path": path, "init_args": self.denoiser.settings}
+            if not isinstance(mask, NoiseMask):
+                raise InputError(f"The denoiser must be a vmr_zoo.models.NoiseMask, which {path} is not.")
+            self.denoiser = mask
+            self.hparams["denoiser"] = {"class_path": path, "init_args": mask.settings}
 
     def forward(self, batch: Batch) -> Prediction:
         return self.clip_prediction(batch, *self._guess(batch))
@@ -88,7 +93,7 @@ class UnifiedModel(ClipwiseModel):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         guesses, denoised = self._guess(batch)
         terms = self.weighted(self.clip_terms(batch, guesses, clip_targets(batch)))
-        return terms | self.denoiser.losses(batch, denoised) if self.denoiser else terms
+        return terms | self.denoiser.losses(batch, denoised) if self.denoiser and denoised else terms
 
     def _guess(self, batch: Batch) -> tuple[ClipGuesses, Denoised | None]:
         denoised = self.denoiser(batch) if self.denoiser else None
