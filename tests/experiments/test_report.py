@@ -128,3 +128,30 @@ def test_folds_are_pooled_into_one_score_for_each_query_of_train_and_val(tiny, r
     assert row["parameters"] == sum(x.numel() for x in load(runs[0] / "best.ckpt").parameters())
     seconds = [json.loads((run / "run.json").read_text())["seconds"] for run in runs]
     assert row["minutes"] == pytest.approx(np.mean(seconds) / 60, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_fold_is_never_taken_for_another(tiny, report):
+    folds = [[], ["--data.fold=0"], ["--data.fold=1"]]
+    paths = [f"runs/drnet_small/version_{n}/best.ckpt" for n in range(3)]
+    for flags in folds:
+        tiny("fit", *flags)
+    assert "Leave out --data.fold" in tiny("fit", f"--init_from={paths[0]}", *folds[1], status=1).err
+    for flags in ([], folds[2], [*folds[1], "--data.folds=2"]):
+        assert "Give --data.fold 0 --data.folds 3" in tiny("validate", f"--ckpt_path={paths[1]}", *flags, status=1).err
+    tiny("validate", f"--ckpt_path={paths[1]}", *folds[1])
+    for path in paths:
+        tiny("test", f"--ckpt_path={path}")
+    assert re.findall(r"fold=(\w+)", report("--format=csv").out) == ["None", "0", "1"]
+
+
+@pytest.mark.slow
+def test_a_run_from_before_an_option_joins_the_row_of_its_default(tiny, report):
+    for seed in (0, 1):
+        tiny("fit", f"--seed_everything={seed}")
+    for name in ("config.yaml", "run.json"):
+        path = Path("runs/drnet_small/version_0", name)
+        text, count = re.subn(r".*\b(folds?|voting|evidence_weight)\"?: .*\n", "", path.read_text())
+        assert count == 4
+        path.write_text(text.replace(",\n    }", "\n    }"))
+    assert pd.read_csv(StringIO(report("--format=csv").out))[["run", "seeds"]].values.tolist() == [["drnet_small", 2]]

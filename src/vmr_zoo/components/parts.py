@@ -12,13 +12,19 @@ Part = str | dict[str, Any]
 """A class path, or `{"class_path": ..., "init_args": {...}}`."""
 
 
+def unpacked(part: Part) -> tuple[str, dict[str, Any]]:
+    """The class path, which is empty if it was left out, and the arguments."""
+    spec: dict[str, Any] = {"class_path": part} if isinstance(part, str) else dict(part)
+    path, init_args = spec.pop("class_path", ""), spec.pop("init_args", None) or {}
+    # jsonargparse puts the value of a flag such as `--model.layer.init_args.expand` beside `init_args`.
+    return path, init_args | spec
+
+
 def build_part(part: Part, **arguments: Any) -> nn.Module:
     """Build the module that `part` names. Its own init args take precedence over `arguments`."""
-    spec: dict[str, Any] = {"class_path": part} if isinstance(part, str) else dict(part)
-    require("class_path" in spec, f"A part needs its class_path beside {part!r}, as in --model.layer.class_path NAME.")
-    path, init_args = spec.pop("class_path"), spec.pop("init_args", None) or {}
-    # jsonargparse puts the value of a flag such as `--model.layer.init_args.expand` beside `init_args`.
-    arguments = arguments | init_args | spec
+    path, init_args = unpacked(part)
+    require(bool(path), f"A part needs its class_path beside {part!r}, as in --model.layer.class_path NAME.")
+    arguments = arguments | init_args
     try:
         cls = resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:

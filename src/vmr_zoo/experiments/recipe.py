@@ -158,6 +158,8 @@ class RecipeCLI(LightningCLI):
         self.datamodule.setup(self.config.subcommand)
         if self.subcommand == "fit":
             self._check_monitor()
+        if self.start and self.subcommand in ("fit", "validate"):
+            self.start.check_fold(self.datamodule)
         if self.start and self.settings.ckpt_path:
             self.start.check(self.model, self.datamodule)
         elif self.start:

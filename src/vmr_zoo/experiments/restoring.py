@@ -1,19 +1,19 @@
 """Reconciling a recipe and its flags with the checkpoint that a run starts from."""
 
 import logging
-from collections.abc import Callable
-from inspect import signature
+from collections.abc import Callable, Collection
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from jsonargparse import Namespace
+from torch import Tensor
 
+from vmr_zoo.components.parts import Part, unpacked
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.experiments import runs
-from vmr_zoo.experiments.provenance import TRAINING
-from vmr_zoo.models import MomentModel
+from vmr_zoo.experiments.provenance import TRAINING, fingerprint
+from vmr_zoo.models import MomentModel, NoiseMask
 from vmr_zoo.models.checkpoint import read_checkpoint
 
 WIDTHS = ("video_dim", "text_dim")
@@ -45,27 +45,27 @@ class StartingPoint:
         require(
             self.stamp.model == wanted, f"{self.path} holds a {self.stamp.model}, but the recipe is for a {wanted}."
         )
-        if (cls := resolve_name(model.class_path)).__module__.startswith("vmr_zoo."):
-            # The zoo's models save every argument. One that is missing is newer, and its default is how things were.
-            arguments = signature(cls).parameters
-            self.saved = {name: x.default for name, x in arguments.items() if x.default is not x.empty} | self.saved
+        self.saved = runs.zoo_defaults(model.class_path) | self.saved
         for name, value in self.saved.items():
             if name not in WIDTHS and not is_chosen(name) and vars(model.init_args).get(name) != value:
                 brief = value.get("class_path", value) if isinstance(value, dict) and len(str(value)) > 120 else value
                 log.info(f"The checkpoint has {name}={brief}, which replaces the recipe's.")
                 model.init_args[name] = value
+        if model.class_path.startswith("vmr_zoo.") and self.saved.get("denoiser") and model.init_args.denoiser:
+            model.init_args["denoiser"] = _completed(model.init_args.denoiser, self.saved["denoiser"])
 
     def check(self, model: MomentModel, data: MomentDataModule) -> None:
         """Refuse a model that the weights were not trained for, and warn of data prepared another way."""
-        changes = [
-            f"{name}={value} (here {model.hparams.get(name)})"
-            for name, value in self.saved.items()
-            if name not in model.inference_settings and model.hparams.get(name) != value
-        ]
+        changes = self._changes(model, free=model.inference_settings)
         require(
             not changes,
             f"{self.path} was trained with {', '.join(changes)}. Use that run's features and settings, "
             "or name another checkpoint with --ckpt_path.",
+        )
+        masks = {name: x for name, x in _given_masks(model).items() if isinstance(x, Tensor)}
+        require(
+            all(x.equal(self.weights[name]) for name, x in masks.items()),
+            f"{self.path} was trained behind another DRNet's noise mask. Leave out the mask's checkpoint.",
         )
         ours, theirs = self.stamp.preprocessing, data.preprocessing
         require(
@@ -77,17 +77,32 @@ class StartingPoint:
                 f"{self.path} was trained with {self.stamp.preprocessing}, but this data has {data.preprocessing}."
             )
 
+    def check_fold(self, data: MomentDataModule) -> None:
+        """Refuse to validate on queries that the checkpoint was trained on, in another cut of the same data."""
+        if not self.training or self.training["annotations"]["val"] != fingerprint(data, "val"):
+            return
+        fold, folds = (self.training["settings"].get(f"data.{name}") for name in ("fold", "folds"))
+        remedy = "Leave out --data.fold" if fold is None else f"Give --data.fold {fold} --data.folds {folds}"
+        require(
+            fold == data.fold and (fold is None or folds == data.folds),
+            f"{self.path} was trained on some of this run's validation queries. {remedy}, as its run did.",
+        )
+
     def copy_weights(self, model: MomentModel) -> None:
         """For fine-tuning. Any setting may differ that leaves the weights' shapes alone."""
         try:
-            model.load_state_dict(self.weights)
+            model.load_state_dict(self.weights | _given_masks(model))
         except RuntimeError:
-            changes = [
-                f"{name}={x} (here {model.hparams.get(name)})"
-                for name, x in self.saved.items()
-                if model.hparams.get(name) != x
-            ]
-            raise InputError(f"The weights of {self.path} do not fit: it has {', '.join(changes)}.") from None
+            changes = ", ".join(self._changes(model))
+            raise InputError(f"The weights of {self.path} do not fit: it has {changes}.") from None
+
+    def _changes(self, model: MomentModel, free: Collection[str] = ()) -> list[str]:
+        """The settings in which the model differs. Two parts of one class are compared argument by argument."""
+        names = [name for name in self.saved if name not in free]
+        saved, here = (runs.flattened({name: x.get(name) for name in names}) for x in (self.saved, model.hparams))
+        changed = [name for name in saved | here if name not in free and saved.get(name) != here.get(name)]
+        outermost = [name for name in changed if "." not in name or name.partition(".")[0] not in changed]
+        return [f"{name}={saved.get(name)} (here {here.get(name)})" for name in outermost]
 
     def resume(self, settings: Namespace) -> None:
         """Refuse a finished run, and make the config say how this one began."""
@@ -100,9 +115,23 @@ class StartingPoint:
             for name in ("seed_everything", "init_from"):
                 settings[name] = self.training["settings"][name]
 
-    def validated_on(self, fingerprint: str) -> bool:
+    def validated_on(self, labels: str) -> bool:
         """Whether its best score is comparable with those on this validation split."""
-        same = not self.training or self.training["annotations"]["val"] == fingerprint
+        same = not self.training or self.training["annotations"]["val"] == labels
         if not same:
             log.warning(f"{self.path} was validated on other queries. To fine-tune, use --init_from.")
         return same
+
+
+def _completed(chosen: Part, saved: dict[str, Any]) -> Part:
+    """A noise mask with the saved settings where none were chosen, unless it takes them from a DRNet."""
+    path, settings = unpacked(chosen)
+    if not settings.get("checkpoint"):
+        settings = unpacked(saved)[1] | settings
+    return {"class_path": path or saved["class_path"], "init_args": settings}
+
+
+def _given_masks(model: MomentModel) -> dict[str, Any]:
+    """The weights that this run was told to take from a DRNet."""
+    masks = {name: x for name, x in model.named_modules() if isinstance(x, NoiseMask) and x.checkpoint}
+    return {key: x for name, mask in masks.items() for key, x in mask.state_dict(prefix=f"{name}.").items()}

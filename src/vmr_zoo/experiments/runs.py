@@ -2,8 +2,10 @@
 
 import logging
 import re
+from inspect import signature
 from itertools import count
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from vmr_zoo.errors import InputError, check_format_version
@@ -82,6 +84,17 @@ def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
         flat |= flattened(value, name) if isinstance(value, dict) else {name: value}
     return flat
+
+
+def zoo_defaults(class_path: str) -> dict[str, Any]:
+    """The default arguments of one of the zoo's classes, and nothing for any other.
+
+    A checkpoint or a config that lacks an argument is older than it, and its default is how things then were.
+    """
+    if not class_path.startswith("vmr_zoo."):
+        return {}
+    arguments = signature(resolve_name(class_path)).parameters
+    return {name: x.default for name, x in arguments.items() if x.default is not x.empty}
 
 
 def number(run: Path) -> int:

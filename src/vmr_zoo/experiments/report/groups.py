@@ -87,13 +87,16 @@ def _settings(run: Path, split: str) -> dict[str, Any]:
     if training := record["training"]:
         scoring = ("model.", "data.", f"trainer.limit_{split}_batches")
         changes = {name: x for name, x in settings.items() if name.startswith(scoring)}
-        changes.pop("data.batch_size", None)  # It matters in training alone.
+        for name in ("data.batch_size", _FOLD, "data.folds"):  # What counts is how the checkpoint was trained.
+            changes.pop(name, None)
         settings = training["settings"] | changes | {"train_labels": training["annotations"]["train"][:15]}
         if settings["data.root"] != training["settings"]["data.root"]:
             settings["trained_on"] = training["settings"]["data.root"]
     elif settings.get("ckpt_path"):
         log.warning(f"{run} scored {checkpoint}, which `fit` did not write. Its training settings are unknown.")
         settings["trained_by"] = str(checkpoint.parent)
+    classes = {"model": settings["model"], "data": "vmr_zoo.data.MomentDataModule"}
+    settings = runs.flattened({key: runs.zoo_defaults(path) for key, path in classes.items()}) | settings
     settings |= {"checkpoint": checkpoint.name, f"{split}_labels": record["annotations"][split][:15]}
     return {name: x for name, x in settings.items() if not name.startswith(_INCIDENTAL)}
 

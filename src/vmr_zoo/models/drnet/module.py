@@ -241,7 +241,7 @@ class DRNet(ClipwiseModel):
             if self.noise_loss is not None:
                 terms["noise"] = self.noise_loss(output.denoised.logits.sigmoid(), mask, foreground)
         terms = self.weighted(terms)
-        if output.aligned is not None:  # It shares no weight with the rest, so it needs no factor.
+        if output.aligned is not None:  # No other loss trains the aligner, so this one needs no factor.
             within = self.aligned_intra(*output.aligned, targets.relevance, mask)
             terms["alignment"] = within + self.aligned_inter(*output.aligned, foreground, mask, batch.same_video)
         return terms

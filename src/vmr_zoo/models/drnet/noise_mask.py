@@ -55,7 +55,7 @@ class NoiseMask(nn.Module):
         if drnet.network.denoiser is None:
             raise InputError("With denoiser_layers 0, a DRNet has no noise mask to give.")
         self.embedding, self.denoiser = drnet.network.embedding, drnet.network.denoiser
-        self.frozen = frozen or trained is not None
+        self.checkpoint, self.frozen = checkpoint, frozen or trained is not None
         self.settings = _relevant(drnet.hparams) | {"frozen": self.frozen}
 
         self._awaits_weights = self.frozen

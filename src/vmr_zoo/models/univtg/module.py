@@ -7,7 +7,7 @@ from torch import Tensor
 from vmr_zoo.components.denoiser import Denoised
 from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.inputs import InputEmbedding
-from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.components.parts import Part, build_part, unpacked
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.errors import InputError
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
@@ -22,7 +22,7 @@ from vmr_zoo.types import Batch, Prediction
 class UnifiedModel(ClipwiseModel):
     """One encoder over the words and the clips, with a noise mask in front if one is asked for."""
 
-    inference_settings = ("nms_threshold", "top_k", "round_to")
+    inference_settings = ("denoiser.noise_threshold", "nms_threshold", "top_k", "round_to")
     usual_layer: ClassVar[Part]
     usual_layers: ClassVar[int]
 
@@ -81,7 +81,7 @@ class UnifiedModel(ClipwiseModel):
         if denoiser:
             inherited = {name: x for name, x in self.hparams.items() if name != "layer"}
             mask = build_part(denoiser, video_dim=video_dim, text_dim=text_dim, defaults=inherited)
-            path = denoiser if isinstance(denoiser, str) else denoiser["class_path"]
+            path = unpacked(denoiser)[0]
             if not isinstance(mask, NoiseMask):
                 raise InputError(f"The denoiser must be a vmr_zoo.models.NoiseMask, which {path} is not.")
             self.denoiser = mask
