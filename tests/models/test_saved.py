@@ -69,3 +69,12 @@ def test_only_a_hub_id_is_downloaded(folder, tmp_path, monkeypatch):
         with pytest.raises(InputError, match="no checkpoint file"):
             load(typo)
     assert asked == ["owner/model"]
+
+
+def test_a_users_class_still_opens_when_the_zoo_has_one_of_its_name(tmp_path, monkeypatch):
+    class Own(Similarity):
+        pass
+
+    monkeypatch.setattr(Own, "__name__", "VMS")
+    Own(4, 4).save_pretrained(tmp_path / "model")
+    assert type(load(tmp_path / "model")) is Own

@@ -56,7 +56,8 @@ def _download(repository: str) -> Path:
 
 
 def _class_of(stamp: Stamp, path: Path) -> type[MomentModel]:
-    for cls in _subclasses(MomentModel):
+    """A user's class comes before the zoo's of that name, which may have been added since theirs was saved."""
+    for cls in sorted(_subclasses(MomentModel), key=lambda cls: cls.__module__.startswith("vmr_zoo.")):
         if cls.__name__ == stamp.model:
             return cls
     raise InputError(f"{path} holds a {stamp.model}, which is not in the zoo. Import that class first.")
