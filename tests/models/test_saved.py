@@ -71,10 +71,11 @@ def test_only_a_hub_id_is_downloaded(folder, tmp_path, monkeypatch):
     assert asked == ["owner/model"]
 
 
-def test_a_users_class_still_opens_when_the_zoo_has_one_of_its_name(tmp_path, monkeypatch):
+def test_a_users_class_still_opens_when_the_zoo_has_one_of_its_name(tmp_path, request):
     class Own(Similarity):
         pass
 
-    monkeypatch.setattr(Own, "__name__", "VMS")
+    Own.__name__ = "VMS"
+    request.addfinalizer(lambda: setattr(Own, "__name__", "Own"))  # The class outlives the test.
     Own(4, 4).save_pretrained(tmp_path / "model")
     assert type(load(tmp_path / "model")) is Own

@@ -189,7 +189,8 @@ class DRNet(ClipwiseModel):
         )
         self.intra_loss = build_loss(intra_loss, 4) if intra_loss else IntraVideoContrastiveLoss(temperature)
         self.inter_loss = build_loss(inter_loss, 5) if inter_loss else InterVideoContrastiveLoss(temperature)
-        self.aligned_intra, self.aligned_inter = IntraVideoContrastiveLoss(0.1), InterVideoContrastiveLoss(0.1)
+        if alignment_dim:
+            self.aligned_intra, self.aligned_inter = IntraVideoContrastiveLoss(0.1), InterVideoContrastiveLoss(0.1)
         self.noise_loss = build_loss(noise_loss, 3) if noise_loss else None
 
     def forward(self, batch: Batch) -> Prediction:
