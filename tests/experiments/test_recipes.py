@@ -23,7 +23,8 @@ BENCHMARKS = {
     "ddcnet_charades": ("charades", (1024, 0, 256), [12404]),
     "ddcnet_activitynet": ("activitynet", (500, 0, 256), ["v_d_0", "v_d_1"]),
 }
-SMALL = ["drnet_plus_small", "ddcnet_plus_small", "univtg_small", "vms_small"]
+# Epochs on the demo's data. With no aligner or denoiser, a model stays at chance until its encoder ties words to clips.
+SMALL = {"drnet_plus_small": 3, "ddcnet_plus_small": 3, "univtg_small": 12, "vms_small": 24}
 TESTED_ELSEWHERE = {"drnet_small", "ddcnet_small", "fixed_span", "query_only", "similarity"}
 
 
@@ -63,7 +64,8 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
 @pytest.mark.parametrize("recipe", SMALL)
 def test_a_small_recipe_finds_planted_moments(recipe, vmr_zoo, repository, demo_folder):
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
-    fit = vmr_zoo("fit", *options, "--trainer.max_epochs=3", "--trainer.check_val_every_n_epoch=3")
+    epochs = SMALL[recipe]
+    fit = vmr_zoo("fit", *options, f"--trainer.max_epochs={epochs}", f"--trainer.check_val_every_n_epoch={epochs}")
     assert fit.status == 0, fit.err
     assert float(re.search(r"R1@0\.5 +(\S+)", vmr_zoo("test", *options).out)[1]) > 60
 
