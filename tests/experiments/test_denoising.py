@@ -1,5 +1,7 @@
 """The overlay `denoise`, through the command line."""
 
+import re
+from io import StringIO
 from pathlib import Path
 
 import pandas as pd
@@ -60,3 +62,23 @@ def test_a_checkpoint_never_replaces_the_mask_that_was_asked_for(tiny, overlay):
     tiny("test", *overlay, f"--model.denoiser.checkpoint={masks[1]}", recipe="vms_small")
     refused = tiny("test", *overlay, f"--model.denoiser.checkpoint={masks[0]}", recipe="vms_small", status=1)
     assert "another DRNet's noise mask" in refused.err
+
+
+@pytest.mark.slow
+def test_a_masked_model_has_one_row_whichever_flags_its_scoring_repeats(tiny, overlay, vmr_zoo):
+    tiny("fit")
+    mask = Path("runs/drnet_small/version_0/best.ckpt")
+    frozen = [[*overlay, f"--model.denoiser.checkpoint={path}"] for path in (mask, mask.resolve())]
+    tiny("fit", *overlay, recipe="vms_small")
+    tiny("validate", recipe="vms_small")
+    tiny("fit", *frozen[0], "--model.denoiser.noise_threshold=0", recipe="vms_small")
+    for flags in ([], *frozen, ["--model.denoiser.noise_threshold=0.9"]):
+        tiny("validate", *flags, recipe="vms_small")
+    assert pd.read_csv("runs/vms_small/version_4/metrics.csv")["val/clips-kept"][0] == 100
+
+    labels = pd.read_csv(StringIO(vmr_zoo("report", "runs/vms_small", "--format=csv").out))["run"]
+    assert [re.findall(r"(?:frozen|noise_threshold|hidden_dim)=(\S+)", x) for x in labels] == [
+        ["False", "0.5"],
+        ["True", "0"],
+        ["True", "0.9"],
+    ]

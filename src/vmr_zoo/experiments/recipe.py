@@ -32,6 +32,7 @@ from vmr_zoo.experiments.submission import write_submission
 from vmr_zoo.experiments.tracking import Tracking, WandbSettings
 from vmr_zoo.files import atomic, read_mapping
 from vmr_zoo.metrics.tables import print_columns
+from vmr_zoo.models import NoiseMask
 from vmr_zoo.models.base import MomentModel, check_trainer
 
 FORMAT_VERSION = 1
@@ -112,7 +113,7 @@ class RecipeCLI(LightningCLI):
         )
         if path := settings.ckpt_path or (self.subcommand == "fit" and settings.init_from):
             self.start = StartingPoint(path)
-            self.start.adopt(settings.model, lambda name: self._is_chosen(f"model.{name}"))
+            self.start.adopt(settings.model, lambda name: self._is_chosen(f"model.{name}"), not settings.ckpt_path)
             settings["ckpt_path" if settings.ckpt_path else "init_from"] = str(Path(path).resolve())
             if self.subcommand == "fit" and settings.ckpt_path:
                 self.start.resume(settings)
@@ -168,6 +169,8 @@ class RecipeCLI(LightningCLI):
         options = self._get(self.config_init, "trainer")
         config = self._config_text()
         flat = runs.flattened(yaml.safe_load(config))
+        if isinstance(mask := getattr(self.model, "denoiser", None), NoiseMask):  # Its inherited settings count too.
+            flat = runs.flattened(mask.settings, "model.denoiser") | flat
         root, first = Path(options.default_root_dir), runs.is_first_process()
         self.run = runs.new_run(root) if first else root / "version_0"
         callbacks = self._callbacks(options, flat)

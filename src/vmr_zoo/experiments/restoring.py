@@ -39,7 +39,7 @@ class StartingPoint:
         record = runs.record(Path(self.path).parent)
         return record.get("training_seconds") if record.get("training") == self.training else None
 
-    def adopt(self, model: Namespace, is_chosen: Callable[[str], bool]) -> None:
+    def adopt(self, model: Namespace, is_chosen: Callable[[str], bool], fine_tuning: bool) -> None:
         """Change the `model` section of a config to the checkpoint's settings, except those that the user chose."""
         wanted = model.class_path.rpartition(".")[-1]
         require(
@@ -52,7 +52,7 @@ class StartingPoint:
                 log.info(f"The checkpoint has {name}={brief}, which replaces the recipe's.")
                 model.init_args[name] = value
         if model.class_path.startswith("vmr_zoo.") and self.saved.get("denoiser") and model.init_args.denoiser:
-            model.init_args["denoiser"] = _completed(model.init_args.denoiser, self.saved["denoiser"])
+            model.init_args["denoiser"] = _completed(model.init_args.denoiser, self.saved["denoiser"], fine_tuning)
 
     def check(self, model: MomentModel, data: MomentDataModule) -> None:
         """Refuse a model that the weights were not trained for, and warn of data prepared another way."""
@@ -123,11 +123,13 @@ class StartingPoint:
         return same
 
 
-def _completed(chosen: Part, saved: dict[str, Any]) -> Part:
+def _completed(chosen: Part, saved: dict[str, Any], fine_tuning: bool) -> Part:
     """A noise mask with the saved settings where none were chosen, unless it takes them from a DRNet."""
-    path, settings = unpacked(chosen)
+    (path, settings), (_, saved_settings) = unpacked(chosen), unpacked(saved)
     if not settings.get("checkpoint"):
-        settings = unpacked(saved)[1] | settings
+        settings = saved_settings | settings
+    elif not fine_tuning:  # It must then be the saved mask, whose threshold need not be its DRNet's.
+        settings = {"noise_threshold": saved_settings["noise_threshold"]} | settings
     return {"class_path": path or saved["class_path"], "init_args": settings}
 
 

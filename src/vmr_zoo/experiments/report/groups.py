@@ -87,7 +87,8 @@ def _settings(run: Path, split: str) -> dict[str, Any]:
     if training := record["training"]:
         scoring = ("model.", "data.", f"trainer.limit_{split}_batches")
         changes = {name: x for name, x in settings.items() if name.startswith(scoring)}
-        for name in ("data.batch_size", _FOLD, "data.folds"):  # What counts is how the checkpoint was trained.
+        # For these, what counts is how the checkpoint was trained.
+        for name in ("data.batch_size", _FOLD, "data.folds", "model.denoiser.checkpoint"):
             changes.pop(name, None)
         settings = training["settings"] | changes | {"train_labels": training["annotations"]["train"][:15]}
         if settings["data.root"] != training["settings"]["data.root"]:
