@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import TextIOWrapper
 from itertools import accumulate
@@ -101,6 +101,17 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name without its suffix, or its whole path where another has that name too."""
+    counts = Counter(x.stem for x in paths)
+    return [x.stem if counts[x.stem] == 1 else x.as_posix() for x in paths]
+
+
+def inert(cell: str) -> str:
+    """Text for a CSV file. A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def make_folder(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Prediction files, in the QVHighlights submission format."""
+"""Prediction files. They are written in the QVHighlights submission format, and read in others too."""
 
 import json
 from collections.abc import Iterable
@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vmr_zoo.annotations.rows import Row, entries, field, json_lines, numbers, parse_rows, window_rows
+from vmr_zoo.annotations.prediction_rows import CORPUS, SALIENCY, WINDOWS, prediction_rows
+from vmr_zoo.annotations.rows import field, numbers, parse_rows, window_rows
 from vmr_zoo.errors import InputError, check_format_version, require
-from vmr_zoo.files import atomic, read_json, reading
+from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation, Answer, CorpusMoment, Moment
 
 FORMAT_VERSION = 1
-_WINDOWS, _CORPUS = "pred_relevant_windows", "pred_corpus_moments"
 
 
 class PredictionFile(NamedTuple):
@@ -21,9 +21,10 @@ class PredictionFile(NamedTuple):
 
 
 def read_predictions(path: str | PathLike[str]) -> list[Answer]:
-    """Read any model's predictions: JSON Lines, or one JSON list. Windows that are reversed or not finite are refused.
+    """Read any model's predictions: JSON Lines, or one JSON document. Reversed windows and NaN are refused.
 
-    Windows with no score get 0, so they rank as listed. A file of highlight scores alone gives no moments.
+    Windows with no score get 0, so they rank as listed. A file of highlight scores alone gives no moments. The ids are
+    the file's own: `evaluate` is what matches them to a label file's.
     """
     return parse_predictions(Path(path)).answers
 
@@ -32,54 +33,41 @@ def parse_predictions(path: Path) -> PredictionFile:
     windowless = []
 
     def answer(row: dict[str, Any]) -> Answer:
-        if _WINDOWS in row or (row.get("pred_saliency_scores") is None and row.get(_CORPUS) is None):
+        if WINDOWS in row or (row.get(SALIENCY) is None and row.get(CORPUS) is None):
             return _answer(row)
         windowless.append(row.get("qid"))
-        return _answer(row | {_WINDOWS: []})
+        return _answer(row | {WINDOWS: []})
 
-    answers = parse_rows(path, _rows(path), answer)
+    answers = parse_rows(path, prediction_rows(path), answer)
     if 0 < len(windowless) < len(answers):
-        raise InputError(f"{path} has no {_WINDOWS} for qid {windowless[0]}. Give them for all queries or none.")
+        raise InputError(f"{path} has no {WINDOWS} for qid {windowless[0]}. Give them for all queries or none.")
     return PredictionFile(answers, bool(windowless))
 
 
-def write_predictions(path: Path, results: Iterable[tuple[Annotation, Answer]]) -> None:
-    with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
+def write_predictions(path: str | PathLike[str], results: Iterable[tuple[Annotation, Answer]]) -> None:
+    """Write each query's record with its answer as JSON Lines, in the QVHighlights submission format."""
+    with atomic(Path(path)) as draft, draft.open("w", encoding="utf-8") as file:
         for annotation, answer in results:
             row = {
                 "qid": annotation.qid,
                 "query": annotation.query,
                 "vid": annotation.vid,
-                _WINDOWS: answer.moments,
-                **({} if answer.saliency is None else {"pred_saliency_scores": answer.saliency}),
-                **({} if answer.corpus is None else {_CORPUS: answer.corpus}),
+                WINDOWS: answer.moments,
+                **({} if answer.saliency is None else {SALIENCY: answer.saliency}),
+                **({} if answer.corpus is None else {CORPUS: answer.corpus}),
                 "vmr_zoo_format": FORMAT_VERSION,
             }
             file.write(json.dumps(row, allow_nan=False) + "\n")
 
 
-def _rows(path: Path) -> Iterable[Row]:
-    """By its content, since JSON Lines are often named .json."""
-    if not path.is_file():  # A pipe can be read only once.
-        return json_lines(path)
-    with reading(path) as file:
-        first_line = file.read(1000).lstrip().partition("\n")[0].strip()
-    if not first_line.startswith("[") and first_line != "{":
-        return json_lines(path)
-    remedy = f"Give an object with qid and {_WINDOWS} for each query, one per line or in one list."
-    document = read_json(path, hint=remedy)
-    require(isinstance(document, list), f"{path} holds one JSON object. {remedy}")
-    return entries(document)
-
-
 def _answer(row: dict[str, Any]) -> Answer:
     check_format_version(row.get("vmr_zoo_format", FORMAT_VERSION), FORMAT_VERSION, "it")
-    qid, windows = field(row, "qid", int, str), field(row, _WINDOWS, list)
-    moments = _moments(windows, qid, f"each of {_WINDOWS} to be [start, end, score]")
-    saliency = row.get("pred_saliency_scores")
-    saliency = None if saliency is None else list(numbers(saliency, "pred_saliency_scores"))
+    qid, windows = field(row, "qid", int, str), field(row, WINDOWS, list)
+    moments = _moments(windows, qid, f"each of {WINDOWS} to be [start, end, score]")
+    saliency = row.get(SALIENCY)
+    saliency = None if saliency is None else list(numbers(saliency, SALIENCY))
     vid, query = (None if row.get(key) is None else str(row[key]) for key in ("vid", "query"))
-    corpus = None if row.get(_CORPUS) is None else _corpus_moments(field(row, _CORPUS, list), qid)
+    corpus = None if row.get(CORPUS) is None else _corpus_moments(field(row, CORPUS, list), qid)
     return Answer(qid, moments, saliency, vid, query).with_corpus(corpus)
 
 
@@ -94,7 +82,7 @@ def _moments(windows: list[Any], qid: int | str, form: str) -> list[Moment]:
 
 
 def _corpus_moments(rows: list[Any], qid: int | str) -> list[CorpusMoment]:
-    form = f"each of {_CORPUS} to be [vid, start, end, score]"
+    form = f"each of {CORPUS} to be [vid, start, end, score]"
     require(
         all(isinstance(x, list) and x and isinstance(x[0], str) for x in rows), f"expected {form}, with vid as text."
     )

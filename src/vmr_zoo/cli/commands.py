@@ -12,6 +12,7 @@ from pathlib import Path
 from vmr_zoo import __version__
 from vmr_zoo.catalogue import find_config, with_config_paths
 from vmr_zoo.cli.convert import add_convert_command
+from vmr_zoo.cli.plot import add_plot_command
 from vmr_zoo.cli.recipes import add_recipes_command
 from vmr_zoo.cli.video import add_video_commands
 from vmr_zoo.errors import InputError, require
@@ -96,7 +97,7 @@ def _parser() -> ArgumentParser:
     demo.set_defaults(run=_demo)
 
     evaluate = commands.add_parser("evaluate", help="score a prediction file from any model")
-    evaluate.add_argument("predictions", type=Path, help="JSON Lines in the QVHighlights submission format")
+    evaluate.add_argument("predictions", type=Path, help="JSON Lines, or one JSON document")
     evaluate.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
     evaluate.add_argument("--json", action="store_true", help="print every score, as one flat JSON object")
     evaluate.add_argument("--by", choices=["length", "position"], help="break the scores down by the true moments'")
@@ -132,6 +133,8 @@ def _parser() -> ArgumentParser:
     report.add_argument("--cost", action="store_true", help="add the parameters, and the minutes of training")
     report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
     report.set_defaults(run=_report)
+
+    add_plot_command(commands)
 
     dashboard = commands.add_parser("dashboard", help="add the zoo's dashboard to a W&B project")
     dashboard.add_argument("entity")

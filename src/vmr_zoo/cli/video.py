@@ -31,7 +31,7 @@ def add_video_commands(commands: Any) -> None:
     search.add_argument("--json", action="store_true", help="print a list of video, query, start, end and score")
     search.add_argument("--csv", type=Path, metavar="FILE", help="save the moments as a table")
     search.add_argument("--vtt", type=Path, metavar="DIR", help="save a WebVTT file for each video there")
-    search.add_argument("--plot", type=Path, metavar="DIR", help="save timelines with thumbnails there")
+    search.add_argument("--plot", type=Path, metavar="DIR", help="save a picture of each query's moments there")
     search.add_argument("--cut", type=Path, metavar="DIR", help="save each moment there as an mp4 file")
     _add_searcher_options(search)
     search.set_defaults(run=_search)
@@ -122,7 +122,7 @@ def _search(options: Namespace) -> None:
     if options.vtt:
         results.save_webvtt(matches, make_folder(options.vtt))
     if options.plot:
-        results.save_pictures(hits, make_folder(options.plot))
+        results.save_pictures(matches, make_folder(options.plot), searcher.clip_seconds)
     if options.cut:
         results.save_cuts(hits, make_folder(options.cut))
 

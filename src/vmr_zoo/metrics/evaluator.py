@@ -14,7 +14,7 @@ from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.domains import domain_scores, rated_videos, video_scores
 from vmr_zoo.metrics.highlights import LEVELS, Highlights
 from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
-from vmr_zoo.metrics.pairing import Labels, Predictions, pair, read_answers
+from vmr_zoo.metrics.pairing import Labels, Predictions, has_scores, pair, read_answers
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
 from vmr_zoo.types import RATED_CLIP_SECONDS, TVSUM_MAP, YOUTUBE_MAP, Annotation, Answer
 
@@ -53,6 +53,7 @@ def evaluate(
 ) -> Scores:
     """Score any model's predictions against labels with the same queries.
 
+    Answers are matched to labels by qid, or by video and sentence where their ids are another code base's own.
     It warns of labels or answers that look like another unit than seconds, or that nothing could match. A file
     of highlight scores alone gets the highlight scores alone. Labels of TVSum or YouTube Highlights get that
     benchmark's mAP, for each domain that the predictions answer and as the mean of those. Queries
@@ -66,21 +67,27 @@ def evaluate(
         negatives: Predictions for further queries that have no moment in their video. They need no labels.
         min_score: An answer whose first moment scores less is a rejection. Where there is a moment, that is a miss.
     """
-    results, windowless = pair(predictions, annotations, subset)
+    results, windowless, source = pair(predictions, annotations, subset)
     if windowless or rated_videos(results):
         require(
             negatives is None and min_score is None, "negatives and min_score need moments, and labels with windows."
         )
     if windowless and not rated_videos(results):
         results = [result for result in results if not result[0].has_no_moment]
-        return means(_highlight_scores(results) | corpus_scores(results))
+        return means(highlight_scores(results) | corpus_scores(results))
     longest = BUCKETS["long"][1]
     if over := [label.qid for label, _ in results for start, end in label.windows if end - start > longest]:
         log.warning(
             f"{len(over)} ground-truth windows, such as one of qid {over[0]}, last over {longest} s, so they are in no "
             "length bucket. The overall scores count them, and so does --by length."
         )
-    return score(results, () if negatives is None else read_answers(negatives), min_score)
+    absent = () if negatives is None else read_answers(negatives)
+    check_min_score(min_score, [*absent, *(answer for _, answer in results)], source)
+    return score(results, absent, min_score)
+
+
+def check_min_score(min_score: float | None, answers: Iterable[Answer], source: object) -> None:
+    require(min_score is None or has_scores(answers), f"min_score needs scores, and the moments in {source} have none.")
 
 
 def score(
@@ -96,10 +103,16 @@ def score(
     if present := [result for result in results if not result[0].has_no_moment]:
         confidence = confidences([answer.moments for _, answer in present])
         per_query |= {AUROC: outranked(confidence, confidences(absent))} if absent else {}
-        refused = zip(present, rejected(confidence, min_score), strict=True)
-        kept = [(x, y._replace(moments=[]).with_corpus(y.corpus) if no else y) for (x, y), no in refused]
-        per_query = query_scores(kept) | per_query
+        per_query = query_scores(after_rejection(present, min_score)) | per_query
     return means(per_query)
+
+
+def after_rejection(
+    results: Sequence[tuple[Annotation, Answer]], min_score: float | None
+) -> list[tuple[Annotation, Answer]]:
+    """An answer that is rejected loses its moments."""
+    refused = zip(results, rejected(confidences([answer.moments for _, answer in results]), min_score), strict=True)
+    return [(x, y._replace(moments=[]).with_corpus(y.corpus) if no else y) for (x, y), no in refused]
 
 
 def means(per_query: dict[str, Tensor]) -> Scores:
@@ -116,7 +129,7 @@ def query_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tens
         for bucket in (None, *BUCKETS)
         for name, x in moment_scores(group.within(bucket) for group in groups).items()
     }
-    return per_query | _highlight_scores(results) | corpus_scores(results)
+    return per_query | highlight_scores(results) | corpus_scores(results)
 
 
 def window_groups(results: Sequence[tuple[Annotation, Answer]]) -> list[Windows]:
@@ -124,7 +137,7 @@ def window_groups(results: Sequence[tuple[Annotation, Answer]]) -> list[Windows]
     return [*Windows.groups([answer.moments for _, answer in results], [label.windows for label, _ in results])]
 
 
-def _highlight_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tensor]:
+def highlight_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tensor]:
     rated = [(answer.saliency, label) for label, answer in results if label.ratings and answer.saliency is not None]
     if not rated:
         return {}

@@ -1,17 +1,17 @@
 """Pairing each labelled query with its answer."""
 
 import logging
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from vmr_zoo.annotations.checks import check_answers, check_labels
 from vmr_zoo.annotations.highlights import check_one_kind
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import parse_predictions
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.metrics.matching import by_sentence, has_other_ids, letters, same_video
 from vmr_zoo.types import Annotation, Answer, HighlightAnnotation
 
 Predictions = str | PathLike[str] | Iterable[Answer] | Iterable[Iterable[Answer]]
@@ -23,13 +23,25 @@ _BY_PLACE = "A label file with no qids is numbered by place, so it must be whole
 log = logging.getLogger(__name__)
 
 
+class Paired(NamedTuple):
+    """One model's predictions, beside their labels."""
+
+    results: list[tuple[Annotation, Answer]]
+    windowless: bool  # They are a file with no pred_relevant_windows.
+    source: object  # What messages call them.
+
+
 def read_results(
     predictions: Predictions, annotations: Labels, subset: bool = False
 ) -> list[tuple[Annotation, Answer]]:
     """Each labelled query, with its answer, for a caller that needs the moments."""
-    results, windowless = pair(predictions, annotations, subset)
+    return with_moments(pair(predictions, annotations, subset))
+
+
+def with_moments(paired: Paired) -> list[tuple[Annotation, Answer]]:
+    results, windowless, source = paired
     held = "highlight scores alone, and no moments" if results[0][1].corpus is None else "no pred_relevant_windows"
-    require(not windowless, f"{predictions} holds {held}.")
+    require(not windowless, f"{source} holds {held}.")
     require(all(label.windows for label, _ in results), "The labels rate clips, and have no windows.")
     return [result for result in results if not result[0].has_no_moment]
 
@@ -43,28 +55,71 @@ def read_answers(predictions: Predictions) -> list[Answer]:
     return answers
 
 
-def pair(predictions: Predictions, annotations: Labels, subset: bool) -> tuple[list[tuple[Annotation, Answer]], bool]:
-    """Each labelled query with its answer, and whether the predictions are a file with no pred_relevant_windows."""
-    if isinstance(predictions, str | PathLike):
-        given, windowless = parse_predictions(Path(predictions))
-        answers = _by_qid(given, Answer)
-    else:
-        answers, predictions, windowless = _by_qid(predictions, Answer), "The list of answers", False
+def pair(predictions: Predictions, annotations: Labels, subset: bool) -> Paired:
+    """Each labelled query with its answer: by qid, or by video and sentence where the ids are another code base's."""
+    return pair_all([predictions], annotations, subset)[0]
+
+
+def pair_all(
+    methods: Sequence[Predictions], annotations: Labels, subset: bool, names: Sequence[object] = ()
+) -> list[Paired]:
+    """`pair` for each of several models. With `subset`, all keep the same queries: those that all of them answer.
+
+    Args:
+        names: What messages call each, if it is no file.
+    """
+    said: set[str] = set()
+
+    def warn(warnings: Iterable[str]) -> None:
+        for warning in (x for x in warnings if x not in said):
+            said.add(warning)
+            log.warning(warning)
+
     if isinstance(annotations, str | PathLike):
         records, warnings = parse_labels(Path(annotations), need_durations=False)
-        for warning in warnings:
-            log.warning(warning)
+        warn(warnings)
         labels = _by_qid(records, Annotation)
     else:
         labels, annotations = _by_qid(annotations, Annotation), "the list of labels"
         check_one_kind([*labels.values()], annotations)
+    paired = []
+    for method, name in zip(methods, names or ["The list of answers"] * len(methods), strict=True):
+        if isinstance(method, str | PathLike):
+            (given, windowless), name = parse_predictions(Path(method)), method
+            answers = _by_qid(given, Answer)
+        else:
+            answers, windowless = _by_qid(method, Answer), False
+        paired.append(_pair(answers, windowless, name, labels, annotations, subset, warn))
+    return _on_common_queries(paired) if subset else paired
+
+
+def _on_common_queries(paired: list[Paired]) -> list[Paired]:
+    common = set.intersection(*({label.qid for label, _ in x.results} for x in paired))
+    require(bool(common), "There is no query that all of the predictions answer.")
+    if any(len(x.results) > len(common) for x in paired):
+        log.warning(f"All are scored on the {len(common)} queries that all of them answer.")
+    return [x._replace(results=[result for result in x.results if result[0].qid in common]) for x in paired]
+
+
+def _pair(
+    answers: dict[str, Answer],
+    windowless: bool,
+    predictions: object,
+    labels: dict[str, Annotation],
+    annotations: object,
+    subset: bool,
+    warn: Callable[[Iterable[str]], None],
+) -> Paired:
+    given = len(answers)
+    if has_other_ids(answers, labels):
+        answers = by_sentence([*answers.values()], [*labels.values()], subset, predictions, annotations)
     labels = _of_answered_domains(labels, answers)
     if subset:
-        counts = len(labels), len(answers)
+        total = len(labels)
         labels = {qid: label for qid, label in labels.items() if qid in answers and label.is_labelled}
         answers = {qid: answers[qid] for qid in labels}
         require(bool(labels), f"{predictions} answers no query that has windows in {annotations}.")
-        log.warning(f"Scoring a subset: {len(labels)} of the {counts[0]} queries, and of the {counts[1]} predictions.")
+        warn([f"Scoring a subset: {len(labels)} of the {total} queries, and of the {given} answers in {predictions}."])
 
     def refuse(qids: list[str], problem: str, remedy: str) -> None:
         if qids:
@@ -81,8 +136,7 @@ def pair(predictions: Predictions, annotations: Labels, subset: bool) -> tuple[l
     if len(single := [qid for qid, answer in answers.items() if answer.corpus is None]) < len(answers):
         refuse(single, f"{predictions} has no pred_corpus_moments", "Give them for all queries or none.")
     results = [(label, answers[qid]) for qid, label in labels.items()]
-    # One vid may be part of the other, as with ActivityNet's "v_" or a file's suffix.
-    elsewhere = [str(x.qid) for x, y in results if y.vid and y.vid not in x.vid and x.vid not in y.vid]
+    elsewhere = [str(x.qid) for x, y in results if y.vid and not _may_be_one_video(x.vid, y.vid)]
     refuse(elsewhere, f"{predictions} names another video than {annotations}", _BY_PLACE)
     if windowless and single:
         require(
@@ -92,9 +146,26 @@ def pair(predictions: Predictions, annotations: Labels, subset: bool) -> tuple[l
     doubts = check_labels([*labels.values()], annotations, refuse_ratings=not silent)
     doubts += check_answers(results, predictions, moments_expected=not windowless)
     doubts += _unknown_videos(results, predictions)
-    for warning in (*doubts, *_reworded(results, predictions)):
-        log.warning(warning)
-    return results, windowless
+    warn(doubts + _reworded(results, predictions) + _unscored(results, predictions))
+    return Paired(results, windowless, predictions)
+
+
+def _may_be_one_video(ours: str, theirs: str) -> bool:
+    """Under one qid, a name may also be part of the other, as a YouTube id is part of a QVHighlights vid."""
+    return ours in theirs or theirs in ours or same_video(ours, theirs)
+
+
+def has_scores(answers: Iterable[Answer]) -> bool:
+    """False if there are moments, and none has a score."""
+    return {moment.score for answer in answers for moment in answer.moments} != {0}
+
+
+def _unscored(results: Sequence[tuple[Annotation, Answer]], source: object) -> list[str]:
+    if has_scores(answer for _, answer in results):
+        return []
+    single = all(len(answer.moments) < 2 for _, answer in results)
+    caveat = " With one moment a query, R5 is R1, and mAP is lower than a ranked list would make it." * single
+    return [f"The moments in {source} have no scores, so they rank as listed.{caveat}"]
 
 
 def _of_answered_domains(labels: dict[str, Annotation], answers: dict[str, Answer]) -> dict[str, Annotation]:
@@ -126,9 +197,6 @@ def _unknown_videos(results: Sequence[tuple[Annotation, Answer]], source: object
 
 
 def _reworded(results: Sequence[tuple[Annotation, Answer]], source: object) -> list[str]:
-    def letters(text: str) -> str:
-        return re.sub(r"\W", "", text.lower())
-
     reworded = [x.qid for x, y in results if y.query and y.query != x.query and letters(y.query) != letters(x.query)]
     return [
         f"{source} has other sentences for {len(reworded)} queries, such as qid {qid}. {_BY_PLACE}"

@@ -3,6 +3,7 @@
 import csv
 import html
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from io import StringIO
@@ -10,7 +11,7 @@ from itertools import count, groupby
 from pathlib import Path
 
 from vmr_zoo.errors import require
-from vmr_zoo.files import atomic, make_folder
+from vmr_zoo.files import atomic, inert, make_folder
 from vmr_zoo.search.ranking import Match
 from vmr_zoo.video.cutting import cut
 from vmr_zoo.video.hits import Hit
@@ -32,7 +33,8 @@ def as_csv(matches: Sequence[Match]) -> str:
     writer.writerow([*Hit._fields, "weak"])
     for match in matches:
         video, query, start, end, score = match.hit
-        writer.writerow([_inert(video), _inert(query), start, end, round(score, 4), str(match.is_weak).lower()])
+        texts = (readable(inert(x)) for x in (video, query))
+        writer.writerow([*texts, start, end, round(score, 4), str(match.is_weak).lower()])
     return text.getvalue()
 
 
@@ -63,17 +65,20 @@ def save_webvtt(matches: Sequence[Match], folder: Path) -> None:
         log.info(f"Wrote the moments of {video} to {path}")
 
 
-def save_pictures(hits: Sequence[Hit], folder: Path) -> None:
-    """One for each query and video."""
+def save_pictures(matches: Sequence[Match], folder: Path, clip_seconds: float) -> None:
+    """One for each query and video, named after both. A moment has the rank that is printed for it."""
     from vmr_zoo.video.pictures import plot_hits
 
     groups = defaultdict(list)
-    for hit in hits:
-        groups[hit.query, hit.video].append(hit)
+    for query, ranked in groupby(matches, key=lambda x: x.hit.query):
+        for rank, match in enumerate(ranked, start=1):
+            groups[query, match.hit.video].append((rank, match.hit, match.curve))
     for (query, video), group in groups.items():
-        path = _free_name(folder, f"{Path(video).stem:.60}", ".png")
+        ranks, hits, (scores, *_) = zip(*group, strict=True)
+        path = _free_name(folder, f"{_slug(query)}_{Path(video).stem:.45}", ".png")
+        curve = [((clip + 0.5) * clip_seconds, score) for clip, score in enumerate(scores.tolist())]
         with atomic(path) as draft:
-            plot_hits(group).savefig(draft)
+            plot_hits(hits, ranks=ranks, curve=curve).savefig(draft)
         log.info(f'Wrote the picture of "{query}" to {path}')
 
 
@@ -93,9 +98,9 @@ def readable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _inert(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return readable(f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell)
+def _slug(text: str) -> str:
+    """Its first words, for a file's name. The limit is in bytes, as a file system's is."""
+    return "-".join(re.findall(r"\w+", text.lower())).encode()[:60].decode(errors="ignore").rstrip("-") or "query"
 
 
 def _free_name(folder: Path, stem: str, suffix: str) -> Path:

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from vmr_zoo.video.encoder import Encoder
     from vmr_zoo.video.extraction import extract
     from vmr_zoo.video.hits import Hit
-    from vmr_zoo.video.pictures import plot_hits
+    from vmr_zoo.video.pictures import filmstrip, plot_hits
 
-__all__ = ["Encoder", "Hit", "Searcher", "cut", "extract", "plot_hits"]
+__all__ = ["Encoder", "Hit", "Searcher", "cut", "extract", "filmstrip", "plot_hits"]
 
 # Imported on first use: a search does not wait for Lightning or Matplotlib, and `Searcher` is built on this package.
 _HOMES = {
@@ -28,6 +28,7 @@ _HOMES = {
     "Searcher": "search.searcher",
     "cut": "video.cutting",
     "extract": "video.extraction",
+    "filmstrip": "video.pictures",
     "plot_hits": "video.pictures",
 }
 

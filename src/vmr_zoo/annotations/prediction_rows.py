@@ -1,0 +1,110 @@
+"""Finding each query's object in a prediction file, and giving its keys the names of the QVHighlights format."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from vmr_zoo import limits
+from vmr_zoo.annotations.names import find, listed, plain
+from vmr_zoo.annotations.rows import Row, entries, json_lines, located
+from vmr_zoo.errors import require
+from vmr_zoo.files import read_json, reading
+
+WINDOWS, SALIENCY, CORPUS = "pred_relevant_windows", "pred_saliency_scores", "pred_corpus_moments"
+
+_SPANS = ("timestamp", "window", "span", "segment", "moment", "time")
+_NEUTRAL = {*_SPANS, *(f"{x}s" for x in _SPANS)}
+_PREDICTED = {"prediction", "predictions", *(f"{x}{y}" for x in ("pred", "predicted") for y in ("", "s", *_NEUTRAL))}
+_HARMLESS = {"id", "duration", "videoduration", "split", plain(SALIENCY)}
+_REMEDY = f"Give an object with qid and {WINDOWS} for each query, one per line or in one list."
+
+
+def prediction_rows(path: Path) -> Iterator[Row]:
+    """The first object shows what the file calls things. One with a video and a sentence but no id gets its place."""
+    names = None
+    for place, row in _objects(path):
+        if isinstance(row, dict):
+            if names is None:
+                with located(path, place):
+                    names = _names(row)
+            row = row | {ours: row[theirs] for ours, theirs in names.items() if theirs in row}
+            if names.get(WINDOWS, WINDOWS) != WINDOWS and _is_one_window(row.get(WINDOWS)):
+                row[WINDOWS] = [row[WINDOWS]]
+            if "qid" not in names and "vid" in row and "query" in row:
+                row.setdefault("qid", place)
+        yield place, row
+
+
+def _objects(path: Path) -> Iterable[Row]:
+    """By the file's content, since JSON Lines are often named .json."""
+    if path.is_file() and _is_document(path):  # A pipe can be read only once.
+        return _within(path, read_json(path, hint=_REMEDY))
+    lines = json_lines(path)
+    head = [*islice(lines, 2)]
+    return _within(path, head[0][1]) if len(head) == 1 and _holds_queries(head[0][1]) else chain(head, lines)
+
+
+def _is_document(path: Path) -> bool:
+    with reading(path) as file:
+        first_line = file.read(1000).lstrip().partition("\n")[0].strip()
+        too_long = path.suffix == ".json" and len(file.readline(limits.LINE_CHARACTERS)) == limits.LINE_CHARACTERS
+    return first_line.startswith("[") or first_line == "{" or too_long
+
+
+def _holds_queries(value: Any) -> bool:
+    """Whether it is an object around several queries, and not that of one query."""
+    if not isinstance(value, dict) or {"qid", WINDOWS, SALIENCY, CORPUS} & {*value}:
+        return False
+    return len(_lists_of_objects(value)) == 1 or all(isinstance(x, dict | list) for x in value.values())
+
+
+def _lists_of_objects(document: dict[str, Any]) -> list[list[Any]]:
+    return [x for x in document.values() if isinstance(x, list) and x and isinstance(x[0], dict)]
+
+
+def _within(path: Path, document: Any) -> Iterable[Row]:
+    """A list of queries, an object with one such list such as `results`, or an object of queries by their ids."""
+    if isinstance(document, list):
+        return entries(document)
+    if not _holds_queries(document):
+        return [("its object", document)]
+    if lists := _lists_of_objects(document):
+        require(len(lists) == 1, f"{path} holds several lists of objects, under {listed([*document])}. {_REMEDY}")
+        return entries(lists[0])
+    return ((f"key {key!r:.60}", _keyed(key, x)) for key, x in document.items())
+
+
+def _keyed(key: str, value: dict[str, Any] | list[Any]) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {"qid": key, WINDOWS: [value] if _is_one_window(value) else value}
+    return value if "qid" in value else {"qid": key} | value
+
+
+def _is_one_window(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and not isinstance(value[0], list)
+
+
+def _names(row: dict[str, Any]) -> dict[str, str]:
+    """For each of our keys that the object has, its own name for it."""
+    names = {key: name for key in ("qid", "vid", "query") if (name := _find(key, row))}
+    if WINDOWS in row:
+        return names
+    if found := [x for x in row if plain(x) in _PREDICTED]:
+        require(len(found) == 1, f"the keys {listed(found)} could each be the moments. Name the right one {WINDOWS}.")
+        return names | {WINDOWS: found[0]}
+    # Many files keep the ground truth under such a name, and the answer under one that only their authors know.
+    if (found := [x for x in row if plain(x) in _NEUTRAL]) and CORPUS not in row:
+        others = [x for x in row if x not in (found[0], *names.values()) and plain(x) not in _HARMLESS]
+        require(
+            not others,
+            f"{found[0]!r} may be the ground truth, since there is also {listed(others)}. Name the predicted moments "
+            f"{WINDOWS}.",
+        )
+        return names | {WINDOWS: found[0]}
+    return names
+
+
+def _find(key: str, row: dict[str, Any]) -> str | None:
+    """A file that has the QVHighlights ids may carry any further keys, so none of those is taken for another."""
+    return key if key in row else None if {"qid", WINDOWS} <= {*row} else find(key, [*row], "keys")
