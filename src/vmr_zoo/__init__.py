@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vmr_zoo.errors import InputError
     from vmr_zoo.experiments.notebook import from_recipe
+    from vmr_zoo.experiments.report.paper.table import paper_table
+    from vmr_zoo.experiments.report.table import report
     from vmr_zoo.metrics import evaluate
     from vmr_zoo.models import (
         CGDETR,
@@ -45,10 +47,19 @@ __all__ = [
     "evaluate",
     "from_recipe",
     "load",
+    "paper_table",
+    "report",
 ]
 
 # Imported on first use: torch and Lightning take seconds to load. The other names are in `models`.
-_HOMES = {"InputError": "errors", "Moment": "types", "evaluate": "metrics", "from_recipe": "experiments.notebook"}
+_HOMES = {
+    "InputError": "errors",
+    "Moment": "types",
+    "evaluate": "metrics",
+    "from_recipe": "experiments.notebook",
+    "paper_table": "experiments.report.paper.table",
+    "report": "experiments.report.table",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -74,17 +74,31 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def read_mapping(path: Path) -> dict[str, Any]:
+def read_mapping(path: Path, unique_keys: bool = False) -> dict[str, Any]:
     """A YAML or JSON file of settings. YAML would take JSON's 1e-05 for text, and split its emoji in two."""
-    mapping = read_json(path) if path.suffix.lower() == ".json" else _read_yaml(path)
+    mapping = read_json(path) if path.suffix.lower() == ".json" else _read_yaml(path, unique_keys)
     require(isinstance(mapping, dict), f"{path} must hold settings, each a name with its value.")
     return mapping
 
 
-def _read_yaml(path: Path) -> Any:
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML keeps the last of two equal keys in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.YAMLError(
+                    f"the key {key.value!r:.60} comes a second time on line {key.start_mark.line + 1}."
+                )
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def _read_yaml(path: Path, unique_keys: bool) -> Any:
     with reading(path) as file:
         try:
-            return yaml.safe_load(file)
+            return yaml.load(file, _UniqueKeyLoader if unique_keys else yaml.SafeLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
 

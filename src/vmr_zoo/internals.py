@@ -49,6 +49,12 @@ def allow_unused_parameters(trainer: "Trainer") -> None:
         trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
 
 
+def allocations(profiler: Any) -> list[int]:
+    """The bytes that each tensor took, or gave back, in order of time. `events()` would sum them by operator."""
+    events = [x for x in profiler.profiler.kineto_results.events() if x.name() == "[memory]"]
+    return [x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]
+
+
 def cpu_has_bf16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 

@@ -6,13 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from vmr_zoo import limits
-from vmr_zoo.annotations.names import find, listed, plain
+from vmr_zoo.annotations.names import listed, plain
 from vmr_zoo.annotations.rows import Row, entries, json_lines, located
 from vmr_zoo.errors import require
 from vmr_zoo.files import read_json, reading
 
 WINDOWS, SALIENCY, CORPUS = "pred_relevant_windows", "pred_saliency_scores", "pred_corpus_moments"
 
+# Best first. A label file's "text" and "description" are not among them, as they may be what a model wrote.
+_ALIASES = {
+    "qid": ("qid", "queryid", "descid"),
+    "vid": ("vid", "videoid", "vidname", "videoname", "video", "videofile", "videopath"),
+    "query": ("query", "sentence", "desc"),
+}
 _SPANS = ("timestamp", "window", "span", "segment", "moment", "time")
 _NEUTRAL = {*_SPANS, *(f"{x}s" for x in _SPANS)}
 _PREDICTED = {"prediction", "predictions", *(f"{x}{y}" for x in ("pred", "predicted") for y in ("", "s", *_NEUTRAL))}
@@ -87,7 +93,7 @@ def _is_one_window(value: Any) -> bool:
 
 def _names(row: dict[str, Any]) -> dict[str, str]:
     """For each of our keys that the object has, its own name for it."""
-    names = {key: name for key in ("qid", "vid", "query") if (name := _find(key, row))}
+    names = {key: name for key in _ALIASES if (name := _find(key, row))}
     if WINDOWS in row:
         return names
     if found := [x for x in row if plain(x) in _PREDICTED]:
@@ -106,5 +112,5 @@ def _names(row: dict[str, Any]) -> dict[str, str]:
 
 
 def _find(key: str, row: dict[str, Any]) -> str | None:
-    """A file that has the QVHighlights ids may carry any further keys, so none of those is taken for another."""
-    return key if key in row else None if {"qid", WINDOWS} <= {*row} else find(key, [*row], "keys")
+    by_spelling = {plain(x): x for x in row}
+    return key if key in row else next((by_spelling[x] for x in _ALIASES[key] if x in by_spelling), None)

@@ -14,6 +14,7 @@ from vmr_zoo.catalogue import find_config, with_config_paths
 from vmr_zoo.cli.convert import add_convert_command
 from vmr_zoo.cli.plot import add_plot_command
 from vmr_zoo.cli.recipes import add_recipes_command
+from vmr_zoo.cli.report import add_report_command
 from vmr_zoo.cli.video import add_video_commands
 from vmr_zoo.errors import InputError, require
 
@@ -123,17 +124,7 @@ def _parser() -> ArgumentParser:
     sweep.add_argument("--test", action="store_true", help="also score each best.ckpt on the test split")
     sweep.set_defaults(run=_sweep)
 
-    report = commands.add_parser("report", help="one table over runs, with mean and sd over seeds")
-    report.add_argument("runs", type=Path, nargs="+", help="run folders, or folders that hold them")
-    report.add_argument("--split", choices=["val", "test"], help="default: test, or val if no run was tested")
-    report.add_argument(
-        "--metrics", nargs="+", help="the first is compared; default: R1@0.5 R1@0.7 mAP, or the data set's own"
-    )
-    report.add_argument("--against", type=int, default=1, metavar="ROW", help="the row to compare with; default: 1")
-    report.add_argument("--cost", action="store_true", help="add the parameters, and the minutes of training")
-    report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
-    report.set_defaults(run=_report)
-
+    add_report_command(commands)
     add_plot_command(commands)
 
     dashboard = commands.add_parser("dashboard", help="add the zoo's dashboard to a W&B project")
@@ -177,14 +168,6 @@ def _sweep(options: Namespace) -> None:
     file = find_config(options.file)
     out = options.out or Path("runs", file.stem)
     run_sweep(file, options.flags, out, options.count, options.seed, options.only, options.test)
-
-
-def _report(options: Namespace) -> None:
-    from vmr_zoo.experiments.report.formats import FORMATS
-    from vmr_zoo.experiments.report.table import report
-
-    table = report(options.runs, options.split, options.metrics, options.against, options.cost)
-    print(FORMATS[options.format](table), end="")
 
 
 def _dashboard(options: Namespace) -> None:

@@ -18,6 +18,14 @@ def query_scores(split: str) -> str:
     return f"{split}_queries.csv"
 
 
+def predictions(split: str) -> str:
+    return "predictions.jsonl" if split == "test" else f"{split}_predictions.jsonl"
+
+
+def labels(split: str) -> str:
+    return f"{split}_labels.jsonl"
+
+
 def new_run(root: Path) -> Path:
     """Create the next folder. Runs that start at the same moment get different ones."""
     for version in count(max(map(number, under(root)), default=-1) + 1):

@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from vmr_zoo.experiments import runs
-from vmr_zoo.experiments.report.scores import write_query_scores
+from vmr_zoo.experiments.report.scores import result_files, write_results
 from vmr_zoo.files import atomic, make_folder
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.models import MomentModel
@@ -33,7 +33,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class BestCheckpoint(ModelCheckpoint):
-    """`best.ckpt` by a validation score, with each query's scores. A resumed run starts with the earlier run's."""
+    """`best.ckpt` by a validation score, with its answers and scores. A resumed run starts with the earlier run's."""
 
     def __init__(self, run: Path, monitor: str, resumed_from: str | None) -> None:
         mode = "min" if monitor == LOSS else "max"
@@ -54,13 +54,13 @@ class BestCheckpoint(ModelCheckpoint):
         yield
         if self.best_model_score is not before and trainer.is_global_zero:
             model = cast(MomentModel, trainer.lightning_module)
-            write_query_scores(self.run, "val", model.results, model.reported_metrics)
+            write_results(self.run, "val", model.results, model.reported_metrics)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         score = state_dict["best_model_score"]
         if score is None or not (self.earlier_run and (self.earlier_run / runs.BEST).is_file()):
             return
-        for name in (runs.BEST, runs.query_scores("val")):
+        for name in (runs.BEST, *result_files("val")):
             if is_first_process() and (self.earlier_run / name).is_file():
                 with atomic(self.run / name) as draft:
                     shutil.copyfile(self.earlier_run / name, draft)

@@ -6,9 +6,9 @@ from typing import cast
 
 from lightning import Callback, LightningModule, Trainer
 
-from vmr_zoo.annotations import write_predictions
+from vmr_zoo.experiments import runs
 from vmr_zoo.experiments.corpus import CorpusSearch
-from vmr_zoo.experiments.report.scores import write_query_scores
+from vmr_zoo.experiments.report.scores import write_results
 from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.evaluator import means
 from vmr_zoo.metrics.tables import print_corpus_scores
@@ -37,9 +37,7 @@ class PredictionWriter(Callback):
                 print_corpus_scores(
                     means(corpus_scores([x for x in results if x[0].windows and not x[0].has_no_moment]))
                 )
-            path = self.run / ("predictions.jsonl" if self.split == "test" else f"{self.split}_predictions.jsonl")
-            write_predictions(path, results)
-            write_query_scores(self.run, self.split, results, model.reported_metrics)
-            log.info(f"Wrote answers to {len(results)} queries to {path}")
+            write_results(self.run, self.split, results, model.reported_metrics)
+            log.info(f"Wrote answers to {len(results)} queries to {self.run / runs.predictions(self.split)}")
 
     on_validation_end = on_predict_end = on_test_end

@@ -1,1 +1,1 @@
-"""`vmr-zoo report`: one table over runs."""
+"""`vmr-zoo report`: tables over runs and prediction files."""

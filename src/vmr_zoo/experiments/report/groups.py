@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,11 +39,33 @@ class Group(NamedTuple):
     """A row of the report."""
 
     label: str
-    seeds: list[pd.DataFrame]  # For each, the scores of every query.
-    records: list[dict[str, Any]]  # Each run's `run.json`.
-    seed_values: list[Any]
-    domain: str | None  # Of a highlight benchmark.
-    family: str  # What the rows share that differ in their domain alone.
+    seeds: Sequence[pd.DataFrame] = ()  # For each, the scores of every query.
+    files: Sequence[Path] = ()  # Of predictions, one for each seed. The other fields are for a row of runs.
+    runs: Sequence[Sequence[Path]] = ()  # For each seed, a run, or one for each fold.
+    records: Sequence[dict[str, Any]] = ()  # Each run's `run.json`.
+    seed_values: Sequence[Any] = ()
+    settings: Mapping[str, Any] = {}
+
+    @property
+    def domain(self) -> str | None:
+        """Of a highlight benchmark."""
+        return self.settings.get(_DOMAIN)
+
+    @property
+    def family(self) -> str:
+        """What the rows share that differ in their domain alone."""
+        return repr([x for x in self.settings.items() if not _follows_domain(x[0])])
+
+    def with_metrics(self, metrics: Sequence[str]) -> "Group":
+        """Just those, and NaN for any that it lacks."""
+        return self._replace(seeds=[x.reindex(columns=metrics) for x in self.seeds])
+
+    def summary(self) -> dict[str, float]:
+        """The count of its seeds, and each metric's mean and standard deviation over them."""
+        summary = {"seeds": len(self.seeds)}
+        for name, means in pd.DataFrame([x.mean() for x in self.seeds]).items():
+            summary |= {name: means.mean(skipna=False), f"{name} sd": means.std(skipna=False)}
+        return summary
 
 
 def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
@@ -108,33 +130,30 @@ def grouped(roots: Sequence[Path], split: str) -> list[Group]:
 
     groups = {key: groups[key] for key in sorted(groups, key=place)}
     rows = [json.loads(key) for key in groups]
-    return [
-        Group(
-            label,
-            _by_seed(group, split),
-            [runs.record(run) for run in group.values()],
-            seed_values=[*dict.fromkeys(seed for seed, _ in group)],
-            domain=row.get(_DOMAIN),
-            family=repr([x for x in row.items() if not _follows_domain(x[0])]),
-        )
-        for label, row, group in zip(_labels(rows), rows, groups.values(), strict=True)
-    ]
+    return [_group(*x, split) for x in zip(_labels(rows), rows, groups.values(), strict=True)]
+
+
+def _group(label: str, settings: dict[str, Any], members: dict[tuple[Any, Any], Path], split: str) -> Group:
+    """The folds of a seed make one table, in which each query was scored by the model that had not seen it."""
+    seeds: dict[Any, list[Path]] = defaultdict(list)
+    for (seed, _), run in members.items():
+        seeds[seed].append(run)
+    pooled = any(fold is not None for _, fold in members)
+    for first, *others in seeds.values():
+        if pooled and 1 + len(others) < (folds := runs.settings(first)["data.folds"]):
+            log.warning(f"With {first}, only {1 + len(others)} of {folds} folds were found.")
+    return Group(
+        label,
+        [pd.concat(read_query_scores(run, split) for run in found).sort_index() for found in seeds.values()],
+        runs=[*seeds.values()],
+        records=[runs.record(run) for run in members.values()],
+        seed_values=[*seeds],
+        settings=settings,
+    )
 
 
 def _follows_domain(name: str) -> bool:
     return name == _DOMAIN or ("." not in name and name.endswith(("_labels", "_features")))
-
-
-def _by_seed(group: dict[tuple[Any, Any], Path], split: str) -> list[pd.DataFrame]:
-    """The folds of a seed make one table, in which each query was scored by the model that had not seen it."""
-    seeds: dict[Any, list[Path]] = defaultdict(list)
-    for (seed, _), run in group.items():
-        seeds[seed].append(run)
-    pooled = any(fold is not None for _, fold in group)
-    for first, *others in seeds.values():
-        if pooled and 1 + len(others) < (folds := runs.settings(first)["data.folds"]):
-            log.warning(f"With {first}, only {1 + len(others)} of {folds} folds were found.")
-    return [pd.concat(read_query_scores(run, split) for run in found).sort_index() for found in seeds.values()]
 
 
 def _settings(run: Path, split: str) -> dict[str, Any]:
@@ -170,16 +189,16 @@ def _fingerprints(record: dict[str, Any], split: str) -> dict[str, Any]:
         hashes["initial_weights"] = training.get("initial_weights")
     hashes[f"{split}_labels"] = record["annotations"][split]
     hashes[f"{split}_features"] = record.get("features", {}).get(split)
-    return {name: x and x[:15] for name, x in hashes.items()} | {"modules": code.get("modules")}
+    return {name: x and x.removeprefix("sha256:")[:8] for name, x in hashes.items()} | {"modules": code.get("modules")}
 
 
 def _labels(groups: list[dict[str, Any]]) -> list[str]:
-    """The recipe, and each setting on which that recipe's rows disagree."""
-    labels = []
-    for group in groups:
-        peers = [x for x in groups if x.get("recipe") == group.get("recipe")]
+    """The recipe or else the model's class, and each setting on which the rows of that name disagree."""
+    labels, names = [], [x.get("recipe") or x["model"].rpartition(".")[-1] for x in groups]
+    for title, group in zip(names, groups, strict=True):
+        peers = [x for name, x in zip(names, groups, strict=True) if name == title]
         shown = [name for name in sorted(group) if name != "modules" and _varies(name, _alike(name, group, peers))]
-        labels.append(" ".join([group.get("recipe") or group["model"], *(f"{name}={group[name]}" for name in shown)]))
+        labels.append(" ".join([title, *(f"{name}={group[name]}" for name in shown)]))
     return labels
 
 

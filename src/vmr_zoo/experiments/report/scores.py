@@ -1,10 +1,11 @@
-"""Each query's scores, which a run keeps so that a report needs neither labels nor predictions."""
+"""What a run keeps for a report: each query's usual scores, and the answers and labels from which any other follows."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
+from vmr_zoo.annotations import write_annotations, write_predictions
 from vmr_zoo.errors import InputError
 from vmr_zoo.experiments import runs
 from vmr_zoo.files import atomic
@@ -12,10 +13,15 @@ from vmr_zoo.metrics.evaluator import query_scores
 from vmr_zoo.types import Annotation, Answer
 
 
-def write_query_scores(
-    run: Path, split: str, results: Sequence[tuple[Annotation, Answer]], metrics: Sequence[str]
-) -> None:
-    """In percent, for the queries that have labels and the metrics that count all of those, if there are any."""
+def result_files(split: str) -> tuple[str, ...]:
+    return runs.predictions(split), runs.labels(split), runs.query_scores(split)
+
+
+def write_results(run: Path, split: str, results: Sequence[tuple[Annotation, Answer]], metrics: Sequence[str]) -> None:
+    """The scores are in percent, for the queries that have labels and the metrics that count all of those."""
+    write_predictions(run / runs.predictions(split), results)
+    if labelled := [label for label, _ in results if label.is_labelled]:
+        write_annotations(run / runs.labels(split), labelled)
     if not (results := [result for result in results if result[0].is_labelled and not result[0].has_no_moment]):
         return
     scores = {name: 100 * x.numpy() for name, x in query_scores(results).items() if len(x) == len(results)}

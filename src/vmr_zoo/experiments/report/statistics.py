@@ -28,7 +28,7 @@ def paired_bootstrap(ours: Sequence[pd.Series], theirs: Sequence[pd.Series]) -> 
     Args:
         ours, theirs: For each seed, a score per query, indexed by video first.
     """
-    if not all(x.index.equals(ours[0].index) for x in (*ours, *theirs)):
+    if ours[0].empty or not all(x.index.equals(ours[0].index) for x in (*ours, *theirs)):
         return None
     rng = np.random.default_rng(0)
     sizes = ours[0].groupby(level=0).size().to_numpy()

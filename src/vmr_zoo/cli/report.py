@@ -1,0 +1,52 @@
+"""`vmr-zoo report`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from vmr_zoo.errors import require
+
+_OF_A_LIST = ("annotations", "split", "metrics", "by", "against", "subset", "min_score", "cost")
+
+
+def add_report_command(commands: Any) -> None:
+    report = commands.add_parser("report", help="one table over runs and prediction files, or a paper's table")
+    sources = "prediction files, run folders or folders that hold them; or one YAML file that describes a table"
+    report.add_argument("runs", type=Path, nargs="+", metavar="PATH", help=sources)
+    report.add_argument("--annotations", type=Path, metavar="FILE", help="the labels, which prediction files need")
+    report.add_argument("--split", choices=["val", "test"], help="default: test, or val if no run was tested")
+    metrics = "any of `evaluate`; the first is compared; default: R1@0.5 R1@0.7 mAP, or the data set's own"
+    report.add_argument("--metrics", nargs="+", help=metrics)
+    report.add_argument("--by", choices=["length", "position"], help="break the scores down by the true moments'")
+    report.add_argument("--against", type=int, metavar="ROW", help="the row to compare with; default: 1")
+    report.add_argument("--subset", action="store_true", help="score just the queries that all rows answer")
+    report.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
+    cost = "add the parameters, the minutes of training, and the FLOPs, latency and peak memory of a query"
+    report.add_argument("--cost", action="store_true", help=cost)
+    report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
+    report.set_defaults(run=_report)
+
+
+def _report(options: Namespace) -> None:
+    given = {name: x for name in _OF_A_LIST if (x := getattr(options, name)) is not None and x is not False}
+    if described := [x for x in options.runs if x.suffix.lower() in (".yaml", ".yml") and not x.is_dir()]:
+        require(len(options.runs) == 1, f"{described[0]} describes a whole table, so give it alone.")
+        flags = ", ".join(f"--{name}" for name in given)
+        require(not given, f"{described[0]} describes a whole table, and takes --format alone. Leave out {flags}.")
+        print(_paper_table(described[0], options.format), end="")
+        return
+    from vmr_zoo.experiments.report.formats import FORMATS
+    from vmr_zoo.experiments.report.table import report
+
+    print(FORMATS[options.format](report(options.runs, **given)), end="")
+
+
+def _paper_table(path: Path, format_: str) -> str:
+    from vmr_zoo.experiments.report.paper.description import read_description, within
+
+    description = read_description(path)  # A mistyped key should not wait for torch to load.
+    from vmr_zoo.experiments.report.paper.formats import FORMATS
+    from vmr_zoo.experiments.report.paper.table import figures
+
+    with within(path):
+        return FORMATS[format_](figures(description), description)

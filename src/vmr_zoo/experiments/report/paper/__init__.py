@@ -1,0 +1,1 @@
+"""A paper's table, as a YAML file describes it."""
