@@ -49,6 +49,13 @@ main("fit --config=fixed_span --trainer.limit_val_batches=1 --trainer.limit_test
     assert "limit_val_batches: 1\n" in config and "limit_test_batches: 1.0\n" in config
 
 
+def test_the_profiler_tells_each_allocation_in_turn():
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        torch.empty(100)
+        torch.empty(7)
+    assert internals.allocations(profiler) == [400, -400, 28, -28]
+
+
 def test_the_rest_answer():
     assert internals.is_first_process() is True
     assert internals.cpu_has_bf16() in (False, True)

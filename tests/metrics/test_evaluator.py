@@ -192,13 +192,12 @@ def test_answers_in_seconds_match_labels_in_frames(vmr_zoo, write_jsonl):
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-def test_predictions_may_be_one_list_but_not_one_object(indent, vmr_zoo, write_jsonl, tmp_path):
+def test_predictions_may_be_one_list_or_one_object(indent, vmr_zoo, write_jsonl, tmp_path):
     command = "evaluate", "p.json", "--annotations", write_jsonl("a.jsonl", [RATED]), "--json"
     (tmp_path / "p.json").write_text(json.dumps([PERFECT], indent=indent))
     assert json.loads(vmr_zoo(*command).out)["mAP"] == 100
-    (tmp_path / "p.json").write_text(json.dumps({"1": [[14, 18]]}, indent=indent))
-    refusal = vmr_zoo(*command)
-    assert refusal.status == 1 and "qid" in refusal.err and "not valid JSON" not in refusal.err
+    (tmp_path / "p.json").write_text(json.dumps(PERFECT, indent=indent))
+    assert json.loads(vmr_zoo(*command).out)["mAP"] == 100
 
 
 def test_windows_with_no_score_rank_as_listed(evaluate):

@@ -3,6 +3,7 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 import torch
+from matplotlib.figure import Figure
 from torch.testing import assert_close
 
 from vmr_zoo import DDCNet, DRNet, InputError
@@ -26,17 +27,20 @@ def explained(cls, **options):
 @pytest.mark.parametrize(
     "draw",
     [
-        lambda: plot_timeline(RECORD, explained(DRNet).moments),
-        lambda: plot_clip_scores(RECORD, explained(DRNet)),
-        lambda: plot_masks(RECORD, explained(DDCNet)),
-        lambda: plot_attention(RECORD, explained(DDCNet)),
+        lambda **x: plot_timeline(RECORD, explained(DRNet).moments, **x),
+        lambda **x: plot_clip_scores(RECORD, explained(DRNet), **x),
+        lambda **x: plot_masks(RECORD, explained(DDCNet), **x),
+        lambda **x: plot_attention(RECORD, explained(DDCNet), **x),
     ],
     ids=["timeline", "clip scores", "masks", "attention"],
 )
-def test_the_query_shows_as_typed(draw, tmp_path):
+def test_the_query_shows_as_typed_and_given_axes_are_used(draw, tmp_path):
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         draw().savefig(tmp_path / "picture.svg")
     assert f'"{QUERY}" in v' in ElementTree.parse(tmp_path / "picture.svg").getroot().itertext()
+    figure = Figure()
+    ours, other = figure.subplots(2)
+    assert draw(ax=ours) is figure and ours.has_data() and not other.has_data() and not figure.legends
 
 
 def test_the_shaded_clips_are_those_below_the_threshold():

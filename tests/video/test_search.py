@@ -7,13 +7,14 @@ import av
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from vmr_zoo import DDCNet, DRNet, SimilarityPlus
 from vmr_zoo.search.moments import MomentFinder
 from vmr_zoo.search.scores import Scale, image_query, unit
 from vmr_zoo.types import Annotation, Moment
-from vmr_zoo.video import Searcher, plot_hits
+from vmr_zoo.video import Searcher, filmstrip, plot_hits
 from vmr_zoo.video.folders import video_files
 
 SCENES = [("red", 4), ("green", 7), ("blue", 3), ("white", 5.5)]
@@ -46,7 +47,29 @@ def test_a_folder_is_ranked_as_one_and_a_broken_video_passed_over(film, encoder,
     lines = result.out.splitlines()
     assert lines[1].startswith("  1. 0:01:02.0 to 0:01:05.0") and lines[1].endswith("b.webm")
     assert lines[3].startswith("  1. 0:00:00.0 to 0:00:00.4") and result.err.count("Passed over") == 1
-    assert {x.name for x in Path("out").glob("b*")} == {"b.png", "b_2.png", "b_62.0-65.0s.mp4", "b_62.0-65.0s_2.mp4"}
+    assert {x.name for x in Path("out").glob("b*")} == {"b_62.0-65.0s.mp4", "b_62.0-65.0s_2.mp4"}
+    assert {x.name for x in Path("out").glob("*blue*")} == {"a-blue-scene_b.png", "a-blue-scene_b_2.png"}
+
+
+def test_a_picture_has_the_overall_ranks_and_the_score_curve(film, encoder, vmr_zoo, tmp_path, monkeypatch):
+    for name, seconds in {"a": 4, "b": 6}.items():
+        film(tmp_path / f"videos/{name}.mp4", [("red", seconds), ("blue", 3)])
+    figures = {}
+    monkeypatch.setattr(Figure, "savefig", lambda self, path: (figures.update({self: path}), path.touch()))
+    result = vmr_zoo("search", "videos", "../a blue scene", "--encoder", encoder, "--top_k=2", "--plot=out", "--json")
+    assert sorted(x.name for x in Path("out").iterdir()) == ["a-blue-scene_a.png", "a-blue-scene_b.png"]
+    for rank, (hit, figure) in enumerate(zip(json.loads(result.out), figures, strict=True), start=1):
+        times, scores = figure.axes[0].child_axes[-1].lines[0].get_data()
+        assert figure.axes[0].get_yticklabels()[0].get_text().startswith(f"#{rank},")
+        assert hit["start"] < times[scores.argmax()] < hit["end"] and len(times) == hit["end"]
+
+
+def test_a_filmstrip_follows_the_time_axis(film, vmr_zoo, write_jsonl, tmp_path):
+    video = film(tmp_path / "videos/a.mp4", [("red", 2), ("blue", 4)])
+    assert [x[0, 0].argmax() for x in filmstrip(video, 3)] == [0, 2, 2]
+    write_jsonl("p.jsonl", [{"qid": 7, "vid": "a", "query": "x", "relevant_windows": [[2, 6]], "pred": [1, 5]}])
+    drawn = vmr_zoo("plot", "query", "p.jsonl", "--annotations=p.jsonl", "--qid=7", "--videos=videos", "--frames=3")
+    assert drawn.status == 0 and b"/Subtype /Image" in Path("query.pdf").read_bytes()
 
 
 def test_a_picture_has_the_query_as_typed_and_a_frame_of_each_moment(film, encoder, tmp_path):

@@ -148,7 +148,8 @@ def _evaluate(options: Namespace) -> None:
 
     if options.by:
         require(options.negatives is None and options.min_score is None, "--by takes no --negatives or --min_score.")
-        bins = breakdown(read_results(options.predictions, options.annotations, options.subset), options.by)
+        results = read_results(options.predictions, options.annotations, options.subset, options.by == "position")
+        bins = breakdown(results, options.by)
         scores = {f"{name}-{bin_}": x for bin_, column in bins.items() for name, x in column.items()}
     else:
         scores = evaluate(

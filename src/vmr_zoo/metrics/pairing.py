@@ -32,10 +32,10 @@ class Paired(NamedTuple):
 
 
 def read_results(
-    predictions: Predictions, annotations: Labels, subset: bool = False
+    predictions: Predictions, annotations: Labels, subset: bool = False, need_durations: bool = False
 ) -> list[tuple[Annotation, Answer]]:
     """Each labelled query, with its answer, for a caller that needs the moments."""
-    return with_moments(pair(predictions, annotations, subset))
+    return with_moments(pair_all([predictions], annotations, subset, need_durations=need_durations)[0])
 
 
 def with_moments(paired: Paired) -> list[tuple[Annotation, Answer]]:
@@ -61,7 +61,11 @@ def pair(predictions: Predictions, annotations: Labels, subset: bool) -> Paired:
 
 
 def pair_all(
-    methods: Sequence[Predictions], annotations: Labels, subset: bool, names: Sequence[object] = ()
+    methods: Sequence[Predictions],
+    annotations: Labels,
+    subset: bool,
+    names: Sequence[object] = (),
+    need_durations: bool = False,
 ) -> list[Paired]:
     """`pair` for each of several models. With `subset`, all keep the same queries: those that all of them answer.
 
@@ -76,7 +80,7 @@ def pair_all(
             log.warning(warning)
 
     if isinstance(annotations, str | PathLike):
-        records, warnings = parse_labels(Path(annotations), need_durations=False)
+        records, warnings = parse_labels(Path(annotations), need_durations)
         warn(warnings)
         labels = _by_qid(records, Annotation)
     else:

@@ -43,7 +43,7 @@ def plot_timeline(
         style = {"color": BLUE, "edgecolor": BLUE, "alpha": 1 if row == 1 else 0.45}  # An edge, for seconds in hours.
         axes.barh(row, end - start, left=start, height=0.6, **style)  # type: ignore[arg-type]
     for row, image in enumerate(thumbnails, start=1):
-        inset = axes.inset_axes((1.02, row - 0.47, 0.26, 0.94), transform=axes.get_yaxis_transform())
+        inset = axes.inset_axes((1.02, row - 0.47, 0.26, 0.94), transform=axes.get_yaxis_transform(), anchor="W")
         inset.imshow(image)
         inset.set_axis_off()
 

@@ -1,6 +1,7 @@
 """What a row's model costs: to train, by its runs' records, and to answer one query, measured here and now."""
 
 import logging
+import os
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -53,6 +54,7 @@ def per_query_costs(model: "MomentModel", queries: Sequence[Batch]) -> dict[str,
         torch.get_device_module(model.device).synchronize()
         return time.perf_counter() - start
 
+    model.requires_grad_(False)  # Or else torch's counter fails on a layer whose input is a view of a weight.
     rounds = [[*map(seconds, queries)] for _ in range(1 + _ROUNDS)][1:]  # The first compiles kernels and fills caches.
     with _countable(), FlopCounterMode(display=False) as counter:
         for query in queries:
@@ -88,6 +90,7 @@ def _peak_bytes(model: "MomentModel", queries: Sequence[Batch]) -> int:
         for query in queries:
             model(query)
         return torch.cuda.max_memory_allocated() - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or else the profiler says when it starts and stops.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         for query in queries:
             model(query)

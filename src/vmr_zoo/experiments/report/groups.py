@@ -62,7 +62,7 @@ class Group(NamedTuple):
 
     def summary(self) -> dict[str, float]:
         """The count of its seeds, and each metric's mean and standard deviation over them."""
-        summary = {"seeds": len(self.seeds)}
+        summary: dict[str, float] = {"seeds": len(self.seeds)}
         for name, means in pd.DataFrame([x.mean() for x in self.seeds]).items():
             summary |= {name: means.mean(skipna=False), f"{name} sd": means.std(skipna=False)}
         return summary

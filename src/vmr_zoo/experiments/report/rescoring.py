@@ -73,7 +73,8 @@ def _against(
     seeds = [files for row in inputs for files in row]
     methods: list[Predictions] = [x[0] if len(x) == 1 else [*map(read_predictions, x)] for x in seeds]
     tables = []
-    for results, windowless, source in pair_all(methods, annotations, subset, [x[0] for x in seeds]) if seeds else ():
+    paired = pair_all(methods, annotations, subset, [x[0] for x in seeds], "position" in by) if seeds else []
+    for results, windowless, source in paired:
         check_min_score(min_score, (answer for _, answer in results), source)
         tables.append(per_query(results, windowless, by, min_score))
     return [x._replace(seeds=[tables.pop(0) for _ in row] or x.seeds) for x, row in zip(groups, inputs, strict=True)]

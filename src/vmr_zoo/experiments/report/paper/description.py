@@ -83,7 +83,7 @@ def read_description(path: Path) -> Description:
 
 
 def _style(given: dict[str, Any]) -> Style:
-    style = Style(*(_value(given, name, type(x), x) for name, x in Style._field_defaults.items()))
+    style = Style(*(_value(given, name, type(x), x) for name, x in Style()._asdict().items()))
     require(0 <= style.decimals <= 4, f"decimals is from 0 to 4, not {style.decimals}.")
     require(style.bold in ("table", "group", "none"), f"bold is table, group or none, not {style.bold!r}.")
     _check_latex_key(style.label, "label")

@@ -131,6 +131,7 @@ def latex(table: pd.DataFrame, description: Description) -> str:
         r"\centering",
         *[rf"\caption{{{latex_text(style.caption)}}}"] * bool(style.caption),
         *[rf"\label{{{style.label}}}"] * bool(style.label),
+        *[r"\smallskip"] * bool(style.caption),
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% It shrinks only if it is too wide.",
         *[*tabular[:2], *_latex_header(columns), *body, tabular[-2], *footnotes, tabular[-1] + "}"],
         rf"\end{{{environment}}}",
