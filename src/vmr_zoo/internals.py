@@ -3,7 +3,8 @@
 Lightning is imported where it is used, since that takes seconds, and the encoder of videos needs torch alone.
 """
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,6 +21,8 @@ else:
 
         return _restricted_classmethod(method)
 
+
+_Function = TypeVar("_Function", bound=Callable)
 
 INSTANTIATOR, CLASS_PATH = "_instantiator", "_class_path"
 """What the stock LightningCLI stores among a model's constructor arguments."""
@@ -47,6 +50,12 @@ def allow_unused_parameters(trainer: "Trainer") -> None:
 
     if isinstance(trainer.strategy, DDPStrategy):
         trainer.strategy._ddp_kwargs["find_unused_parameters"] = True
+
+
+def constant_when_traced(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the import of the tracer, which takes over a second."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def cpu_has_bf16() -> bool:

@@ -10,10 +10,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from vmr_zoo import CGDETR, QDDETR, TRDETR, VMS, DDCNet, DRNet, MomentDETR, QueryOnly, Similarity
-from vmr_zoo.ops import cpu
+from vmr_zoo.ops import cpu, library
 from vmr_zoo.ops.parity import check_parity
 
 DEVICE = torch.device("meta")  # The one other device that every build of torch knows.
+OURS = {
+    "causal_conv": library._conv,
+    "causal_conv_backward": library._conv_backward,
+    "selective_scan": library._scan,
+    "selective_scan_backward": library._scan_backward,
+}
 
 
 class OnDevice(torch.Tensor):
@@ -44,6 +50,12 @@ def dispatch(function, args, kwargs):
     if there and torch.Tag.inplace_view in function.tags:  # As in a GRU. The wrapper's shape must change too.
         with no_dispatch():
             function(*args, **kwargs)
+    if there and function.namespace == "vmr_zoo":  # Our own kernels must make their own way to the host.
+        with StandIn():
+            return OURS[function.name().partition("::")[2]](*args)
+    if function.overloadpacket is torch.ops.aten.to:  # Inside a kernel, it has not yet become a copy.
+        with StandIn():
+            return function.decompose(*args, **kwargs)
     if kwargs.get("device"):
         there, kwargs = kwargs["device"] == DEVICE, kwargs | {"device": torch.device("cpu")}
     args, kwargs = tree_map_only(OnDevice, lambda x: x.held, (args, kwargs))

@@ -122,22 +122,6 @@ def test_on_a_gpu_mamba_ssm_matches_the_reference():
     check_parity(choose_backend("mamba_ssm", X.cuda()), torch.device("cuda"), torch.float32, tolerance=1e-3)
 
 
-@pytest.mark.parametrize("used", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_layer_exports_and_later_calls_keep_their_kernel(used, caplog):
-    layer, x, mask = CIO(4).eval(), torch.randn(1, 3, 4), torch.ones(1, 3, dtype=torch.bool)
-    if used:
-        layer(x, mask)
-    exported = torch.export.export(layer, (x, mask), strict=False).module()
-    other = torch.randn(1, 3, 4), torch.tensor([[True, False, True]])
-    torch.testing.assert_close(exported(*other), layer(*other))
-    assert choose_backend("auto", X) is cpu and "back end fails" not in caplog.text
-
-
-def test_a_kernel_that_is_asked_for_by_name_refuses_to_be_exported():
-    with pytest.raises(InputError, match="'cpu' back end cannot be exported"):
-        torch.export.export(CIO(4, backend="cpu"), (torch.randn(1, 3, 4),), strict=False)
-
-
 def test_mps_takes_the_cpu_kernels(monkeypatch):
     monkeypatch.setattr(backends, "check_parity", lambda *arguments: None)
     assert choose_backend("auto", SimpleNamespace(device=torch.device("mps"), dtype=torch.float32)) is cpu

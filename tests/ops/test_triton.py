@@ -12,8 +12,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("triton"), reas
 
 PARITY = """
 import torch
-from vmr_zoo.ops import triton
+from vmr_zoo.ops import layout, triton
 from vmr_zoo.ops.parity import check_parity
+layout.kernels_for = lambda device: "triton"
 for dtype, size, taps, share_masked in {cases}:
     # The interpreter cuts bf16 off where a GPU rounds it.
     check_parity(triton, torch.device("cpu"), dtype, size, taps, share_masked, max(1e-5, 2 * torch.finfo(dtype).eps))

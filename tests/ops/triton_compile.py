@@ -7,6 +7,7 @@ import torch
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
+from vmr_zoo.ops import layout
 from vmr_zoo.ops import triton as backend
 
 
@@ -24,7 +25,7 @@ driver.set_active(
         get_current_stream=lambda device: 0,
     )
 )
-backend._launch = compile_only
+backend._launch, layout.kernels_for = compile_only, lambda device: "triton"
 
 # Triton turns an argument that equals 1 into a constant, so the last size makes other code than the rest.
 for dtype, time, channels, state in [

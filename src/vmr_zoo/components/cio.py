@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from vmr_zoo.components.mamba import Mamba
 from vmr_zoo.components.masking import checked_mask, zero_padding
+from vmr_zoo.components.pointwise import Dropout
 from vmr_zoo.ops import BackendName
 
 
@@ -32,7 +33,7 @@ class CIO(nn.Module):
         self.norm = nn.LayerNorm(dim)
         self.forward_block = Mamba(dim, state_dim, conv_size, expand, backend)
         self.backward_block = Mamba(dim, state_dim, conv_size, expand, backend)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""

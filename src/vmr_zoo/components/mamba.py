@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.masking import checked_mask
-from vmr_zoo.ops import BackendName, choose_backend
+from vmr_zoo.ops.backends import BackendName, operations, resolve
 
 
 class Mamba(nn.Module):
@@ -58,8 +58,8 @@ class Mamba(nn.Module):
         assert self.conv1d.bias is not None
 
         u, z = self.in_proj(x).chunk(2, dim=-1)
-        ops = choose_backend(self.backend, u)
-        self.backend_used = ops.__name__.rpartition(".")[-1]
+        self.backend_used = resolve(self.backend, u)
+        ops = operations(self.backend_used)
         u = ops.causal_conv(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, mask, reverse)
         low_rank, B, C = self.x_proj(u).split(self.selection_sizes, dim=-1)
         delta = nn.functional.linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.

@@ -22,8 +22,9 @@ from vmr_zoo.ops.cpu.simd import (
     store,
 )
 from vmr_zoo.ops.cpu.tasks import clear_masked, task_count, task_place, visited
+from vmr_zoo.ops.layout import CHUNKS
 
-CHUNK = 32
+CHUNK = CHUNKS["cpu"]
 
 
 @njit
@@ -47,13 +48,15 @@ def _forward(arrays, reverse, task):
     u, delta, A, B, C, D, z, bias, mask, y, starts = arrays
     b, _, group = task_place(u, task)
     u, delta, z, y = u[b, :, group], delta[b, :, group], z[b, :, group], y[b, :, group]
-    A, D, bias, starts = A[:, group], D[group], bias[group], starts[b, :, :, group]
+    A, D, bias = A[:, group], D[group], bias[group]
     steps, (size, width) = visited(mask[b], reverse), A.shape
     blocks = width // LANES
     dts, drives, totals = _scratch(blocks), _scratch(blocks), _scratch(blocks)
     Bs, Cs = np.empty((size, CHUNK), np.float32), np.empty((size, CHUNK), np.float32)
     states = np.zeros((size, width), np.float32)
     clear_masked(y, mask[b])
+    if starts.size:  # A masked sample has fewer chunks, and an operator's result must not depend on chance.
+        starts[b, -(-len(steps) // CHUNK) :, :, group] = 0
 
     for number in range(-(-len(steps) // CHUNK)):
         chunk = steps[number * CHUNK : (number + 1) * CHUNK]
@@ -71,8 +74,8 @@ def _forward(arrays, reverse, task):
             for n in range(size):
                 place = (n, k * LANES)
                 h, rate = load(states, place), load(A, place) * LOG2_E
-                if number < len(starts):  # There is no room for them where no backward pass follows.
-                    store(starts, (number, n, k * LANES), h)
+                if starts.size:  # There is no room for them where no backward pass follows.
+                    store(starts, (b, number, n, group.start + k * LANES), h)
                 for i in range(len(chunk)):
                     h = exp2(load(dts, (k, i, 0)) * rate) * h + load(drives, (k, i, 0)) * Bs[n, i]
                     accumulate(totals, (k, i, 0), h * Cs[n, i])

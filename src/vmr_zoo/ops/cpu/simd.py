@@ -12,7 +12,8 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+from vmr_zoo.ops.layout import LANES
+
 LOG2_E = 1.4426950408889634
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
