@@ -58,6 +58,12 @@ def constant_when_traced(function: _Function) -> _Function:
     return function
 
 
+def allocations(profiler: Any) -> list[int]:
+    """The bytes that each tensor took, or gave back, in order of time. `events()` would sum them by operator."""
+    events = [x for x in profiler.profiler.kineto_results.events() if x.name() == "[memory]"]
+    return [x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]
+
+
 def cpu_has_bf16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
