@@ -5,7 +5,7 @@ CONSTRAINTS ?= constraints.txt
 BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: install demo lint test test-slow docs benchmark gpu
+.PHONY: install demo lint test test-slow docs notebooks diagrams benchmark gpu
 
 install: $(VENV)/.installed
 
@@ -31,6 +31,18 @@ test-slow: $(VENV)/.mamba-ssm
 
 docs: install
 	$(BIN)/mkdocs build
+
+notebooks: install
+	$(BIN)/python docs/scripts/run_notebooks.py
+
+# It needs Graphviz. The SVG files are committed, so the site builds without it.
+diagrams:
+	for source in docs/diagrams/*.dot; do \
+		dot -Tsvg -o $${source%.dot}.svg $$source -Granksep=0.25 -Gnodesep=0.3 -Gstyle=rounded -Gcolor=gray70 \
+			-Gfontname=Arial -Gfontsize=11 -Glabeljust=l -Ecolor=gray35 -Earrowsize=0.6 \
+			-Nfontname=Arial -Nfontsize=11 -Nshape=box -Nstyle=rounded,filled -Nheight=0.3 -Nmargin=0.14,0.07 \
+			-Ncolor='#0072b2' -Nfillcolor='#e1eff8' || exit; \
+	done
 
 benchmark: install
 	$(BIN)/python -m benchmarks

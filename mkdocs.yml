@@ -1,15 +1,29 @@
 site_name: vmr-zoo
+site_description: A PyTorch Lightning model zoo for video moment retrieval
 site_dir: build/site
 use_directory_urls: false  # The site opens from a folder, with no server.
 strict: true
 validation:
   omitted_files: warn
   anchors: warn
+  unrecognized_links: warn
+exclude_docs: |
+  scripts/
+  *.dot
+hooks: [docs/scripts/hooks.py]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, notebooks, src]
 theme:
-  name: readthedocs
-  highlightjs: false  # It would come from a CDN.
+  name: material
+  font: false  # Web fonts would come from the network.
+  icon: {logo: material/filmstrip}
+  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.tabs, search.highlight]
+extra:
+  generator: false
+extra_css: [style.css]
 markdown_extensions:
+  - pymdownx.highlight
   - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
 plugins:
   - search
   - mkdocstrings:
@@ -17,15 +31,71 @@ plugins:
         python:
           paths: [src]
           options:
+            heading_level: 1
             show_root_heading: true
             show_source: false
+            show_symbol_type_heading: true
             merge_init_into_class: true
             separate_signature: true
+            show_signature_annotations: true
+            line_length: 80
             docstring_section_style: list
             docstring_options: {warn_missing_types: false}
 nav:
-  - index.md
-  - Use: [videos.md, search.md, data.md, training.md, converting.md, metrics.md, experiments.md, reproducing.md]
-  - Models: [shared_space.md, drnet.md, ddcnet.md, detr.md, univtg.md]
-  - Measurements: [results.md, performance.md, encoding.md]
-  - Code: [extending.md, architecture.md, api.md]
+  - Home:
+      - index.md
+      - get_started.md
+      - glossary.md
+      - CHANGELOG.md
+  - Tutorials:
+      - tutorials.md
+      - tutorials/1_quick_start.md
+      - tutorials/2_weak_supervision.md
+      - tutorials/3_components.md
+      - tutorials/4_errors.md
+      - tutorials/5_video_search.md
+  - Guides:
+      - How-to guides:
+          - extending.md
+          - own_data.md
+          - lighthouse.md
+          - videos.md
+          - converting.md
+          - reproducing.md
+      - Topics:
+          - training.md
+          - data.md
+          - metrics.md
+          - experiments.md
+          - search.md
+          - encoding.md
+  - Models:
+      - drnet.md
+      - ddcnet.md
+      - The DETR family: [detr.md, moment_detr.md, qd_detr.md, tr_detr.md, cg_detr.md]
+      - univtg.md
+      - vms.md
+      - Shared-space models: [shared_space.md, similarity.md, drnet_clip.md]
+      - blind.md
+  - Results:
+      - results.md
+      - performance.md
+  - API:
+      - api.md
+      - api/vmr_zoo.md
+      - api/models.md
+      - api/data.md
+      - api/annotations.md
+      - api/metrics.md
+      - api/plots.md
+      - api/video.md
+      - api/components.md
+      - api/losses.md
+      - api/postprocessing.md
+      - api/spans.md
+      - api/types.md
+      - api/ops.md
+      - api/cli.md
+  - Development:
+      - CONTRIBUTING.md
+      - architecture.md

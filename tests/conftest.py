@@ -60,8 +60,9 @@ def demo_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def examples(repository):
-    """The Python blocks of a page of the docs."""
-    return lambda page: re.findall(r"```python\n(.*?)```", (repository / f"docs/{page}.md").read_text(), re.DOTALL)
+    """The Python files that a page of the docs lists, by their names."""
+    listing = re.compile(r'```python title="(.+?)"\n(.*?)```', re.DOTALL)
+    return lambda page: dict(listing.findall((repository / f"docs/{page}.md").read_text()))
 
 
 @pytest.fixture

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     )
     from vmr_zoo.types import Moment
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CGDETR",
     "QDDETR",

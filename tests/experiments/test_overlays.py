@@ -27,7 +27,7 @@ def test_no_overlay_goes_untested(repository):
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
 def test_an_overlay_plugs_its_part_in(overlay, vmr_zoo, repository, examples, data_folder, tmp_path, monkeypatch):
-    (tmp_path / "my_layers.py").write_text(examples("extending")[0])
+    (tmp_path / "my_layers.py").write_text(examples("extending")["my_layers.py"])
     monkeypatch.syspath_prepend(tmp_path)
     recipe = overlay.partition("_")[0] + "_small"
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", data_folder]
