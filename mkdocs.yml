@@ -16,7 +16,7 @@ theme:
   name: material
   font: false  # Web fonts would come from the network.
   icon: {logo: material/filmstrip}
-  features: [content.code.copy, navigation.footer, navigation.indexes, navigation.tabs, search.highlight]
+  features: [content.code.copy, navigation.expand, navigation.footer, navigation.indexes, navigation.tabs]
 extra:
   generator: false
 extra_css: [style.css]
@@ -48,7 +48,7 @@ nav:
       - glossary.md
       - CHANGELOG.md
   - Tutorials:
-      - tutorials.md
+      - Overview: tutorials.md
       - tutorials/1_quick_start.md
       - tutorials/2_weak_supervision.md
       - tutorials/3_components.md
@@ -72,16 +72,16 @@ nav:
   - Models:
       - drnet.md
       - ddcnet.md
-      - The DETR family: [detr.md, moment_detr.md, qd_detr.md, tr_detr.md, cg_detr.md]
+      - The DETR family: [Overview: detr.md, moment_detr.md, qd_detr.md, tr_detr.md, cg_detr.md]
       - univtg.md
       - vms.md
-      - Shared-space models: [shared_space.md, similarity.md, drnet_clip.md]
+      - Shared-space models: [Overview: shared_space.md, similarity.md, drnet_clip.md]
       - blind.md
   - Results:
       - results.md
       - performance.md
   - API:
-      - api.md
+      - Overview: api.md
       - api/vmr_zoo.md
       - api/models.md
       - api/data.md

@@ -25,13 +25,13 @@ IN_SITE = NOTEBOOKS | COPIES | {"README.md": "index.md"}
 # nbconvert would indent text as code, and write a DataFrame as HTML with a style of its own.
 TEMPLATE = """
 {%- extends "markdown/index.md.j2" -%}
-{%- macro shown(text) %}
-``` {.text .output .no-copy}
+{%- macro shown(text, kind="table") %}
+``` {.text .output .{{ kind }} .no-copy}
 {{ text | strip_ansi | trim("\n") }}
 ```
 {% endmacro -%}
 {%- block stream %}{{ shown(output.text) }}{% endblock -%}
-{%- block data_text scoped %}{{ shown(output.data["text/plain"]) }}{% endblock -%}
+{%- block data_text scoped %}{{ shown(output.data["text/plain"], "value") }}{% endblock -%}
 {%- block data_html scoped %}{{ shown(output.data["text/plain"]) }}{% endblock -%}
 {%- block data_png %}
 ![The picture that this cell draws]({{ output.metadata.filenames["image/png"] }})
