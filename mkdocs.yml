@@ -62,6 +62,8 @@ nav:
           - videos.md
           - converting.md
           - reproducing.md
+          - tables.md
+          - figures.md
       - Topics:
           - training.md
           - data.md
