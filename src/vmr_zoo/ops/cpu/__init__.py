@@ -65,7 +65,8 @@ def _scan_inputs(
 ) -> tuple[Tensor, ...]:
     stored = _stored(u)
     u, delta, z = (_in_lanes(x, stored) for x in (u, delta, z))
-    return u, delta, _in_lanes(A.T), B.cpu().float(), C.cpu().float(), _in_lanes(D), z, _in_lanes(delta_bias)
+    B, C = (in_rows(x.cpu().float()) for x in (B, C))
+    return u, delta, _in_lanes(A.T), B, C, _in_lanes(D), z, _in_lanes(delta_bias)
 
 
 def _stored(x: Tensor) -> torch.dtype:

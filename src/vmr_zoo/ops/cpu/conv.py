@@ -5,17 +5,7 @@ import numpy as np
 from numba import njit, prange
 
 from vmr_zoo.ops.cpu.simd import LANES, accumulate, load, sigmoid, silu_and_slope, splat, store
-from vmr_zoo.ops.cpu.tasks import clear_masked, task_count, task_place, visited
-
-
-@njit(forceinline=True)
-def _convolve(x, weight, bias, steps, i, total):
-    for c in range(0, x.shape[1], LANES):
-        store(total, (c,), load(bias, (c,)))
-    for lag in range(min(len(weight), i + 1)):
-        tap, source = len(weight) - 1 - lag, steps[i - lag]
-        for c in range(0, x.shape[1], LANES):
-            accumulate(total, (c,), load(weight, (tap, c)) * load(x, (source, c)))
+from vmr_zoo.ops.cpu.tasks import clear_masked, scratch, task_count, task_place, visited
 
 
 @njit
@@ -23,13 +13,15 @@ def _forward(arrays, reverse, task):
     x, weight, bias, mask, y = arrays
     b, _, group = task_place(x, task)
     x, weight, bias, y = x[b, :, group], weight[:, group], bias[group], y[b, :, group]
-    steps, total = visited(mask[b], reverse), np.empty(x.shape[1], np.float32)
+    steps, taps = visited(mask[b], reverse), len(weight)
     clear_masked(y, mask[b])
-    for i, t in enumerate(steps):
-        _convolve(x, weight, bias, steps, i, total)
+    for i in range(len(steps)):
+        t, reach = steps[i], min(taps, i + 1)
         for c in range(0, x.shape[1], LANES):
-            value = load(total, (c,))
-            store(y, (t, c), value * sigmoid(value))
+            total = load(bias, (c,))
+            for lag in range(reach):
+                total += load(weight, (taps - 1 - lag, c)) * load(x, (steps[np.uint64(i - lag)], c))
+            store(y, (t, c), total * sigmoid(total))
 
 
 @njit
@@ -38,26 +30,27 @@ def _backward(arrays, reverse, task):
     b, _, group = task_place(x, task)
     x, dy, dx, dweight = x[b, :, group], dy[b, :, group], dx[b, :, group], dweight[b, :, group]
     weight, bias, dbias = weight[:, group], bias[group], dbias[b, group]
-    steps, taps, total = visited(mask[b], reverse), len(weight), np.empty(x.shape[1], np.float32)
-    pending = np.zeros((taps, x.shape[1]), np.float32)  # A ring of the gradients that are still being summed.
+    steps, taps = visited(mask[b], reverse), len(weight)
+    # The gradients of the latest sums, twice over, so that `taps` of them always lie in a row.
+    dtotals = scratch(2 * taps, x.shape[1])
     clear_masked(dx, mask[b])
     for i in range(len(steps) - 1, -1, -1):
-        t = steps[i]
-        _convolve(x, weight, bias, steps, i, total)
+        t, reach, slot = steps[i], min(taps, i + 1), i % taps
         for c in range(0, x.shape[1], LANES):
-            dtotal = load(dy, (t, c)) * silu_and_slope(load(total, (c,)))[1]
-            store(total, (c,), dtotal)
+            total = load(bias, (c,))
+            for lag in range(reach):
+                total += load(weight, (taps - 1 - lag, c)) * load(x, (steps[np.uint64(i - lag)], c))
+            dtotal = load(dy, (t, c)) * silu_and_slope(total)[1]
+            store(dtotals, (slot, c), dtotal)
+            store(dtotals, (slot + taps, c), dtotal)
             accumulate(dbias, (c,), dtotal)
-        for lag in range(min(taps, i + 1)):
-            tap, source, slot = taps - 1 - lag, steps[i - lag], (i - lag) % taps
-            for c in range(0, x.shape[1], LANES):
-                dtotal = load(total, (c,))
-                accumulate(dweight, (tap, c), dtotal * load(x, (source, c)))
-                accumulate(pending, (slot, c), dtotal * load(weight, (tap, c)))
-        slot = i % taps
         for c in range(0, x.shape[1], LANES):
-            store(dx, (t, c), load(pending, (slot, c)))
-            store(pending, (slot, c), splat(0))
+            x_t, dx_t = load(x, (t, c)), splat(0)
+            for lag in range(taps):
+                dtotal = load(dtotals, (slot + lag, c))
+                dx_t += dtotal * load(weight, (taps - 1 - lag, c))
+                accumulate(dweight, (taps - 1 - lag, c), dtotal * x_t)
+            store(dx, (t, c), dx_t)
 
 
 def forward(arrays, reverse, threaded):

@@ -1,8 +1,8 @@
 # mypy: ignore-errors
 """The scan's kernels. `A` is (state, channels), and channels are a multiple of `LANES`.
 
-They go through a sample `CHUNK` steps at a time, so that their working set stays in cache at any length. The
-forward pass keeps the state at each chunk's start, and the backward pass recomputes the states between.
+The forward pass takes one step at a time, and keeps the state once every `CHUNK` steps. The backward pass recomputes
+the states between, a chunk at a time, so that its working set stays in cache at any length.
 """
 
 import numpy as np
@@ -19,28 +19,34 @@ from vmr_zoo.ops.cpu.simd import (
     silu_and_slope,
     softplus,
     splat,
+    spread,
     store,
 )
-from vmr_zoo.ops.cpu.tasks import clear_masked, task_count, task_place, visited
+from vmr_zoo.ops.cpu.tasks import clear_masked, scratch, task_count, task_place, visited
 from vmr_zoo.ops.layout import CHUNKS
 
 CHUNK = CHUNKS["cpu"]
 
-
-@njit
-def _scratch(rows):
-    """(rows, CHUNK, LANES), aligned so that no vector straddles two cache lines."""
-    size = rows * CHUNK * LANES
-    space = np.zeros(size + LANES, np.float32)
-    first = -np.int64(space.ctypes.data // 4) % LANES
-    return space[first : first + size].reshape(rows, CHUNK, LANES)
+# The backward pass keeps a record of vectors for each step of a chunk, at these offsets. Being constants, they leave
+# its inner loops one pointer to advance.
+DT, DRIVE, TOTAL, DTOTAL, DDT, DDRIVE = range(0, 6 * LANES, LANES)
+RECORD, PAIR = 6 * LANES, 2 * LANES
 
 
 @njit
-def _gather(x, steps, rows):
-    for i, t in enumerate(steps):
-        for n in range(x.shape[1]):
-            rows[n, i] = x[t, n]
+def _gather(B, C, steps, BC):
+    """Fill `BC` with a row for each state, in which B and C alternate, step by step."""
+    for i in range(len(steps)):
+        for n in range(B.shape[1]):
+            BC[n, 2 * i], BC[n, 2 * i + 1] = B[steps[i], n], C[steps[i], n]
+
+
+@njit
+def _keep(states, starts, b, number, first):
+    size = starts.shape[2]
+    for n in range(size):
+        for c in range(0, states.size // size, LANES):
+            store(starts, (b, number, n, first + c), load(states, (0, c * size + n * LANES)))
 
 
 @njit
@@ -50,41 +56,34 @@ def _forward(arrays, reverse, task):
     u, delta, z, y = u[b, :, group], delta[b, :, group], z[b, :, group], y[b, :, group]
     A, D, bias = A[:, group], D[group], bias[group]
     steps, (size, width) = visited(mask[b], reverse), A.shape
-    blocks = width // LANES
-    dts, drives, totals = _scratch(blocks), _scratch(blocks), _scratch(blocks)
-    Bs, Cs = np.empty((size, CHUNK), np.float32), np.empty((size, CHUNK), np.float32)
-    states = np.zeros((size, width), np.float32)
+    states, rates = scratch(1, size * width), scratch(1, size * width)  # In the order that the inner loop reads.
+    dts, totals = scratch(1, width), scratch(1, width)
+    for n in range(size):
+        for c in range(0, width, LANES):
+            store(rates, (0, c * size + n * LANES), load(A, (n, c)) * LOG2_E)
     clear_masked(y, mask[b])
-    if starts.size:  # A masked sample has fewer chunks, and an operator's result must not depend on chance.
-        starts[b, -(-len(steps) // CHUNK) :, :, group] = 0
+    for number in range(-(-len(steps) // CHUNK), starts.shape[1]):
+        _keep(states, starts, b, number, group.start)  # Zeros, so that no part of a result is left to chance.
 
-    for number in range(-(-len(steps) // CHUNK)):
-        chunk = steps[number * CHUNK : (number + 1) * CHUNK]
-        _gather(B[b], chunk, Bs)
-        _gather(C[b], chunk, Cs)
-        for i, t in enumerate(chunk):
-            for k in range(blocks):
-                c = k * LANES
-                dt, u_t = softplus(load(delta, (t, c)) + load(bias, (c,))), load(u, (t, c))
-                store(dts, (k, i, 0), dt)
-                store(drives, (k, i, 0), dt * u_t)
-                store(totals, (k, i, 0), load(D, (c,)) * u_t)
-
-        for k in range(blocks):
+    for i in range(len(steps)):
+        t = steps[i]
+        if starts.size and i % CHUNK == 0:  # There is no room for them where no backward pass follows.
+            _keep(states, starts, b, i // CHUNK, group.start)
+        # Three short loops overlap their latencies better than a long one.
+        for c in range(0, width, LANES):
+            store(dts, (0, c), softplus(load(delta, (t, c)) + load(bias, (c,))))
+        for c in range(0, width, LANES):
+            dt, u_t = load(dts, (0, c)), load(u, (t, c))
+            drive, total = dt * u_t, load(D, (c,)) * u_t
             for n in range(size):
-                place = (n, k * LANES)
-                h, rate = load(states, place), load(A, place) * LOG2_E
-                if starts.size:  # There is no room for them where no backward pass follows.
-                    store(starts, (b, number, n, group.start + k * LANES), h)
-                for i in range(len(chunk)):
-                    h = exp2(load(dts, (k, i, 0)) * rate) * h + load(drives, (k, i, 0)) * Bs[n, i]
-                    accumulate(totals, (k, i, 0), h * Cs[n, i])
-                store(states, place, h)
-
-        for i, t in enumerate(chunk):
-            for k in range(blocks):
-                z_t = load(z, (t, k * LANES))
-                store(y, (t, k * LANES), load(totals, (k, i, 0)) * z_t * sigmoid(z_t))
+                at = (0, c * size + n * LANES)
+                h = exp2(dt * load(rates, at)) * load(states, at) + drive * spread(B, (b, t, n))
+                store(states, at, h)
+                total += h * spread(C, (b, t, n))
+            store(totals, (0, c), total)
+        for c in range(0, width, LANES):
+            z_t = load(z, (t, c))
+            store(y, (t, c), load(totals, (0, c)) * z_t * sigmoid(z_t))
 
 
 @njit
@@ -97,30 +96,28 @@ def _backward(arrays, reverse, task):
     starts = starts[b, :, :, group]
     steps, (size, width) = visited(mask[b], reverse), A.shape
     blocks = width // LANES
-    dts, drives, dtotals = _scratch(blocks), _scratch(blocks), _scratch(blocks)
-    totals, ddts, ddrives = _scratch(blocks), _scratch(blocks), _scratch(blocks)
-    decays, decayed = _scratch(1), _scratch(1)
+    # Rows are one vector longer than they need be, so that they do not all fall into the same cache sets.
+    work, dstates, BC = scratch(blocks, CHUNK * RECORD + LANES), scratch(size, width), scratch(size, 2 * CHUNK)
+    trail = scratch(1, CHUNK * PAIR)  # Each step's decay, and the state before it.
     # B and C are shared by all channels. Their gradients stay in lanes until the chunk ends, to be summed once.
-    dBs, dCs = _scratch(size), _scratch(size)
-    Bs, Cs = np.empty((size, CHUNK), np.float32), np.empty((size, CHUNK), np.float32)
-    dstates = np.zeros((size, width), np.float32)
+    dBC = scratch(size, CHUNK * PAIR + LANES)
     for gradient in (du, ddelta, dz):
         clear_masked(gradient, mask[b])
 
     for number in range(-(-len(steps) // CHUNK) - 1, -1, -1):
         chunk = steps[number * CHUNK : (number + 1) * CHUNK]
-        _gather(B[b], chunk, Bs)
-        _gather(C[b], chunk, Cs)
-        for i, t in enumerate(chunk):
+        _gather(B[b], C[b], chunk, BC)
+        for i in range(len(chunk)):
+            t, at = chunk[i], i * RECORD
             for k in range(blocks):
-                c, at = k * LANES, (k, i, 0)
+                c = k * LANES
                 dt, u_t, z_t = softplus(load(delta, (t, c)) + load(bias, (c,))), load(u, (t, c)), load(z, (t, c))
-                store(dts, at, dt)
-                store(drives, at, dt * u_t)
-                store(dtotals, at, load(dy, (t, c)) * z_t * sigmoid(z_t))
-                store(totals, at, load(D, (c,)) * u_t)
-                store(ddts, at, splat(0))
-                store(ddrives, at, splat(0))
+                store(work, (k, at + DT), dt)
+                store(work, (k, at + DRIVE), dt * u_t)
+                store(work, (k, at + TOTAL), load(D, (c,)) * u_t)
+                store(work, (k, at + DTOTAL), load(dy, (t, c)) * z_t * sigmoid(z_t))
+                store(work, (k, at + DDT), splat(0))
+                store(work, (k, at + DDRIVE), splat(0))
 
         for k in range(blocks):
             for n in range(size):
@@ -128,40 +125,43 @@ def _backward(arrays, reverse, task):
                 h, A_n = load(starts, (number, n, k * LANES)), load(A, place)
                 rate = A_n * LOG2_E
                 for i in range(len(chunk)):
-                    at = (k, i, 0)
-                    decay, drive = exp2(load(dts, at) * rate), load(drives, at) * Bs[n, i]
-                    store(decays, (0, i, 0), decay)
-                    store(decayed, (0, i, 0), decay * h)
-                    h = decay * h + drive
-                    accumulate(totals, at, h * Cs[n, i])
-                    accumulate(dCs, (n, i, 0), h * load(dtotals, at))
+                    at = i * RECORD
+                    decay = exp2(load(work, (k, at + DT)) * rate)
+                    store(trail, (0, i * PAIR), decay)
+                    store(trail, (0, i * PAIR + LANES), h)
+                    h = decay * h + load(work, (k, at + DRIVE)) * spread(BC, (n, 2 * i))
+                    accumulate(work, (k, at + TOTAL), h * spread(BC, (n, 2 * i + 1)))
+                    accumulate(dBC, (n, i * PAIR + LANES), h * load(work, (k, at + DTOTAL)))
                 dh, dA_n = load(dstates, place), load(dA, place)
                 for i in range(len(chunk) - 1, -1, -1):
-                    at = (k, i, 0)
-                    dh += load(dtotals, at) * Cs[n, i]
-                    dexponent = dh * load(decayed, (0, i, 0))
-                    dA_n += dexponent * load(dts, at)
-                    accumulate(ddts, at, dexponent * A_n)
-                    accumulate(ddrives, at, dh * Bs[n, i])
-                    accumulate(dBs, (n, i, 0), dh * load(drives, at))
-                    dh = dh * load(decays, (0, i, 0))
+                    at = i * RECORD
+                    dh += load(work, (k, at + DTOTAL)) * spread(BC, (n, 2 * i + 1))
+                    accumulate(work, (k, at + DDRIVE), dh * spread(BC, (n, 2 * i)))
+                    accumulate(dBC, (n, i * PAIR), dh * load(work, (k, at + DRIVE)))
+                    dh = dh * load(trail, (0, i * PAIR))
+                    dexponent = dh * load(trail, (0, i * PAIR + LANES))
+                    dA_n += dexponent * load(work, (k, at + DT))
+                    accumulate(work, (k, at + DDT), dexponent * A_n)
                 store(dstates, place, dh)
                 store(dA, place, dA_n)
 
-        for i, t in enumerate(chunk):
+        for i in range(len(chunk)):
+            t, at = chunk[i], i * RECORD
             for k in range(blocks):
-                c, at = k * LANES, (k, i, 0)
-                u_t, ddrive, dtotal = load(u, (t, c)), load(ddrives, at), load(dtotals, at)
-                dlogit = (load(ddts, at) + ddrive * u_t) * sigmoid(load(delta, (t, c)) + load(bias, (c,)))
-                store(du, (t, c), ddrive * load(dts, at) + dtotal * load(D, (c,)))
+                c = k * LANES
+                u_t, ddrive, dtotal = load(u, (t, c)), load(work, (k, at + DDRIVE)), load(work, (k, at + DTOTAL))
+                dlogit = (load(work, (k, at + DDT)) + ddrive * u_t) * sigmoid(load(delta, (t, c)) + load(bias, (c,)))
+                slope = silu_and_slope(load(z, (t, c)))[1]
+                store(du, (t, c), ddrive * load(work, (k, at + DT)) + dtotal * load(D, (c,)))
                 store(ddelta, (t, c), dlogit)
-                store(dz, (t, c), load(dy, (t, c)) * load(totals, at) * silu_and_slope(load(z, (t, c)))[1])
+                store(dz, (t, c), load(dy, (t, c)) * load(work, (k, at + TOTAL)) * slope)
                 accumulate(dbias, (c,), dlogit)
                 accumulate(dD, (c,), dtotal * u_t)
             for n in range(size):
-                dB[g, b, t, n], dC[g, b, t, n] = lane_sum(load(dBs, (n, i, 0))), lane_sum(load(dCs, (n, i, 0)))
-                store(dBs, (n, i, 0), splat(0))
-                store(dCs, (n, i, 0), splat(0))
+                of_B, of_C = (n, i * PAIR), (n, i * PAIR + LANES)
+                dB[g, b, t, n], dC[g, b, t, n] = lane_sum(load(dBC, of_B)), lane_sum(load(dBC, of_C))
+                store(dBC, of_B, splat(0))
+                store(dBC, of_C, splat(0))
 
 
 def forward(arrays, reverse, threaded):

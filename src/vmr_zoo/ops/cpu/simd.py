@@ -37,11 +37,15 @@ _vector = _Vector()
 
 
 def _address(context, builder, signature, args):
+    """Unlike numba's indexing, it takes the last stride for granted, which saves a product in each access."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, args[0])
     parts = zip(cgutils.unpack_tuple(builder, args[1]), index_type, strict=True)
-    index = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
-    pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    *rows, column = (context.cast(builder, value, kind, types.intp) for value, kind in parts)
+    pointer = builder.bitcast(array.data, cgutils.voidptr_t)
+    for row, stride in zip(rows, cgutils.unpack_tuple(builder, array.strides)[:-1], strict=True):
+        pointer = builder.gep(pointer, [builder.mul(row, stride)])
+    pointer = builder.gep(builder.bitcast(pointer, array.data.type), [column])
     return builder.bitcast(pointer, (_HALVES if array_type.dtype == _BFLOAT16 else _FLOATS).as_pointer())
 
 
@@ -59,12 +63,34 @@ def load(_, array, index):
 
 
 @intrinsic
+def spread(_, array, index):
+    """The float32 at `array[index]`, in every lane."""
+
+    def emit(context, builder, signature, args):
+        address = builder.bitcast(_address(context, builder, signature, args), ir.FloatType().as_pointer())
+        return _broadcast(builder, builder.load(address))
+
+    return _vector(array, index), emit
+
+
+@intrinsic
 def store(_, array, index, value):
     """The counterpart of `load`."""
 
     def emit(context, builder, signature, args):
         stored = _to_bfloat16(builder, args[2]) if array.dtype == _BFLOAT16 else args[2]
         builder.store(stored, _address(context, builder, signature, args), align=2)
+
+    return types.void(array, index, _vector), emit
+
+
+@intrinsic
+def accumulate(_, array, index, value):
+    """Add to float32 values. As a function it would take a reference to the array, at the cost of an atomic."""
+
+    def emit(context, builder, signature, args):
+        address = _address(context, builder, signature, args)
+        builder.store(builder.fadd(builder.load(address, align=4), args[2], flags=("contract",)), address, align=4)
 
     return types.void(array, index, _vector), emit
 
@@ -84,7 +110,7 @@ def lane_sum(_, value):
 
     def emit(context, builder, signature, args):
         (total,) = args
-        for half in (8, 4, 2, 1):
+        for half in (LANES >> level for level in range(1, LANES.bit_length())):
             partners = _INTEGERS([lane ^ half for lane in range(LANES)])
             total = builder.fadd(total, builder.shuffle_vector(total, total, partners))
         return builder.extract_element(total, ir.IntType(32)(0))
@@ -99,11 +125,14 @@ def splat(_, value):
     def emit(context, builder, signature, args):
         if value == _vector:
             return args[0]
-        number = context.cast(builder, args[0], value, types.float32)
-        first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, _INTEGERS(0))
+        return _broadcast(builder, context.cast(builder, args[0], value, types.float32))
 
     return _vector(value), emit
+
+
+def _broadcast(builder, number):
+    first = builder.insert_element(_FLOATS(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(0))
 
 
 def _define_operator(instruction, *operators):
@@ -143,11 +172,6 @@ def _add_to_exponent(_, x, low_bits):
         return builder.bitcast(builder.add(value, builder.shl(power, _INTEGERS(23))), _FLOATS)
 
     return _vector(x, low_bits), emit
-
-
-@njit(forceinline=True)
-def accumulate(array, index, value):
-    store(array, index, load(array, index) + value)
 
 
 @njit(forceinline=True)

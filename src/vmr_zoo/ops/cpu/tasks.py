@@ -48,6 +48,14 @@ def visited(mask, reverse):
 
 
 @njit
+def scratch(rows, columns):
+    """Zeros, aligned so that no vector straddles two cache lines."""
+    space = np.zeros(rows * columns + LANES, np.float32)
+    first = -np.int64(space.ctypes.data // 4) % LANES
+    return space[first : first + rows * columns].reshape(rows, columns)
+
+
+@njit
 def clear_masked(y, mask):
     for t in range(len(mask)):
         if not mask[t]:
