@@ -64,6 +64,16 @@ def allocations(profiler: Any) -> list[int]:
     return [x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]
 
 
+def is_intercepted() -> bool:
+    """Whether a dispatch mode, a `torch.func` transform, forward-mode autograd or `jit.trace` sees each operator."""
+    return (
+        torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch.jit.is_tracing()
+    )
+
+
 def cpu_has_bf16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
