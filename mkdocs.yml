@@ -8,8 +8,9 @@ validation:
   anchors: warn
   unrecognized_links: warn
 exclude_docs: |
-  scripts/
   *.dot
+  *.py
+  __pycache__/
 hooks: [docs/scripts/hooks.py]
 watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, notebooks, src]
 theme:

@@ -219,7 +219,8 @@ def public_names():
     source = Path(package.__file__).parent
     for file in [*source.rglob("__init__.py"), *source.glob("[!_]*.py")]:
         module = ".".join(file.relative_to(source.parent).with_suffix("").parts).removesuffix(".__init__")
-        yield from (f"{module}.{name}" for name in getattr(import_module(module), "__all__", ()))
+        if not module.startswith("vmr_zoo.ops."):  # A back end is reached by its name alone.
+            yield from (f"{module}.{name}" for name in getattr(import_module(module), "__all__", ()))
 
 
 @pytest.mark.slow
