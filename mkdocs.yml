@@ -22,7 +22,7 @@ extra:
   generator: false
 extra_css: [style.css]
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 plugins:
@@ -32,6 +32,8 @@ plugins:
         python:
           paths: [src]
           options:
+            filters: public
+            members_order: source
             heading_level: 1
             show_root_heading: true
             show_source: false
