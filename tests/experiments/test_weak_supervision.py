@@ -106,7 +106,7 @@ def test_it_finds_planted_moments_and_needs_the_video_to(small, demo_folder):
 def test_the_papers_losses_teach_one_proposal_to_follow_the_moment(small, tmp_path):
     """With one proposal there is nothing to rank, so a generator that ignores its input fails.
 
-    That one has a correlation of 0, and at best the blind score. The bounds lie below every seed in docs/results.md,
+    That one has a correlation of 0, and at best the blind score. The bounds lie below every seed in docs/ddcnet.md,
     since another CPU is another draw.
     """
     write_synthetic_data(root := tmp_path / "planted", videos=(200, 30, 400))  # The demo's, with more to test on.
