@@ -36,10 +36,12 @@ def test_under_the_interpreter_outputs_and_all_gradients_match_the_reference(cas
 
 
 @pytest.mark.parametrize("capability", ["80", "90"])
-def test_every_kernel_compiles_for_ampere_and_hopper(capability, tmp_path):
+def test_every_kernel_compiles_for_ampere_and_hopper_with_no_spill(capability, tmp_path):
     command = [sys.executable, Path(__file__).with_name("triton_compile.py"), capability]
     compiled = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path)}, text=True)
-    assert set(compiled.splitlines()) == {
+    kernels, _, spills = zip(*(line.split(", ") for line in compiled.splitlines()), strict=True)
+    assert set(spills) == {"0 bytes spilled"}
+    assert set(kernels) == {
         f"vmr_zoo.ops.triton.{operation} {direction} torch.{dtype}"
         for operation in ("conv", "scan")
         for direction in ("forward", "backward")

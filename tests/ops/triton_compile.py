@@ -1,20 +1,34 @@
-"""Compiles each launch of a training step and of inference for one GPU architecture, with no GPU at hand."""
+"""Compiles each launch of a training step and of inference for one GPU architecture, with no GPU at hand.
 
+Prints each kernel with the registers that a thread takes, and the bytes that it spills.
+"""
+
+import re
+import subprocess
 import sys
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
 import torch
+import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
 from vmr_zoo.ops import layout
 from vmr_zoo.ops import triton as backend
 
+CUOBJDUMP = Path(triton.__file__).parent / "backends/nvidia/bin/cuobjdump"
+
 
 def compile_only(kernel, grid, *arguments, **constants):
     compiled = kernel.warmup(*arguments, grid=grid, **constants)
     assert compiled.asm["cubin"] and f".target sm_{capability}" in compiled.asm["ptx"]
-    print(kernel.__module__, kernel.__name__, arguments[0].dtype)
+    with NamedTemporaryFile(buffering=0) as cubin:
+        cubin.write(compiled.asm["cubin"])
+        usage = subprocess.check_output([CUOBJDUMP, "-res-usage", cubin.name], text=True)
+    registers, spilled = re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()
+    print(f"{kernel.__module__} {kernel.__name__} {arguments[0].dtype}, {registers} registers, {spilled} bytes spilled")
 
 
 capability = int(sys.argv[1])

@@ -35,6 +35,7 @@ def check_parity(
     u, delta, z, dy = random(batch, time, 4 * channels).to(dtype).chunk(4, dim=-1)
     B, C = random(batch, time, 2 * state).to(dtype).chunk(2, dim=-1)
     mask = torch.special.ndtr(random(batch, time)) >= share_masked
+    u, delta, z, B, C = (_poisoned(x, mask) for x in (u, delta, z, B, C))
     operations = {
         "causal_conv": {"x": u, "weight": random(channels, taps), "bias": random(channels)},
         "selective_scan": {"u": u, "delta": delta, "A": -random(channels, state).exp(), "B": B, "C": C}
@@ -49,6 +50,11 @@ def check_parity(
                 error, scale = (found[name].cpu() - x).abs().max(), x.abs().max()
                 if not error <= (tolerance or TOLERANCES[dtype]) * scale + 1e-12:
                     raise ArithmeticError(f"{operation}'s {name} is off by {error:.2g}, at a size of {scale:.2g}")
+
+
+def _poisoned(x: Tensor, mask: Tensor) -> Tensor:
+    """A kernel may read a masked step, but nothing of it may reach a result. In place, so that a slice stays one."""
+    return x.masked_fill_(~mask[..., None], torch.nan)
 
 
 def _results(

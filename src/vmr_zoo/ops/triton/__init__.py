@@ -37,7 +37,8 @@ def conv_backward(
 def scan_forward(*arguments: Any) -> Tensor:
     *inputs, mask, reverse, states = arguments
     y = inputs[0].new_empty(inputs[0].shape)
-    _launch_scan(scan.forward, inputs, mask, reverse, y, states, TRAINING=states.numel() > 0)
+    if y.numel():  # The kernel fetches a first step before it counts them.
+        _launch_scan(scan.forward, inputs, mask, reverse, y, states, TRAINING=states.numel() > 0)
     return y
 
 
@@ -50,7 +51,10 @@ def scan_backward(*arguments: Any) -> tuple[Tensor, ...]:
     dBC = states.new_empty(cdiv(channels, SCAN_TILE["COLUMNS"]), batch, time, 2 * size)
     shares = states.new_empty(batch, size + 2, channels)
     given = states.contiguous(), dy.contiguous()
-    _launch_scan(scan.backward, inputs, mask, reverse, *given, scratch, du, ddelta, dz, dBC, shares)
+    # Left alone, NVIDIA's compiler takes about 230 registers for Mamba's usual state, and a third fewer warps run at
+    # once. 168 are enough, with no spill.
+    limit = {"maxnreg": 168} if size == 16 and not torch.version.hip else {}
+    _launch_scan(scan.backward, inputs, mask, reverse, *given, scratch, du, ddelta, dz, dBC, shares, **limit)
     dparameters = shares.sum(0)
     small = dparameters[:-2].T, *dBC.sum(0).chunk(2, dim=-1), dparameters[-2], dparameters[-1]
     dA, dB, dC, dD, dbias = map(_copy_like, (A, B, C, D, bias), small)
@@ -82,7 +86,7 @@ def _launch_conv(
 
 
 def _launch_scan(
-    kernel: Any, inputs: list[Tensor], mask: Tensor, reverse: bool, *tensors: Tensor, **constants: bool
+    kernel: Any, inputs: list[Tensor], mask: Tensor, reverse: bool, *tensors: Tensor, **constants: int
 ) -> None:
     u, delta, A, B, C, D, z, bias = inputs
     z, (batch, time, channels), size = in_rows(z), u.shape, A.shape[1]

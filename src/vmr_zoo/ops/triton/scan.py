@@ -4,6 +4,10 @@
 A masked step has a step size of 0, which leaves the state as it is. `direction` is 1, or -1 in reverse. The forward
 pass keeps the state once every `CHUNK` steps, and the backward pass recomputes the states between. `A` is
 (state, channels), and `BC` holds B and C side by side. All is contiguous but the rows of `z`.
+
+Each step starts the loads of the next before it computes: `u_t` is this step's, and `u_n` the next one's. No load waits
+for the mask, so what a masked step holds, NaN included, is read and then dropped. Results are unpacked where they are
+returned, since Triton 3.2 cannot hold a tuple in a variable.
 """
 
 import triton
@@ -29,18 +33,41 @@ def _store(pointers, values, wanted):
 
 
 @triton.jit
-def _step(u, delta, BC, mask, bias, b, i, direction, time, c, channels, n, size):
-    """What the `i`-th step to be visited feeds into the state. On a masked step all is 0 but the logit.
+def _time(i, direction, time):
+    """Where the `i`-th step to be visited lies. Beyond either end, a prefetch reads the end again."""
+    i = tl.maximum(tl.minimum(i, time - 1), 0)
+    return tl.where(direction > 0, i, time - 1 - i).to(tl.int64)
 
-    Unpack the result where it is called: Triton 3.2 cannot hold a tuple in a variable.
-    """
-    t = tl.where(direction > 0, i, time - 1 - i).to(tl.int64)
-    row = b * time + t
-    valid = tl.load(mask + row) != 0
-    logit = _load(delta + row * channels + c, valid & (c < channels)) + bias
-    u_t = _load(u + row * channels + c, valid & (c < channels))
-    B_t = _load(BC + row * 2 * size + n, valid & (n < size))
-    return t, valid, logit, tl.where(valid, _softplus(logit), 0), u_t, B_t
+
+@triton.jit
+def _fetch_input(u, delta, BC, mask, row, c, channels, n, size):
+    """The mask's flag, delta, u and B: what a step feeds into the state. Even a cast would wait for the loads."""
+    return (
+        tl.load(mask + row),
+        tl.load(delta + row * channels + c, mask=c < channels, other=0),
+        tl.load(u + row * channels + c, mask=c < channels, other=0),
+        tl.load(BC + row * 2 * size + n, mask=n < size, other=0),
+    )
+
+
+@triton.jit
+def _fetch_output(BC, z_row, row, c, channels, n, size):
+    """C and z, which make a step's output."""
+    C_t = tl.load(BC + (row * 2 + 1) * size + n, mask=n < size, other=0)
+    return C_t, tl.load(z_row + c, mask=c < channels, other=0)
+
+
+@triton.jit
+def _select(valid, x):
+    return tl.where(valid, x.to(tl.float32), 0)
+
+
+@triton.jit
+def _step(flag, delta_t, u_t, B_t, bias):
+    """From `_fetch_input`'s results: validity, the step size's logit, the step size, u and B."""
+    valid = flag != 0
+    logit = _select(valid, delta_t) + bias
+    return valid, logit, tl.where(valid, _softplus(logit), 0), _select(valid, u_t), _select(valid, B_t)
 
 
 @triton.jit
@@ -57,17 +84,22 @@ def forward(
     b, c, n = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, STATES)
     tile, in_tile = n[:, None] * channels + c[None, :], (n < size)[:, None] & (c < channels)[None, :]
     A, D, bias = _load(A + tile, in_tile), _load(D + c, c < channels), _load(bias + c, c < channels)
-    chunks = tl.cdiv(time, CHUNK)
+    chunks, z = tl.cdiv(time, CHUNK), z + b * z_sample
 
     h = tl.zeros((STATES, COLUMNS), tl.float32)
+    t = _time(0, direction, time)
+    flag, delta_n, u_n, B_n = _fetch_input(u, delta, BC, mask, b * time + t, c, channels, n, size)
+    C_n, z_n = _fetch_output(BC, z + t * z_step, b * time + t, c, channels, n, size)
     for chunk in range(chunks):
         if TRAINING:
             tl.store(starts + (b * chunks + chunk) * size * channels + tile, h, mask=in_tile)
         for i in range(chunk * CHUNK, tl.minimum((chunk + 1) * CHUNK, time)):
-            t, valid, _, dt, u_t, B_t = _step(u, delta, BC, mask, bias, b, i, direction, time, c, channels, n, size)
-            row = b * time + t
-            C_t = _load(BC + (row * 2 + 1) * size + n, valid & (n < size))
-            z_t = _load(z + b * z_sample + t * z_step + c, valid & (c < channels))
+            valid, _logit, dt, u_t, B_t = _step(flag, delta_n, u_n, B_n, bias)
+            C_t, z_t = _select(valid, C_n), _select(valid, z_n)
+            t = _time(i + 1, direction, time)
+            flag, delta_n, u_n, B_n = _fetch_input(u, delta, BC, mask, b * time + t, c, channels, n, size)
+            C_n, z_n = _fetch_output(BC, z + t * z_step, b * time + t, c, channels, n, size)
+            row = b * time + _time(i, direction, time)
             h = _advance(h, A, dt, u_t, B_t)
             total = tl.sum(h * C_t[:, None], 0) + D * u_t
             _store(y + row * channels + c, total * z_t * tl.sigmoid(z_t), c < channels)
@@ -86,7 +118,7 @@ def backward(
     b, c, n = tl.program_id(0).to(tl.int64), tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, STATES)
     tile, in_tile = n[:, None] * channels + c[None, :], (n < size)[:, None] & (c < channels)[None, :]
     A, D, bias = _load(A + tile, in_tile), _load(D + c, c < channels), _load(bias + c, c < channels)
-    chunks = tl.cdiv(time, CHUNK)
+    chunks, z = tl.cdiv(time, CHUNK), z + b * z_sample
     scratch += b * CHUNK * size * channels
     dBC += tl.program_id(1).to(tl.int64) * tl.num_programs(0) * time * 2 * size
 
@@ -96,21 +128,28 @@ def backward(
         chunk = chunks - 1 - remaining
         first, length = chunk * CHUNK, tl.minimum(CHUNK, time - chunk * CHUNK)
         h = _load(starts + (b * chunks + chunk) * size * channels + tile, in_tile)
+        t = _time(first, direction, time)
+        flag, delta_n, u_n, B_n = _fetch_input(u, delta, BC, mask, b * time + t, c, channels, n, size)
         for j in range(length):
             tl.store(scratch + j * size * channels + tile, h, mask=in_tile)
-            i = first + j
-            t, valid, logit, dt, u_t, B_t = _step(u, delta, BC, mask, bias, b, i, direction, time, c, channels, n, size)
+            valid, logit, dt, u_t, B_t = _step(flag, delta_n, u_n, B_n, bias)
+            t = _time(first + tl.minimum(j + 1, length - 1), direction, time)  # The walk back starts with the last.
+            flag, delta_n, u_n, B_n = _fetch_input(u, delta, BC, mask, b * time + t, c, channels, n, size)
             h = _advance(h, A, dt, u_t, B_t)
         tl.debug_barrier()  # A thread may read a state that another one wrote.
 
+        C_n, z_n = _fetch_output(BC, z + t * z_step, b * time + t, c, channels, n, size)
+        dy_n = tl.load(dy + (b * time + t) * channels + c, mask=c < channels, other=0)
         for back in range(length):
             j = length - 1 - back
             i = first + j
-            t, valid, logit, dt, u_t, B_t = _step(u, delta, BC, mask, bias, b, i, direction, time, c, channels, n, size)
-            row = b * time + t
-            C_t = _load(BC + (row * 2 + 1) * size + n, valid & (n < size))
-            z_t = _load(z + b * z_sample + t * z_step + c, valid & (c < channels))
-            dy_t = _load(dy + row * channels + c, valid & (c < channels))
+            valid, logit, dt, u_t, B_t = _step(flag, delta_n, u_n, B_n, bias)
+            C_t, z_t, dy_t = _select(valid, C_n), _select(valid, z_n), _select(valid, dy_n)
+            t = _time(i - 1, direction, time)
+            flag, delta_n, u_n, B_n = _fetch_input(u, delta, BC, mask, b * time + t, c, channels, n, size)
+            C_n, z_n = _fetch_output(BC, z + t * z_step, b * time + t, c, channels, n, size)
+            dy_n = tl.load(dy + (b * time + t) * channels + c, mask=c < channels, other=0)
+            row = b * time + _time(i, direction, time)
             previous = _load(scratch + j * size * channels + tile, in_tile)
 
             gate = tl.sigmoid(z_t)
