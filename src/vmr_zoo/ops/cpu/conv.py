@@ -4,8 +4,8 @@
 import numpy as np
 from numba import njit, prange
 
-from vmr_zoo.ops.cpu.simd import LANES, accumulate, load, sigmoid, silu_and_slope, splat, store
-from vmr_zoo.ops.cpu.tasks import clear_masked, scratch, task_count, task_place, visited
+from vmr_zoo.ops.cpu.simd import LANES, accumulate, load, prefetch, sigmoid, silu_and_slope, splat, store
+from vmr_zoo.ops.cpu.tasks import ahead, clear_masked, scratch, task_count, task_place, visited
 
 
 @njit
@@ -18,6 +18,8 @@ def _forward(arrays, reverse, task):
     for i in range(len(steps)):
         t, reach = steps[i], min(taps, i + 1)
         for c in range(0, x.shape[1], LANES):
+            prefetch(x, (ahead(t, reverse), c))
+            prefetch(y, (ahead(t, reverse), c))
             total = load(bias, (c,))
             for lag in range(reach):
                 total += load(weight, (taps - 1 - lag, c)) * load(x, (steps[np.uint64(i - lag)], c))
@@ -36,7 +38,11 @@ def _backward(arrays, reverse, task):
     clear_masked(dx, mask[b])
     for i in range(len(steps) - 1, -1, -1):
         t, reach, slot = steps[i], min(taps, i + 1), i % taps
+        later = ahead(t, not reverse)
         for c in range(0, x.shape[1], LANES):
+            prefetch(x, (ahead(later, not reverse), c))  # The taps reach some steps further.
+            prefetch(dy, (later, c))
+            prefetch(dx, (later, c))
             total = load(bias, (c,))
             for lag in range(reach):
                 total += load(weight, (taps - 1 - lag, c)) * load(x, (steps[np.uint64(i - lag)], c))

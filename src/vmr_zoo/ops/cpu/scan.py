@@ -15,6 +15,7 @@ from vmr_zoo.ops.cpu.simd import (
     exp2,
     lane_sum,
     load,
+    prefetch,
     sigmoid,
     silu_and_slope,
     softplus,
@@ -22,7 +23,7 @@ from vmr_zoo.ops.cpu.simd import (
     spread,
     store,
 )
-from vmr_zoo.ops.cpu.tasks import clear_masked, scratch, task_count, task_place, visited
+from vmr_zoo.ops.cpu.tasks import ahead, clear_masked, scratch, task_count, task_place, visited
 from vmr_zoo.ops.layout import CHUNKS
 
 CHUNK = CHUNKS["cpu"]
@@ -73,6 +74,11 @@ def _forward(arrays, reverse, task):
         for c in range(0, width, LANES):
             store(dts, (0, c), softplus(load(delta, (t, c)) + load(bias, (c,))))
         for c in range(0, width, LANES):
+            later = (ahead(t, reverse), c)
+            prefetch(u, later)
+            prefetch(delta, later)
+            prefetch(z, later)
+            prefetch(y, later)
             dt, u_t = load(dts, (0, c)), load(u, (t, c))
             drive, total = dt * u_t, load(D, (c,)) * u_t
             for n in range(size):
@@ -121,6 +127,17 @@ def _backward(arrays, reverse, task):
 
         for k in range(blocks):
             for n in range(size):
+                # Spread over the arithmetic, these fetch the next chunk's inputs and the places of this one's results.
+                for i in range(n, CHUNK, size):
+                    now = steps[min(number * CHUNK + i, len(steps) - 1)], k * LANES
+                    later = steps[max((number - 1) * CHUNK + i, 0)], k * LANES
+                    prefetch(u, later)
+                    prefetch(delta, later)
+                    prefetch(z, later)
+                    prefetch(dy, later)
+                    prefetch(du, now)
+                    prefetch(ddelta, now)
+                    prefetch(dz, now)
                 place = (n, k * LANES)
                 h, A_n = load(starts, (number, n, k * LANES)), load(A, place)
                 rate = A_n * LOG2_E

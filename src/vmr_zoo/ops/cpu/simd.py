@@ -10,6 +10,7 @@ import operator
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_model
 
 from vmr_zoo.ops.layout import LANES
@@ -95,6 +96,23 @@ def accumulate(_, array, index, value):
     return types.void(array, index, _vector), emit
 
 
+@intrinsic
+def prefetch(_, array, index):
+    """Start to bring `array[index]` into the cache. An index that is out of bounds does no harm."""
+
+    def emit(context, builder, signature, args):
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        reading, every_level, data = map(ir.IntType(32), (0, 3, 1))
+        _call(builder, "llvm.prefetch", ir.VoidType(), address, reading, every_level, data)
+
+    return types.void(array, index), emit
+
+
+def _call(builder, name, result, *arguments):
+    kind = ir.FunctionType(result, [x.type for x in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 def _to_bfloat16(builder, value):
     """Round to the nearest, and ties to even, as torch does."""
     bits = builder.bitcast(value, _INTEGERS)
@@ -174,15 +192,51 @@ def _add_to_exponent(_, x, low_bits):
     return _vector(x, low_bits), emit
 
 
+@intrinsic
+def _round(_, x):
+    def emit(context, builder, signature, args):
+        return _call(builder, "llvm.roundeven.v16f32", _FLOATS, *args)
+
+    return _vector(x), emit
+
+
+@intrinsic
+def _scale(_, x, power):
+    """x * 2**power, as one instruction of AVX-512."""
+
+    def emit(context, builder, signature, args):
+        every_lane, usual_rounding = ir.IntType(16)(-1), ir.IntType(32)(4)
+        return _call(builder, "llvm.x86.avx512.mask.scalef.ps.512", _FLOATS, *args, args[0], every_lane, usual_rounding)
+
+    return _vector(x, power), emit
+
+
 @njit(forceinline=True)
-def exp2(x):
-    """2**x to 3e-7. The exponent is held within 80 of zero, clear of slow denormals. NaN stays NaN."""
-    x = _if_less(x, splat(-80), splat(-80), x)
+def _exp2_near_zero(f):
+    return 1 + f * (0.693146978 + f * (0.240222421 + f * (0.055507337 + f * (0.009671513 + f * 0.001326473))))
+
+
+@njit(forceinline=True)
+def _exp2_by_scaling(x):
+    whole = _round(x)
+    return _scale(_exp2_near_zero(x - whole), whole)
+
+
+@njit(forceinline=True)
+def _exp2_by_bits(x):
     x = _if_less(splat(80), x, splat(80), x)
     shifted = x + 12582912.0  # Adding 1.5 * 2**23 leaves round(x) in the mantissa's low bits.
-    f = x - (shifted - 12582912.0)
-    power = 1 + f * (0.693146978 + f * (0.240222421 + f * (0.055507337 + f * (0.009671513 + f * 0.001326473))))
-    return _add_to_exponent(power, shifted)
+    return _add_to_exponent(_exp2_near_zero(x - (shifted - 12582912.0)), shifted)
+
+
+# These are the features that numba compiles for, and by which it tells its cached code apart.
+_exp2 = _exp2_by_scaling if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else _exp2_by_bits
+
+
+@njit(forceinline=True)
+def exp2(x):
+    """2**x to 3e-7, for x within 80 of zero. It goes no lower, to stay clear of slow denormals. NaN stays NaN."""
+    return _exp2(_if_less(x, splat(-80), splat(-80), x))
 
 
 @njit(forceinline=True)

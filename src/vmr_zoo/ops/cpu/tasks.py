@@ -48,6 +48,12 @@ def visited(mask, reverse):
 
 
 @njit
+def ahead(t, reverse):
+    """The step to prefetch. A task's rows are too short and too far apart for the CPU to foresee them."""
+    return t - 4 if reverse else t + 4
+
+
+@njit
 def scratch(rows, columns):
     """Zeros, aligned so that no vector straddles two cache lines."""
     space = np.zeros(rows * columns + LANES, np.float32)
