@@ -33,7 +33,9 @@ def adamw(
     for name, parameter in (part or model).named_parameters():
         (decayed if parameter.ndim > 1 and not name.endswith("A_log") else spared).append(parameter)
     groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": spared, "weight_decay": 0.0}]
-    optimizer = AdamW(groups, lr=lr)
+    # Set on the whole optimiser, `fused` would also take over unscaling, and Lightning would then refuse to clip.
+    fused = {"fused": True} if model.device.type in ("cpu", "cuda") else {}
+    optimizer = AdamW([group | fused for group in groups], lr=lr)
     steps = max(model.trainer.estimated_stepping_batches, 1) if schedule == "cosine" else math.inf
     if schedule == "cosine" and model.trainer.max_steps > 0:
         steps = min(steps, math.ceil(model.trainer.max_steps / turns))
