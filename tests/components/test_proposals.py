@@ -61,7 +61,7 @@ def test_the_reconstructor_sees_neither_masked_clips_nor_later_words():
         """For each word, whether its logits move when that clip or word is replaced."""
         changed = video.clone(), text.clone()
         (changed[0][0, clip] if word is None else changed[1][0, word]).normal_()
-        before, after = (reconstructor(v, weights >= 0, weights, t)[0] for v, t in [(video, text), changed])
+        before, after = (reconstructor(v, weights >= 0, weights[None], t)[0, 0] for v, t in [(video, text), changed])
         return ((before - after).abs().amax(1) > 1e-4).tolist()
 
     assert change(clip=1) == [True] * 3

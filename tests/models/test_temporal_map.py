@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from vmr_zoo.components.evidence import evidence, map_evidence
 from vmr_zoo.components.self_similarity import with_self_similarity
-from vmr_zoo.components.temporal_map import TemporalMapHead, span_sums
+from vmr_zoo.components.temporal_map import TemporalMapHead, span_ends, span_sums
 from vmr_zoo.losses.localisation import temporal_map_loss
 from vmr_zoo.models.ddcnet.grid import overhanging_grid
 from vmr_zoo.postprocessing import Candidates, Voting
@@ -31,7 +31,7 @@ def test_the_map_holds_each_span_of_real_clips_once(make_batch):
 def test_sums_and_evidence_follow_the_maps_order(make_batch):
     batch, cosine = make_batch((7, 1, []), (3, 1, [])), torch.randn(2, 7)
     sums = [cosine[:, a : b + 1].sum(1) for a, b in combinations_with_replacement(range(7), 2)]
-    assert_close(span_sums(cosine[..., None])[..., 0], torch.stack(sums, dim=1))
+    assert_close(span_sums(cosine, *span_ends(7, cosine.device)), torch.stack(sums, dim=1))
 
     spans, logits = TemporalMapHead(12, 8)(batch.video, batch.video_mask, batch.relative(batch.clip_spans))
     real = logits.isfinite()

@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from vmr_zoo.components.pointwise import Dropout
+from vmr_zoo.vectors import own_cosines, unit
 
 
 class Aligned(NamedTuple):
@@ -16,7 +18,7 @@ class Aligned(NamedTuple):
     @property
     def cosine(self) -> Tensor:
         """(batch, clips)."""
-        return F.cosine_similarity(self.clips.float(), self.sentence.float()[:, None], dim=-1)
+        return own_cosines(self.clips, self.sentence)
 
     @property
     def products(self) -> Tensor:
@@ -47,10 +49,9 @@ class Aligner(nn.Module):
 
 
 def _projection(feature_dim: int, dim: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(feature_dim), nn.Dropout(dropout), nn.Linear(feature_dim, dim))
+    return nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), nn.Linear(feature_dim, dim))
 
 
 def beside(a: Aligned, b: Aligned) -> Aligned:
     """One space, whose cosine is the mean of the two's."""
-    halves = ([F.normalize(x.float(), dim=-1) for x in pair] for pair in zip(a, b, strict=True))
-    return Aligned(*(torch.cat(pair, dim=-1) for pair in halves))
+    return Aligned(*(torch.cat([unit(x), unit(y)], dim=-1) for x, y in zip(a, b, strict=True)))

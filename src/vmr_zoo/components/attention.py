@@ -4,6 +4,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from vmr_zoo.components.pointwise import Dropout
 from vmr_zoo.errors import require
 
 
@@ -15,7 +16,7 @@ class CrossAttention(nn.Module):
         self.query = nn.Linear(dim, dim)
         self.key = nn.Linear(dim, dim, bias=False)  # A bias would cancel in the softmax.
         self.value = nn.Linear(dim, dim)
-        self.mlp = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), nn.Dropout(dropout))
+        self.mlp = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), Dropout(dropout))
 
     def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
         """(batch, clips, dim) and (batch, words, dim) to (batch, clips, dim)."""
@@ -39,7 +40,7 @@ class MultiHeadAttention(nn.Module):
         self.query = nn.Linear(dim, dim)
         self.key = nn.Linear(dim, dim, bias=False)
         self.value = nn.Linear(dim, dim)
-        self.output = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(dropout))
+        self.output = nn.Sequential(nn.Linear(dim, dim), Dropout(dropout))
 
     def forward(self, x: Tensor, keys: Tensor | None, source: Tensor | None = None) -> Tensor:
         """(batch, time, dim) attends to `source`, or to itself.
@@ -57,6 +58,20 @@ class MultiHeadAttention(nn.Module):
             query, key, value, attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
         )
         return x + self.output(rearrange(attended, "b h t d -> b t (h d)"))
+
+    def reweighted(self, x: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
+        """(batch, n, time, dim): `forward` of `x` to itself, under each of (batch, n, time) positive weights.
+
+        The weights scale the values and the softmax's denominator, so all of them share one attention matrix.
+        """
+        query, key, value = self._heads(x, None)
+        with torch.autocast(x.device.type, enabled=False):  # A weight may be too small for float16.
+            logits = (query.float() * query.shape[-1] ** -0.5) @ key.float().mT
+            attention = (logits + torch.where(mask, 0, -torch.inf)[:, None, None]).softmax(-1)
+            weights = rearrange(weights.float(), "b n t -> b 1 t n")
+            sums = attention @ (weights[..., None] * value[..., None, :]).flatten(-2)
+            attended = sums.unflatten(-1, (weights.shape[-1], -1)) * (attention @ weights).reciprocal()[..., None]
+        return x[:, None] + self.output(rearrange(attended, "b h t n d -> b n t (h d)"))
 
     def weights(self, x: Tensor, keys: Tensor, source: Tensor) -> Tensor:
         """(batch, time, source time): the attention of that call, averaged over the heads."""

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmr_zoo.components.pointwise import Dropout
+
 
 class FeatureProjection(nn.Module):
     """A two-layer feed-forward network from frozen features to `dim`.
@@ -18,7 +20,7 @@ class FeatureProjection(nn.Module):
 
     def __init__(self, feature_dim: int, dim: int, dropout: float, cue_dim: int = 0) -> None:
         super().__init__()
-        self.features = nn.Sequential(nn.LayerNorm(feature_dim), nn.Dropout(dropout), nn.Linear(feature_dim, dim))
+        self.features = nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), nn.Linear(feature_dim, dim))
         self.cues = nn.Linear(cue_dim, dim, bias=False) if cue_dim else None
         self.output = nn.Sequential(nn.ReLU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
 

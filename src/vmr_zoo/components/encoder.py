@@ -23,8 +23,14 @@ class JointEncoder(nn.Module):
 
         # Each sample's padding moves to its end, so that a layer need not handle holes.
         order = (~mask).argsort(dim=1, stable=True)
-        x, mask = x.gather(1, order[..., None].expand_as(x)), mask.gather(1, order)
+        x, mask = _reordered(x, order), mask.gather(1, order)
         for layer in self.layers:
             x = layer(x, mask)
-        x = self.norm(x).gather(1, order.argsort(dim=1)[..., None].expand_as(x))
+        x = _reordered(self.norm(x), order.argsort(dim=1))
         return x.split([part.shape[1] for part in parts], dim=1)
+
+
+def _reordered(x: Tensor, order: Tensor) -> Tensor:
+    """Each sample's steps in its (batch, time) order. `gather` would move them a value at a time, and not whole."""
+    rows = order + x.shape[1] * torch.arange(x.shape[0], device=x.device)[:, None]
+    return x.flatten(0, 1).index_select(0, rows.flatten()).view(x.shape)

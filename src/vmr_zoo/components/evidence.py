@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from vmr_zoo.components.similarity import z_scores
-from vmr_zoo.components.temporal_map import span_sums
+from vmr_zoo.components.temporal_map import span_ends, span_sums
 from vmr_zoo.spans import intersection, length
 from vmr_zoo.types import Batch
 
@@ -44,5 +44,5 @@ def evidence(batch: Batch, relative_spans: Tensor, cosine: Tensor, level: float)
 
 def map_evidence(batch: Batch, cosine: Tensor) -> Tensor:
     """The same at level 0 for every span of a `TemporalMap`, which has too many to weigh each against each clip."""
-    lengths = length(batch.relative(batch.clip_spans))[..., None]
-    return span_sums(lengths * z_scores(cosine[..., None], batch.video_mask)).squeeze(-1)
+    weighted = length(batch.relative(batch.clip_spans)) * z_scores(cosine[..., None], batch.video_mask).squeeze(-1)
+    return span_sums(weighted, *span_ends(cosine.shape[1], cosine.device))

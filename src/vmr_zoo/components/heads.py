@@ -1,6 +1,7 @@
 """Heads that turn encoded clips into spans and scores. Spans are in normalised coordinates, in float32."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.dynamic_conv import DynamicConv
@@ -15,7 +16,9 @@ class TemporalConv(nn.Conv1d):
         super().__init__(in_dim, out_dim, kernel_size=3, padding=1)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(zero_padding(x, mask).mT).mT
+        # As an image of one row it is already channels-last, which spares a copy on the way in and on the way out.
+        image = zero_padding(x, mask)[:, None].permute(0, 3, 1, 2)
+        return F.conv2d(image, self.weight[:, :, None], self.bias, padding=(0, 1)).permute(0, 2, 3, 1).squeeze(1)
 
 
 class ConvHead(nn.Module):

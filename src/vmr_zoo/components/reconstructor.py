@@ -1,11 +1,13 @@
 """DDCNet's semantic completion: hidden words, filled in from the part of a video that a mask shows."""
 
+from collections.abc import Iterable
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.pointwise import Dropout
 
 _LEAST_WEIGHT = 1e-6
 
@@ -29,24 +31,29 @@ class MaskConditionedReconstructor(nn.Module):
         self.output = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, words))
 
     def forward(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
-        """(batch, words, vocabulary) logits for the word that follows each step of `text`.
+        """(batch, n, words, vocabulary) logits for the word that follows each step of `text`, under each of n masks.
+
+        What comes before a mask's first use is computed once for all of them.
 
         Args:
             video: (batch, clips, dim).
-            weights: (batch, clips), in [0, 1].
+            weights: (batch, n, clips), in [0, 1].
             text: (batch, words, dim). Attention is causal, so padding at its end needs no mask.
         """
+        weights, count = weights + _LEAST_WEIGHT, weights.shape[1]
         # Adding the log to the logits is multiplying the attention and renormalising it.
-        log_weights = (weights + _LEAST_WEIGHT).log().masked_fill(~video_mask, -torch.inf)
-        for layer in self.encoder:
+        log_weights = weights.log().masked_fill(~video_mask[:, None], -torch.inf).flatten(0, 1)
+        first, *others = cast(Iterable[_Layer], self.encoder)
+        video = first.feed_forward(first.to_video.reweighted(video, video_mask, weights).flatten(0, 1))
+        for layer in others:
             video = layer(video, log_weights)
         video = self.norm(video)
-        for layer in self.decoder:
-            text = layer(text, log_weights, video)
-        return self.output(text)
+        for index, layer in enumerate(cast(Iterable[_Layer], self.decoder)):
+            text = layer(text, log_weights, video, copies=1 if index else count)
+        return self.output(text).unflatten(0, (-1, count))
 
     def attention(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
-        """(batch, words, clips): where the last layer looks, in that call, to guess each word."""
+        """(batch * n, words, clips): where the last layer looks, in that call, to guess each word."""
         calls: list[tuple[Tensor, ...]] = []
         to_video = cast(_Layer, self.decoder[-1]).to_video
         with to_video.register_forward_pre_hook(lambda _, arguments: calls.append(arguments)):
@@ -60,9 +67,13 @@ class _Layer(nn.Module):
         self.causal = MultiHeadAttention(dim, heads, dropout) if reads_video else None
         self.to_video = MultiHeadAttention(dim, heads, dropout)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim), nn.Dropout(dropout)
+            nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim), Dropout(dropout)
         )
 
-    def forward(self, x: Tensor, log_weights: Tensor, video: Tensor | None = None) -> Tensor:
-        x = self.to_video(self.causal(x, None) if self.causal else x, log_weights, video)
+    def forward(self, x: Tensor, log_weights: Tensor, video: Tensor | None = None, copies: int = 1) -> Tensor:
+        if self.causal:
+            x = self.causal(x, None)[:, None].expand(-1, copies, -1, -1).flatten(0, 1)
+        return self.feed_forward(self.to_video(x, log_weights, video))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
         return x + self.mlp(x)

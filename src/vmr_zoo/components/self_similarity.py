@@ -6,6 +6,7 @@ from torch import Tensor
 
 from vmr_zoo.components.masking import variation
 from vmr_zoo.components.similarity import z_scores
+from vmr_zoo.vectors import cosines, inverse_norm
 
 _REACHES = (1, 2, 4, 8)
 _SHARPNESSES = (1, 3)
@@ -19,13 +20,14 @@ def neighbour_cues(video: Tensor, mask: Tensor) -> Tensor:
     It is low at a cut, and 0 at the video's own ends.
     """
     clips, margin = video.shape[1], max(_REACHES)
-    padded = F.pad(variation(video, mask), (0, 0, margin, margin))
-    cosines = []
+    sums, columns = F.pad(variation(video, mask), (0, 0, margin, margin)), []
     for reach in _REACHES:
-        sums = padded.unfold(1, reach, 1).sum(-1)
-        before, after = (sums[:, first : first + clips + 1] for first in (margin - reach, margin))
-        cosines.append(F.cosine_similarity(before, after, dim=-1))
-    at_edges = torch.stack(cosines, dim=-1)
+        if half := reach // 2:  # Each reach is twice the last, so two of the last sums make one.
+            sums = sums[:, :-half] + sums[:, half:]
+        before, after = (slice(first, first + clips + 1) for first in (margin - reach, margin))
+        scale = inverse_norm(sums)
+        columns.append((sums[:, before] * sums[:, after]).sum(-1, keepdim=True) * scale[:, before] * scale[:, after])
+    at_edges = torch.cat(columns, dim=-1)
     return 2 * torch.cat([at_edges[:, :-1], at_edges[:, 1:]], dim=-1)
 
 
@@ -36,7 +38,7 @@ def likeness_cues(video: Tensor, mask: Tensor, fit: Tensor) -> Tensor:
     """
     centred, z = variation(video, mask), z_scores(fit[..., None], mask).mT
     logits = torch.cat([sharpness * z for sharpness in _SHARPNESSES], dim=1).masked_fill(~mask[:, None], -torch.inf)
-    return 2 * F.normalize(centred, dim=-1) @ F.normalize(logits.softmax(-1) @ centred, dim=-1).mT
+    return 2 * cosines(centred, logits.softmax(-1) @ centred)
 
 
 def with_self_similarity(video: Tensor, mask: Tensor, cosine: Tensor) -> Tensor:

@@ -1,10 +1,10 @@
 """Clip-sentence similarity, for video and text features that share a space."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.vectors import cosines
 
 SIMILARITY_CUES = 3
 
@@ -15,7 +15,7 @@ def similarity_cues(video: Tensor, video_mask: Tensor, sentence: Tensor) -> Tens
     The three are the cosine, its distance below the video's best, and its z-score within the video. The first
     two are scaled to a spread of about 1.
     """
-    cosine = F.cosine_similarity(video, sentence[:, None], dim=-1)[..., None]
+    cosine = cosines(video, sentence[:, None])
     best = cosine.masked_fill(~video_mask[..., None], -1).amax(1, keepdim=True)
     return torch.cat([5 * cosine, 5 * (cosine - best), z_scores(cosine, video_mask)], dim=-1)
 

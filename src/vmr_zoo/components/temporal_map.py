@@ -32,22 +32,34 @@ class TemporalMapHead(nn.Module):
         """From (batch, clips, dim), whose padding comes last, and the (batch, clips, 2) times of the clips."""
         clips, device = video.shape[1], video.device
         require(clips <= MAX_CLIPS, f"The 2D map takes up to {MAX_CLIPS} clips, not {clips}. Set the data's max_clips.")
-        first, last = torch.triu_indices(clips, clips, device=device)
+        first, last = span_ends(clips, device)
         edges, inside, opening, closing = self.clips(video, mask).split([2, 2, _RANK, _RANK], dim=-1)
 
         with torch.autocast(device.type, enabled=False):
-            total, mean = span_sums(inside).unbind(-1)
+            total, mean = (span_sums(x, first, last) for x in inside.unbind(-1))
             fractions = torch.arange(1, clips + 1, device=device) / mask.sum(1, keepdim=True)
             lengths = self.length(torch.stack([fractions, fractions.log()], dim=-1)).squeeze(-1)
-            pairs = edges[..., :1] + edges[..., 1:].mT + opening @ closing.mT / _RANK**0.5
-            logits = pairs[:, first, last] + total / 5 + 2 * mean / (last - first + 1) + lengths[:, last - first]
+            pairs = torch.baddbmm(edges[..., :1] + edges[..., 1:].mT, opening, closing.mT, alpha=_RANK**-0.5)
+            logits = _at(pairs.flatten(1), first * clips + last) + _at(lengths, last - first)
+            logits = logits + total / 5 + mean * (2 / (last - first + 1))
 
-        spans = torch.stack([relative_clip_spans[:, first, 0], relative_clip_spans[:, last, 1]], dim=-1)
-        return TemporalMap(spans, logits.masked_fill(~mask[:, last], -torch.inf))
+        starts, ends = relative_clip_spans.unbind(-1)
+        spans = torch.stack([_at(starts, first), _at(ends, last)], dim=-1)
+        return TemporalMap(spans, logits.masked_fill(_at(~mask, last), -torch.inf))
 
 
-def span_sums(values: Tensor) -> Tensor:
-    """From (batch, clips, channels) to (batch, spans, channels), in the order of a `TemporalMap`."""
-    first, last = torch.triu_indices(values.shape[1], values.shape[1], device=values.device)
-    sums = F.pad(values.cumsum(1), (0, 0, 1, 0))
-    return sums[:, last + 1] - sums[:, first]
+def span_ends(clips: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """(spans,) each: the first and the last clip of every span, in the order of a `TemporalMap`."""
+    first, last = torch.triu_indices(clips, clips, device=device)
+    return first, last
+
+
+def span_sums(values: Tensor, first: Tensor, last: Tensor) -> Tensor:
+    """From (batch, clips) to (batch, spans)."""
+    sums = F.pad(values.cumsum(1), (1, 0))
+    return _at(sums, last + 1) - _at(sums, first)
+
+
+def _at(values: Tensor, columns: Tensor) -> Tensor:
+    """`values[:, columns]`, by an operator that is several times as fast in both passes."""
+    return values.gather(1, columns.expand(values.shape[0], -1))

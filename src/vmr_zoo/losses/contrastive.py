@@ -2,11 +2,11 @@
 
 import torch
 import torch.nn.functional as F
-from einops import einsum
 from torch import Tensor, nn
 
 from vmr_zoo.errors import require
 from vmr_zoo.losses.reduction import mean_per_sample
+from vmr_zoo.vectors import cosines, own_cosines
 
 
 class _ContrastiveLoss(nn.Module):
@@ -28,7 +28,7 @@ class IntraVideoContrastiveLoss(_ContrastiveLoss):
             relevance: (batch, clips), 0 outside the moment, and higher for a better clip within it.
             mask: (batch, clips).
         """
-        logits = F.cosine_similarity(clips.float(), sentences.float()[:, None], dim=-1) / self.temperature
+        logits = own_cosines(clips, sentences) / self.temperature
         # In order of relevance a clip's negatives are a prefix, so a running sum replaces all pairs.
         ranked, order = relevance.float().masked_fill(~mask, torch.inf).sort(1)
         prefixes = F.pad(logits.gather(1, order).logcumsumexp(1), (1, 0), value=-torch.inf)
@@ -50,7 +50,7 @@ class InterVideoContrastiveLoss(_ContrastiveLoss):
             same_video: (batch, batch). Another sentence about the same video may be true of the same
                 clips, so it is no negative.
         """
-        logits = _cosines(clips, sentences) / self.temperature
+        logits = cosines(clips, sentences) / self.temperature
         log_odds = logits.masked_fill(_others(same_video)[:, None], -torch.inf).log_softmax(-1)
         return mean_per_sample(-log_odds.diagonal(dim1=0, dim2=2).T, foreground * mask)
 
@@ -73,16 +73,9 @@ class VideoSentenceContrastiveLoss(_ContrastiveLoss):
     def forward(self, clips: Tensor, sentences: Tensor, windows: Tensor, same_video: Tensor) -> Tensor:
         """As `InterVideoContrastiveLoss`. `windows` is (batch, windows, clips): each clip's weight, summing to 1."""
         with torch.autocast(clips.device.type, enabled=False):
-            logits = (windows @ _cosines(clips, sentences) / self.pooling).logsumexp(1)
+            logits = (windows @ cosines(clips, sentences) / self.pooling).logsumexp(1)
         logits = (self.pooling / self.temperature * logits).masked_fill(_others(same_video), -torch.inf)
         return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
-
-
-def _cosines(clips: Tensor, sentences: Tensor) -> Tensor:
-    """(batch, clips, sentences)."""
-    with torch.autocast(clips.device.type, enabled=False):
-        clips, sentences = F.normalize(clips.float(), dim=-1), F.normalize(sentences.float(), dim=-1)
-        return einsum(clips, sentences, "b t d, s d -> b t s")
 
 
 def _others(same_video: Tensor) -> Tensor:

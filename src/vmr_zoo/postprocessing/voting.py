@@ -1,14 +1,15 @@
 """Choosing moments by a vote among overlapping spans."""
 
 import torch
+from torch import Tensor
 
 from vmr_zoo.errors import require
 from vmr_zoo.postprocessing.base import Candidates, PostProcessor
-from vmr_zoo.spans import iou
 from vmr_zoo.types import Prediction
 
 _VOTERS = 300
 _NO_HIT, _FULL_HIT = 0.3, 0.8  # Between these IoUs, a span counts as a fraction of a hit.
+_SHORTEST = 1e-9  # Keeps two empty spans from dividing 0 by 0.
 
 
 class Voting(PostProcessor):
@@ -27,20 +28,33 @@ class Voting(PostProcessor):
         require(0 <= exactness <= 1, f"exactness must lie in [0, 1], but is {exactness}.")
         self.exactness = exactness
 
+    @torch.no_grad()
     def rank(self, candidates: Candidates, top_k: int) -> Prediction:
         logits, voters = candidates.logits.topk(min(_VOTERS, candidates.logits.shape[1]))
-        spans, chances = candidates.spans.take_along_dim(voters[..., None], dim=1), logits.softmax(1)[:, None]
-        overlap = (iou(spans[:, :, None], spans[:, None]) - _NO_HIT).relu()
-        hits = (overlap / (_FULL_HIT - _NO_HIT)).clamp(max=1)
-        if self.exactness:
-            hits = hits.lerp(overlap / (1 - _NO_HIT), self.exactness)
-        hits = hits.masked_fill(logits.isneginf()[..., None], 0)
+        spans = candidates.spans.take_along_dim(voters[..., None], dim=1)
+        ballots = self._hits(spans.masked_fill(logits.isneginf()[..., None], 0)).mul_(logits.softmax(1)[:, None])
 
         rows, winners, votes = torch.arange(len(spans), device=spans.device), [], []
         for _ in range(top_k):
-            most, winner = (hits * chances).sum(-1).max(1)
-            winners.append(spans[rows, winner])
+            if winners:
+                ballots.sub_(ballots[rows, winners[-1], None]).relu_()
+            most, winner = ballots.sum(-1).max(1)
+            winners.append(winner)
             votes.append(most)
-            hits = (hits - hits[rows, winner, None]).relu()
         counted = torch.stack(votes, dim=1)
-        return Prediction(torch.stack(winners, dim=1), counted, counted != 0)  # NaN passes, to be reported.
+        moments = spans.take_along_dim(torch.stack(winners, dim=1)[..., None], dim=1)
+        return Prediction(moments, counted, counted != 0)  # NaN passes, to be reported.
+
+    def _hits(self, spans: Tensor) -> Tensor:
+        """(batch, n, n): how much of a hit each of (batch, n, 2) spans is for each other one. An empty span has none.
+
+        This matrix is larger than anything in a small network, so it is built in place.
+        """
+        starts, ends = spans.mT.contiguous()[..., None].unbind(1)
+        lengths = ends - starts
+        shared = torch.minimum(ends, ends.mT).sub_(torch.maximum(starts, starts.mT))  # Negative across a gap.
+        overlap = shared.div_((lengths + lengths.mT.clamp(min=_SHORTEST)).sub_(shared)).sub_(_NO_HIT)
+        if not self.exactness:
+            return overlap.div_(_FULL_HIT - _NO_HIT).clamp_(0, 1)
+        hits = (overlap.relu_() / (_FULL_HIT - _NO_HIT)).clamp_(max=1)
+        return hits.lerp_(overlap.div_(1 - _NO_HIT), self.exactness)

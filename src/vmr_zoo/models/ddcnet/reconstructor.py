@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import Aligned, Aligner
@@ -53,18 +52,15 @@ class Reconstructor(nn.Module):
 
     def errors(self, batch: Batch, encoded: EncodedInputs, masks: Tensor) -> Tensor:
         """DDCNet's eq. 7 under each of (batch, n, clips) masks, as (batch, n). Unknown words are not asked for."""
-        count, words = masks.shape[1], encoded.words
-        video, video_mask, prompt, ids = (
-            x.repeat_interleave(count, dim=0) for x in (encoded.video, batch.video_mask, encoded.prompt, words.ids)
-        )
-        logits = self.transformer(video, video_mask, masks.flatten(0, 1), prompt)
-        return rearrange(word_errors(logits, ids, ids != UNKNOWN), "(b n) -> b n", n=count)
+        logits = self.transformer(encoded.video, batch.video_mask, masks, encoded.prompt)
+        ids = encoded.words.ids[:, None].expand(logits.shape[:3]).flatten(0, 1)
+        return word_errors(logits.flatten(0, 1), ids, ids != UNKNOWN).view(masks.shape[:2])
 
     def explain(self, batch: Batch, encoded: EncodedInputs, masks: Tensor, moments: list[Moment]) -> Reconstruction:
         """For a batch of one, with its (proposals, clips) masks."""
-        video, prompt = (x.expand(len(masks), -1, -1) for x in (encoded.video, encoded.prompt))
-        vocabulary, mask = list(self.embedding.vocabulary), batch.video_mask
-        logits = self.transformer(video, mask, masks, prompt)[..., UNKNOWN + 1 :][..., : len(vocabulary)]
+        video, mask, prompt = encoded.video, batch.video_mask, encoded.prompt
+        vocabulary = list(self.embedding.vocabulary)
+        logits = self.transformer(video, mask, masks[None], prompt)[0, ..., UNKNOWN + 1 :][..., : len(vocabulary)]
         return Reconstruction(
             moments,
             batch.clip_spans[0].cpu(),
@@ -72,5 +68,5 @@ class Reconstructor(nn.Module):
             words=encoded.words.tokens[0],
             hidden=hidden_words(encoded.words, at_random=False)[0].tolist(),
             guesses=[[vocabulary[index] for index in row] for row in logits.argmax(-1).tolist()],
-            attention=self.transformer.attention(encoded.video, mask, mask.float(), encoded.prompt)[0].cpu(),
+            attention=self.transformer.attention(video, mask, mask.float()[None], prompt)[0].cpu(),
         )
