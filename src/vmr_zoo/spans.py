@@ -11,7 +11,9 @@ def length(spans: Tensor) -> Tensor:
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
-    return (torch.minimum(a[..., 1], b[..., 1]) - torch.maximum(a[..., 0], b[..., 0])).clamp(min=0)
+    # On a CPU, `minimum` and `maximum` are vectorised only over contiguous values.
+    starts, ends = ((a[..., end].contiguous(), b[..., end].contiguous()) for end in (0, 1))
+    return (torch.minimum(*ends) - torch.maximum(*starts)).clamp(min=0)
 
 
 def union(a: Tensor, b: Tensor) -> Tensor:

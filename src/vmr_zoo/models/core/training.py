@@ -17,6 +17,7 @@ from vmr_zoo.errors import require
 from vmr_zoo.models.core.answers import check_saliency
 from vmr_zoo.models.core.divergence import DivergenceWatch
 from vmr_zoo.models.core.inputs import InputChecks
+from vmr_zoo.models.core.memory import keep_freed_memory
 from vmr_zoo.types import Annotation, Batch, HighlightAnnotation
 
 
@@ -39,6 +40,11 @@ class TrainingSteps(InputChecks):
         for embedding in self.word_embeddings.values():
             if not embedding.vocabulary:
                 embedding.build(record.query for record in records)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.trainer.strategy.root_device.type == "cpu":
+            keep_freed_memory()
 
     def on_fit_start(self) -> None:
         if data := self._data:
