@@ -33,13 +33,15 @@ class MaskConditionedReconstructor(nn.Module):
     def forward(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
         """(batch, n, words, vocabulary) logits for the word that follows each step of `text`, under each of n masks.
 
-        What comes before a mask's first use is computed once for all of them.
-
         Args:
             video: (batch, clips, dim).
             weights: (batch, n, clips), in [0, 1].
             text: (batch, words, dim). Attention is causal, so padding at its end needs no mask.
         """
+        return self.output(self.states(video, video_mask, weights, text))
+
+    def states(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
+        """(batch, n, words, dim): what `output` reads. All that comes before a mask's first use is computed once."""
         weights, count = weights + _LEAST_WEIGHT, weights.shape[1]
         # Adding the log to the logits is multiplying the attention and renormalising it.
         log_weights = weights.log().masked_fill(~video_mask[:, None], -torch.inf).flatten(0, 1)
@@ -50,7 +52,7 @@ class MaskConditionedReconstructor(nn.Module):
         video = self.norm(video)
         for index, layer in enumerate(cast(Iterable[_Layer], self.decoder)):
             text = layer(text, log_weights, video, copies=1 if index else count)
-        return self.output(text).unflatten(0, (-1, count))
+        return text.unflatten(0, (-1, count))
 
     def attention(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
         """(batch * n, words, clips): where the last layer looks, in that call, to guess each word."""

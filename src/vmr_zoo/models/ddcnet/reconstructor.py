@@ -3,16 +3,19 @@
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import Aligned, Aligner
 from vmr_zoo.components.embedding import LearnedPositions
 from vmr_zoo.components.hiding import hidden_words
 from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.components.pointwise import is_eager_cpu
 from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
 from vmr_zoo.components.words import UNKNOWN, WordEmbedding, Words
 from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.losses.reconstruction import word_errors
+from vmr_zoo.losses.reduction import sample_means
 from vmr_zoo.types import Batch, Moment
 
 
@@ -52,9 +55,14 @@ class Reconstructor(nn.Module):
 
     def errors(self, batch: Batch, encoded: EncodedInputs, masks: Tensor) -> Tensor:
         """DDCNet's eq. 7 under each of (batch, n, clips) masks, as (batch, n). Unknown words are not asked for."""
-        logits = self.transformer(encoded.video, batch.video_mask, masks, encoded.prompt)
-        ids = encoded.words.ids[:, None].expand(logits.shape[:3]).flatten(0, 1)
-        return word_errors(logits.flatten(0, 1), ids, ids != UNKNOWN).view(masks.shape[:2])
+        states = self.transformer.states(encoded.video, batch.video_mask, masks, encoded.prompt).flatten(0, 1)
+        ids = encoded.words.ids.repeat_interleave(masks.shape[1], dim=0)
+        asked = ids != UNKNOWN
+        if not is_eager_cpu(states):
+            return word_errors(self.transformer.output(states), ids, asked).view(masks.shape[:2])
+        # About half the steps are padding or unknown words. Leaving them out would make a GPU wait for their count.
+        errors = F.cross_entropy(self.transformer.output(states[asked]).float(), ids[asked], reduction="none")
+        return sample_means(errors.new_zeros(ids.shape).masked_scatter(asked, errors), asked).view(masks.shape[:2])
 
     def explain(self, batch: Batch, encoded: EncodedInputs, masks: Tensor, moments: list[Moment]) -> Reconstruction:
         """For a batch of one, with its (proposals, clips) masks."""
