@@ -28,7 +28,11 @@ class IntraVideoContrastiveLoss(_ContrastiveLoss):
             relevance: (batch, clips), 0 outside the moment, and higher for a better clip within it.
             mask: (batch, clips).
         """
-        logits = own_cosines(clips, sentences) / self.temperature
+        return self.of_cosines(own_cosines(clips, sentences), relevance, mask)
+
+    def of_cosines(self, cosine: Tensor, relevance: Tensor, mask: Tensor) -> Tensor:
+        """The same, from each clip's (batch, clips) cosine with its sentence."""
+        logits = cosine / self.temperature
         # In order of relevance a clip's negatives are a prefix, so a running sum replaces all pairs.
         ranked, order = relevance.float().masked_fill(~mask, torch.inf).sort(1)
         prefixes = F.pad(logits.gather(1, order).logcumsumexp(1), (1, 0), value=-torch.inf)
@@ -50,7 +54,11 @@ class InterVideoContrastiveLoss(_ContrastiveLoss):
             same_video: (batch, batch). Another sentence about the same video may be true of the same
                 clips, so it is no negative.
         """
-        logits = cosines(clips, sentences) / self.temperature
+        return self.of_cosines(cosines(clips, sentences), foreground, mask, same_video)
+
+    def of_cosines(self, cosine: Tensor, foreground: Tensor, mask: Tensor, same_video: Tensor) -> Tensor:
+        """The same, from each clip's (batch, clips, batch) cosines with every sentence."""
+        logits = cosine / self.temperature
         log_odds = logits.masked_fill(_others(same_video)[:, None], -torch.inf).log_softmax(-1)
         return mean_per_sample(-log_odds.diagonal(dim1=0, dim2=2).T, foreground * mask)
 

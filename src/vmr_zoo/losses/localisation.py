@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo.losses.reduction import mean_per_sample
-from vmr_zoo.spans import generalized_iou, iou, to_centre_width
+from vmr_zoo.spans import generalized_iou, intersection, length, to_centre_width
 
 
 def global_losses(spans: Tensor, windows: Tensor, window_mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -37,7 +37,10 @@ def temporal_map_loss(spans: Tensor, logits: Tensor, windows: Tensor, window_mas
 
     A logit of -inf marks padding. A query's windows count equally.
     """
-    padding = logits.isneginf()[:, None]
-    labels = (20 * iou(windows[:, :, None], spans[:, None])).masked_fill(padding, -torch.inf).softmax(-1)
-    entropy = -(labels * logits.log_softmax(-1)[:, None].masked_fill(padding, 0)).sum(-1)
-    return mean_per_sample(entropy, window_mask)
+    padding = logits.isneginf()
+    with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
+        shared = intersection(windows[:, :, None], spans[:, None])  # `iou` would take three times as long.
+        ious = shared / (length(windows)[..., None] + length(spans)[:, None] - shared).clamp(min=1e-9)
+        labels = (20 * ious + torch.where(padding, -torch.inf, 0)[:, None]).softmax(-1)
+        mean_label = (window_mask / window_mask.sum(1, keepdim=True).clamp(min=1))[:, None] @ labels
+    return -(mean_label.squeeze(1) * logits.log_softmax(-1).masked_fill(padding, 0)).sum(-1).mean()

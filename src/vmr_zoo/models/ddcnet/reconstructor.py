@@ -48,10 +48,8 @@ class Reconstructor(nn.Module):
         # Not relative to the sentence's length, which would hint at the words to come.
         prompt = prompt + self.word_positions(torch.arange(prompt.shape[1], device=prompt.device) / 31)
 
-        features = Aligned(*batch.shared_space)
-        return EncodedInputs(
-            words, video, prompt, self.aligner.complete(clips, masked_mean(text, words.mask), features)
-        )
+        spaces = self.aligner.complete(clips, masked_mean(text, words.mask), Aligned(*batch.shared_space))
+        return EncodedInputs(words, video, prompt, spaces.joined())
 
     def errors(self, batch: Batch, encoded: EncodedInputs, masks: Tensor) -> Tensor:
         """DDCNet's eq. 7 under each of (batch, n, clips) masks, as (batch, n). Unknown words are not asked for."""

@@ -202,7 +202,8 @@ class DRNet(DenseModel):
             return self.clip_prediction(batch, output.dense, output.denoised)
         spans, logits = output.temporal_map
         if output.aligned is not None:
-            logits = logits + self.hparams["evidence_weight"] * map_evidence(batch, output.aligned.cosine)
+            cosine = output.aligned.cosines(own=True).squeeze(-1)
+            logits = logits + self.hparams["evidence_weight"] * map_evidence(batch, cosine)
         ranked = self.postprocessor(Candidates(batch.in_seconds(spans), logits, logits.softmax(1)), batch.duration)
         # Those scores are measured against this video alone. The foreground score can be set beside another video's.
         best = span_means(batch, batch.relative(ranked.spans[:, :1]), output.dense.foreground_logits.sigmoid())
@@ -239,6 +240,7 @@ class DRNet(DenseModel):
                 terms["noise"] = self.noise_loss(output.denoised.logits.sigmoid(), mask, foreground)
         terms = self.weighted(terms)
         if output.aligned is not None:  # No other loss trains the aligner, so this one needs no factor.
-            within = self.aligned_intra(*output.aligned, targets.relevance, mask)
-            terms["alignment"] = within + self.aligned_inter(*output.aligned, foreground, mask, batch.same_video)
+            cosines = output.aligned.cosines()
+            within = self.aligned_intra.of_cosines(cosines.diagonal(dim1=0, dim2=2).T, targets.relevance, mask)
+            terms["alignment"] = within + self.aligned_inter.of_cosines(cosines, foreground, mask, batch.same_video)
         return terms

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from vmr_zoo.components.alignment import Aligned, Aligner
+from vmr_zoo.components.alignment import Aligner, Spaces
 from vmr_zoo.components.denoiser import Denoised, TextConditionedDenoiser
 from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.feedback import SentenceReconstructor
@@ -24,7 +24,7 @@ class DRNetOutput(NamedTuple):
     denoised: Denoised | None
     rebuilt_sentence: Tensor | None  # (batch, dim)
     temporal_map: TemporalMap | None
-    aligned: Aligned | None
+    aligned: Spaces | None
 
 
 class DRNetNetwork(nn.Module):
@@ -54,7 +54,7 @@ class DRNetNetwork(nn.Module):
         self.aligner = aligner
 
     def forward(self, batch: Batch, feedback: bool = False) -> DRNetOutput:
-        """Run the network; with `feedback`, also the text reconstruction that only training needs."""
+        """Run the network; with `feedback`, also the text reconstruction and the heads that only the losses read."""
         video_mask, times = batch.video_mask, batch.relative(batch.clip_spans)
         video, text, text_mask, _, sentence, given_sentence = self.embedding(batch)
 
@@ -66,15 +66,16 @@ class DRNetNetwork(nn.Module):
         rebuilt = self.reconstructor(video, video_mask) if feedback and self.reconstructor else None
 
         text, video, summary = self.decoder((text, text_mask), (video, video_mask), (summary, full_mask(summary)))
+        proposes = feedback or self.span_head is None
         dense = DensePredictions(
             clips=video,
             sentence=sentence,
             foreground_logits=self.foreground_head(video, video_mask, text, text_mask),
-            relative_spans=self.boundary_head(video, video_mask, times.mean(-1)),
+            relative_spans=self.boundary_head(video, video_mask, times.mean(-1)) if proposes else times[:, :0],
         )
         return DRNetOutput(
             dense,
-            relative_global_spans=self.global_head(summary) if self.global_head else None,
+            relative_global_spans=self.global_head(summary) if feedback and self.global_head else None,
             denoised=denoised,
             rebuilt_sentence=rebuilt,
             temporal_map=self.span_head(video, video_mask, times) if self.span_head else None,
