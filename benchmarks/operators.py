@@ -34,6 +34,7 @@ class Operators(TorchDispatchMode):
 
     def floor(self) -> Callable[[], None]:
         """A step that runs those products alone, each on ready inputs."""
+        from vmr_zoo.components.linear import linear
 
         @cache
         def ready(layout: _Layout, place: int) -> Tensor:
@@ -47,7 +48,10 @@ class Operators(TorchDispatchMode):
 
         def step() -> None:
             for func, args, kwargs in calls:
-                func(*args, **kwargs)
+                if func.overloadpacket.__name__ in ("mm", "addmm"):  # With the library that the zoo finds faster.
+                    linear(args[-2], args[-1].T)
+                else:
+                    func(*args, **kwargs)
 
         return step
 

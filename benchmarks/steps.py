@@ -28,7 +28,14 @@ def row(case: Case, against: Path | None) -> list[str]:
 
     rounds = [[pipe.send(None) or pipe.recv() for pipe in pipes] for _ in range(case.rounds)]
     steps, floors = zip(*(times[0] for times in rounds), strict=True)
-    cells = [case.recipe, case.stage, _time(steps), _time(floors), _ratio(steps, floors), *(f"{x:,}" for x in counts[0])]
+    cells = [
+        case.recipe,
+        case.stage,
+        _time(steps),
+        _time(floors),
+        _ratio(steps, floors),
+        *(f"{x:,}" for x in counts[0]),
+    ]
     if against:
         others = tuple(times[1][0] for times in rounds)
         cells += [_time(others), f"{counts[1][0]:,}", _ratio(others, steps)]

@@ -4,6 +4,8 @@ torch's `cosine_similarity` broadcasts both arguments and divides each by its no
 a dozen tensors as large as the clips. These functions divide the dot products instead.
 """
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 
@@ -23,7 +25,7 @@ def unit(x: Tensor) -> Tensor:
 
 def cosines(clips: Tensor, sentences: Tensor) -> Tensor:
     """From (batch, clips, dim) and (n, dim) or (batch, n, dim), to (batch, clips, n) in float32."""
-    with torch.autocast(clips.device.type, enabled=False):
+    with nullcontext() if clips.is_meta else torch.autocast(clips.device.type, enabled=False):
         clips = clips.float()
         return clips @ unit(sentences).mT * inverse_norm(clips)
 

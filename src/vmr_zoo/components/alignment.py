@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.pointwise import Dropout
 from vmr_zoo.vectors import cosines, own_cosines, unit
 
@@ -72,7 +73,7 @@ class Aligner(nn.Module):
 
 
 def _projection(feature_dim: int, dim: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), nn.Linear(feature_dim, dim))
+    return nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), Linear(feature_dim, dim))
 
 
 def beside(a: Aligned, b: Aligned) -> Aligned:

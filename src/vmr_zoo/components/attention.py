@@ -4,6 +4,7 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.pointwise import Dropout
 from vmr_zoo.errors import require
 
@@ -13,10 +14,10 @@ class CrossAttention(nn.Module):
 
     def __init__(self, dim: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.query = nn.Linear(dim, dim)
-        self.key = nn.Linear(dim, dim, bias=False)  # A bias would cancel in the softmax.
-        self.value = nn.Linear(dim, dim)
-        self.mlp = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), Dropout(dropout))
+        self.query = Linear(dim, dim)
+        self.key = Linear(dim, dim, bias=False)  # A bias would cancel in the softmax.
+        self.value = Linear(dim, dim)
+        self.mlp = nn.Sequential(Linear(dim, dim), nn.ReLU(), Linear(dim, dim), Dropout(dropout))
 
     def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
         """(batch, clips, dim) and (batch, words, dim) to (batch, clips, dim)."""
@@ -37,10 +38,10 @@ class MultiHeadAttention(nn.Module):
         require(dim % heads == 0, f"The width, {dim}, must be a multiple of the {heads} heads.")
         self.heads = heads
         self.norm = nn.LayerNorm(dim)
-        self.query = nn.Linear(dim, dim)
-        self.key = nn.Linear(dim, dim, bias=False)
-        self.value = nn.Linear(dim, dim)
-        self.output = nn.Sequential(nn.Linear(dim, dim), Dropout(dropout))
+        self.query = Linear(dim, dim)
+        self.key = Linear(dim, dim, bias=False)
+        self.value = Linear(dim, dim)
+        self.output = nn.Sequential(Linear(dim, dim), Dropout(dropout))
 
     def forward(self, x: Tensor, keys: Tensor | None, source: Tensor | None = None) -> Tensor:
         """(batch, time, dim) attends to `source`, or to itself.

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from vmr_zoo.components.attention import CrossAttention
 from vmr_zoo.components.dynamic_conv import DynamicConv
 from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.masking import full_mask
 from vmr_zoo.components.parts import Part
 from vmr_zoo.errors import require
@@ -69,9 +70,9 @@ class TextConditionedDenoiser(nn.Module):
         self.attention = CrossAttention(dim, dropout) if cross_attention else None
         self.global_tokens = nn.Parameter(torch.randn(global_tokens, dim)) if global_tokens else None
         self.encoder = JointEncoder(dim, depth, layer, dropout)
-        self.conv = DynamicConv(dim, kernels, pooled_words) if dynamic_kernels else nn.Linear(dim, kernels)
-        self.merge = nn.Linear(kernels, dim)
-        self.score = nn.Linear(dim, 1)
+        self.conv = DynamicConv(dim, kernels, pooled_words) if dynamic_kernels else Linear(dim, kernels)
+        self.merge = Linear(kernels, dim)
+        self.score = Linear(dim, 1)
         self.fill = nn.Parameter(0.5 * torch.randn(dim))
 
     def forward(self, video: Tensor, video_mask: Tensor, text: Tensor, text_mask: Tensor) -> Denoised:

@@ -3,6 +3,7 @@
 from einops import einsum, rearrange
 from torch import Tensor, nn
 
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.masking import pool_to_length
 
 
@@ -15,8 +16,8 @@ class DynamicConv(nn.Module):
 
     def __init__(self, dim: int, kernels: int, pooled_words: int) -> None:
         super().__init__()
-        self.over_channels = nn.Linear(dim, dim)
-        self.over_words = nn.Linear(pooled_words, kernels)
+        self.over_channels = Linear(dim, dim)
+        self.over_words = Linear(pooled_words, kernels)
 
     def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
         """(batch, clips, dim) and (batch, words, dim) to (batch, clips, kernels)."""

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.pointwise import Dropout
 
 
@@ -20,9 +21,9 @@ class FeatureProjection(nn.Module):
 
     def __init__(self, feature_dim: int, dim: int, dropout: float, cue_dim: int = 0) -> None:
         super().__init__()
-        self.features = nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), nn.Linear(feature_dim, dim))
-        self.cues = nn.Linear(cue_dim, dim, bias=False) if cue_dim else None
-        self.output = nn.Sequential(nn.ReLU(), nn.Linear(dim, dim), nn.LayerNorm(dim))
+        self.features = nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), Linear(feature_dim, dim))
+        self.cues = Linear(cue_dim, dim, bias=False) if cue_dim else None
+        self.output = nn.Sequential(nn.ReLU(), Linear(dim, dim), nn.LayerNorm(dim))
 
     def forward(self, features: Tensor, cues: Tensor | None = None) -> Tensor:
         hidden = self.features(features)

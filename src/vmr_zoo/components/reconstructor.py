@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.pointwise import Dropout
 
 _LEAST_WEIGHT = 1e-6
@@ -28,7 +29,7 @@ class MaskConditionedReconstructor(nn.Module):
         self.encoder = nn.ModuleList(_Layer(dim, heads, dropout, reads_video=False) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
         self.decoder = nn.ModuleList(_Layer(dim, heads, dropout, reads_video=True) for _ in range(depth))
-        self.output = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, words))
+        self.output = nn.Sequential(nn.LayerNorm(dim), Linear(dim, words))
 
     def forward(self, video: Tensor, video_mask: Tensor, weights: Tensor, text: Tensor) -> Tensor:
         """(batch, n, words, vocabulary) logits for the word that follows each step of `text`, under each of n masks.
@@ -69,7 +70,7 @@ class _Layer(nn.Module):
         self.causal = MultiHeadAttention(dim, heads, dropout) if reads_video else None
         self.to_video = MultiHeadAttention(dim, heads, dropout)
         self.mlp = nn.Sequential(
-            nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim), Dropout(dropout)
+            nn.LayerNorm(dim), Linear(dim, 2 * dim), nn.ReLU(), Linear(2 * dim, dim), Dropout(dropout)
         )
 
     def forward(self, x: Tensor, log_weights: Tensor, video: Tensor | None = None, copies: int = 1) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from vmr_zoo.components.alignment import Aligned, Aligner
 from vmr_zoo.components.embedding import LearnedPositions
 from vmr_zoo.components.hiding import hidden_words
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.components.pointwise import is_eager_cpu
 from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
@@ -34,7 +35,7 @@ class Reconstructor(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding, self.transformer, self.aligner = embedding, transformer, aligner
-        self.resize = nn.Identity() if aligner.dim == dim else nn.Linear(aligner.dim, dim)
+        self.resize = nn.Identity() if aligner.dim == dim else Linear(aligner.dim, dim)
         self.start, self.hidden = nn.Parameter(0.5 * torch.randn(dim)), nn.Parameter(0.5 * torch.randn(dim))
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
 
