@@ -3,17 +3,20 @@
 from typing import NamedTuple
 
 import torch
-from einops import rearrange
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import Aligned, Aligner
 from vmr_zoo.components.embedding import LearnedPositions
 from vmr_zoo.components.hiding import hidden_words
+from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.masking import masked_mean
+from vmr_zoo.components.pointwise import is_eager_cpu
 from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
 from vmr_zoo.components.words import UNKNOWN, WordEmbedding, Words
 from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.losses.reconstruction import word_errors
+from vmr_zoo.losses.reduction import sample_means
 from vmr_zoo.types import Batch, Moment
 
 
@@ -32,7 +35,7 @@ class Reconstructor(nn.Module):
     ) -> None:
         super().__init__()
         self.embedding, self.transformer, self.aligner = embedding, transformer, aligner
-        self.resize = nn.Identity() if aligner.dim == dim else nn.Linear(aligner.dim, dim)
+        self.resize = nn.Identity() if aligner.dim == dim else Linear(aligner.dim, dim)
         self.start, self.hidden = nn.Parameter(0.5 * torch.randn(dim)), nn.Parameter(0.5 * torch.randn(dim))
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
 
@@ -46,25 +49,25 @@ class Reconstructor(nn.Module):
         # Not relative to the sentence's length, which would hint at the words to come.
         prompt = prompt + self.word_positions(torch.arange(prompt.shape[1], device=prompt.device) / 31)
 
-        features = Aligned(*batch.shared_space)
-        return EncodedInputs(
-            words, video, prompt, self.aligner.complete(clips, masked_mean(text, words.mask), features)
-        )
+        spaces = self.aligner.complete(clips, masked_mean(text, words.mask), Aligned(*batch.shared_space))
+        return EncodedInputs(words, video, prompt, spaces.joined())
 
     def errors(self, batch: Batch, encoded: EncodedInputs, masks: Tensor) -> Tensor:
         """DDCNet's eq. 7 under each of (batch, n, clips) masks, as (batch, n). Unknown words are not asked for."""
-        count, words = masks.shape[1], encoded.words
-        video, video_mask, prompt, ids = (
-            x.repeat_interleave(count, dim=0) for x in (encoded.video, batch.video_mask, encoded.prompt, words.ids)
-        )
-        logits = self.transformer(video, video_mask, masks.flatten(0, 1), prompt)
-        return rearrange(word_errors(logits, ids, ids != UNKNOWN), "(b n) -> b n", n=count)
+        states = self.transformer.states(encoded.video, batch.video_mask, masks, encoded.prompt).flatten(0, 1)
+        ids = encoded.words.ids.repeat_interleave(masks.shape[1], dim=0)
+        asked = ids != UNKNOWN
+        if not is_eager_cpu(states):
+            return word_errors(self.transformer.output(states), ids, asked).view(masks.shape[:2])
+        # About half the steps are padding or unknown words. Leaving them out would make a GPU wait for their count.
+        errors = F.cross_entropy(self.transformer.output(states[asked]).float(), ids[asked], reduction="none")
+        return sample_means(errors.new_zeros(ids.shape).masked_scatter(asked, errors), asked).view(masks.shape[:2])
 
     def explain(self, batch: Batch, encoded: EncodedInputs, masks: Tensor, moments: list[Moment]) -> Reconstruction:
         """For a batch of one, with its (proposals, clips) masks."""
-        video, prompt = (x.expand(len(masks), -1, -1) for x in (encoded.video, encoded.prompt))
-        vocabulary, mask = list(self.embedding.vocabulary), batch.video_mask
-        logits = self.transformer(video, mask, masks, prompt)[..., UNKNOWN + 1 :][..., : len(vocabulary)]
+        video, mask, prompt = encoded.video, batch.video_mask, encoded.prompt
+        vocabulary = list(self.embedding.vocabulary)
+        logits = self.transformer(video, mask, masks[None], prompt)[0, ..., UNKNOWN + 1 :][..., : len(vocabulary)]
         return Reconstruction(
             moments,
             batch.clip_spans[0].cpu(),
@@ -72,5 +75,5 @@ class Reconstructor(nn.Module):
             words=encoded.words.tokens[0],
             hidden=hidden_words(encoded.words, at_random=False)[0].tolist(),
             guesses=[[vocabulary[index] for index in row] for row in logits.argmax(-1).tolist()],
-            attention=self.transformer.attention(encoded.video, mask, mask.float(), encoded.prompt)[0].cpu(),
+            attention=self.transformer.attention(video, mask, mask.float()[None], prompt)[0].cpu(),
         )
