@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
+from vmr_zoo import DRNet
 from vmr_zoo.components import CIO, Mamba
 from vmr_zoo.ops import backends, cpu
 
@@ -86,6 +87,14 @@ def test_flops_on_paper():
         assert counter.get_total_flops() == 10 * (products + conv + scan)
         y.sum().backward()
     assert counter.get_total_flops() == 3 * 10 * (products + conv + scan)
+
+
+def test_flops_of_drnet_include_the_scans(make_batch):
+    model, batch = DRNet(12, 12, 8, denoiser_layers=1, decoder_layers=1), make_batch((5, 3, [(2, 6)]))
+    with FlopCounterMode(display=False) as counter:
+        model.eval()(batch)
+    counts = counter.get_flop_counts()["Global"]
+    assert counts[OPS.selective_scan] / counts[OPS.causal_conv] == (6 * 16) / (2 * 4)
 
 
 @pytest.mark.slow
