@@ -19,8 +19,13 @@ def neighbour_cues(video: Tensor, mask: Tensor) -> Tensor:
 
     It is low at a cut, and 0 at the video's own ends.
     """
-    clips, margin = video.shape[1], max(_REACHES)
-    sums, columns = F.pad(variation(video, mask), (0, 0, margin, margin)), []
+    return centred_neighbour_cues(variation(video, mask))
+
+
+def centred_neighbour_cues(centred: Tensor) -> Tensor:
+    """The same, for a caller that has the video's `variation` already."""
+    clips, margin = centred.shape[1], max(_REACHES)
+    sums, columns = F.pad(centred, (0, 0, margin, margin)), []
     for reach in _REACHES:
         if half := reach // 2:  # Each reach is twice the last, so two of the last sums make one.
             sums = sums[:, :-half] + sums[:, half:]

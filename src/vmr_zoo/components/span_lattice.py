@@ -1,15 +1,29 @@
 """The candidate spans of a video of any length: from every clip, one span of each of a few sizes."""
 
+from bisect import bisect_right
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmr_zoo import limits
 from vmr_zoo.types import Batch
 
 _GROWTH = 1 / 16  # Each size is this much larger than the one before, and at least one clip.
 LONGEST = 16  # Times the usual length. It bounds the sizes, so the spans grow in step with the clips.
 _LOG_SPREAD = 0.75  # The standard deviation of the logarithm of a moment's length.
 _CUT_OFF = 0.6  # What a moment counts if the video's start or end cuts it.
+
+
+def _steps() -> list[int]:
+    """0, and then the sizes, up to the first that is longer than any video."""
+    steps = [0]
+    while steps[-1] <= limits.STEPS:
+        steps.append(steps[-1] + max(int(steps[-1] * _GROWTH), 1))
+    return steps
+
+
+_STEPS = _steps()
 
 
 class SpanLattice:
@@ -29,7 +43,7 @@ class SpanLattice:
         self.counts = batch.video_mask.sum(1)[:, None, None]
         self._unit = (batch.clip_spans[:, 0, 1] / length)[:, None, None]  # A clip, in usual lengths.
         longest = (LONGEST / self._unit).clamp(min=1)
-        steps = torch.tensor([0, *_sizes(min(clips, float(longest.max())))], device=device)[:, None]
+        steps = torch.tensor(_STEPS, device=device)[: _count(clips, longest) + 2, None]
         self.sizes, self._edges = steps[1:-1], (steps[:-1] + steps[1:]) / 2
         self._first = torch.arange(clips, device=device)
         self._stop = self._first + self.sizes
@@ -76,9 +90,8 @@ class SpanLattice:
         return self.spans.flatten(1, 2), logits.masked_fill(~self.valid, -torch.inf).flatten(1)
 
 
-def _sizes(longest: float) -> list[int]:
-    """Up to the first that is too long."""
-    sizes = [1]
-    while sizes[-1] <= longest:
-        sizes.append(sizes[-1] + max(int(sizes[-1] * _GROWTH), 1))
-    return sizes
+def _count(clips: int, longest: Tensor) -> int:
+    """How many sizes to try. More do no harm, since they are not `valid`, so a GPU is not asked for `longest`."""
+    if torch.compiler.is_compiling():
+        return min(clips, len(_STEPS) - 2)
+    return bisect_right(_STEPS, min(clips, float(longest.max()) if longest.is_cpu else clips)) - 1

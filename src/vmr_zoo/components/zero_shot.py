@@ -28,22 +28,37 @@ class Relevance(NamedTuple):
     clarity: Tensor  # (batch, 1): the part of the video's variation that lies along the sentence
 
 
-def relevance(aligned: Aligned, mask: Tensor) -> Relevance:
-    """A moment's clips resemble each other, so the best clips are asked in turn, as in pseudo-relevance feedback."""
-    clips = variation(aligned.clips, mask)
-    direct, spread = standardised(aligned.products, mask)
-    directions = F.normalize(clips, dim=-1, eps=100 * _FLAT)
-    best = (masked_softmax(_FEEDBACK_SHARPNESS * direct, mask)[:, None] @ directions).squeeze(1)
-    likeness = standardised(Aligned(directions, best).products, mask)[0]
-    extent = masked_mean(clips.square().sum(-1, keepdim=True), mask).add(_FLAT**2).sqrt()
-    return Relevance(direct, standardised(direct + likeness, mask)[0], spread / extent.clamp(min=100 * _FLAT))
+class Variation:
+    """How (batch, clips, dim) clips differ from their video's mean. It serves any number of sentences.
 
+    Attributes:
+        centred: The clips minus that mean, and 0 on padding.
+        norms: (batch, clips), their lengths.
+    """
 
-def boundaries(clips: Tensor, mask: Tensor) -> Tensor:
-    """(batch, clips + 1): how much the video changes at each edge of a clip, as z-scores. Its own ends have 0."""
-    sums = F.pad(variation(clips, mask), (0, 0, _REACH, _REACH)).unfold(1, _REACH, 1).sum(-1)
-    sums = F.normalize(sums, dim=-1, eps=100 * _FLAT)
-    return standardised(-(sums[:, :-_REACH] * sums[:, _REACH:]).sum(-1), F.pad(mask[:, 1:], (1, 1)))[0]
+    def __init__(self, clips: Tensor, mask: Tensor) -> None:
+        self._mask, self.centred = mask, variation(clips, mask)
+        self.norms = self.centred.norm(dim=-1)
+        self._directions = self.centred / self.norms[..., None].clamp(min=100 * _FLAT)
+        extent = masked_mean(self.centred.square().sum(-1, keepdim=True), mask).add(_FLAT**2).sqrt()
+        self._extent = extent.clamp(min=100 * _FLAT)
+
+    def relevance(self, products: Tensor) -> Relevance:
+        """From each clip's (batch, clips) dot product with a sentence.
+
+        A moment's clips resemble each other, so the best clips are asked in turn, as in pseudo-relevance feedback.
+        """
+        mask, directions = self._mask, self._directions
+        direct, spread = standardised(products, mask)
+        best = (masked_softmax(_FEEDBACK_SHARPNESS * direct, mask)[:, None] @ directions).squeeze(1)
+        likeness = standardised(Aligned(directions, best).products, mask)[0]
+        return Relevance(direct, standardised(direct + likeness, mask)[0], spread / self._extent)
+
+    def boundaries(self) -> Tensor:
+        """(batch, clips + 1): how much the video changes at each edge of a clip, as z-scores. Its own ends have 0."""
+        sums = F.pad(self.centred, (0, 0, _REACH, _REACH)).unfold(1, _REACH, 1).sum(-1)
+        sums = F.normalize(sums, dim=-1, eps=100 * _FLAT)
+        return standardised(-(sums[:, :-_REACH] * sums[:, _REACH:]).sum(-1), F.pad(self._mask[:, 1:], (1, 1)))[0]
 
 
 def span_logits(lattice: SpanLattice, found: Relevance, changes: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from vmr_zoo.components.alignment import Aligned
 from vmr_zoo.components.span_lattice import LONGEST, SpanLattice
-from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, boundaries, relevance, span_logits
+from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, Variation, span_logits
 from vmr_zoo.postprocessing import Candidates, Voting
 from vmr_zoo.search.scores import Query, unit
 from vmr_zoo.spans import intersection
@@ -80,9 +80,9 @@ class MomentFinder:
 
     def _vote(self, peak: int, first: int, stop: int) -> tuple[int, int]:
         batch = _batch(unit(self._read(slice(first, stop))), unit(self._query.direction))
-        lattice, mask = SpanLattice(batch, self._usual), batch.video_mask
-        found = relevance(Aligned(*batch.shared_space), mask)
-        spans, logits = lattice.flattened(span_logits(lattice, found, boundaries(batch.video, mask)))
+        lattice, varying = SpanLattice(batch, self._usual), Variation(batch.video, batch.video_mask)
+        found = varying.relevance(Aligned(*batch.shared_space).products)
+        spans, logits = lattice.flattened(span_logits(lattice, found, varying.boundaries()))
         spans = spans + first
         for span in self._taken:
             logits = logits.masked_fill(intersection(spans, torch.tensor(span)) > 0, -torch.inf)

@@ -12,9 +12,9 @@ from vmr_zoo.components.embedding import FeatureProjection, LearnedPositions
 from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.heads import ConvHead
 from vmr_zoo.components.masking import masked_mean, variation
-from vmr_zoo.components.self_similarity import NEIGHBOUR_CUES, neighbour_cues
+from vmr_zoo.components.self_similarity import NEIGHBOUR_CUES, centred_neighbour_cues
 from vmr_zoo.components.span_lattice import SpanLattice
-from vmr_zoo.components.zero_shot import boundaries, relevance, span_logits, standardised
+from vmr_zoo.components.zero_shot import Variation, span_logits, standardised
 from vmr_zoo.types import Batch
 
 _MATCH_CUES, _TIME_CUES = 10 + NEIGHBOUR_CUES, 3
@@ -32,15 +32,16 @@ class Cues(NamedTuple):
 def training_free_cues(batch: Batch, adapted: Aligned, sentence: Tensor, length: float) -> Cues:
     """`sentence` is the vector before it was adapted."""
     clips, mask, lattice = adapted.clips, batch.video_mask, SpanLattice(batch, length)
-    found, changes = relevance(adapted, mask), boundaries(clips, mask)
+    varying, products = Variation(clips, mask), adapted.products
+    found, changes = varying.relevance(products), varying.boundaries()
     clarity = 10 * found.clarity.expand_as(mask)
     values = [
-        *(found.direct, found.curve, clarity, clarity * found.direct, clarity * found.curve, 5 * adapted.products),
-        relevance(Aligned(clips, sentence), mask).curve,
-        standardised(variation(clips, mask).norm(dim=-1), mask)[0],
+        *(found.direct, found.curve, clarity, clarity * found.direct, clarity * found.curve, 5 * products),
+        varying.relevance(Aligned(clips, sentence).products).curve,
+        standardised(varying.norms, mask)[0],
         *(changes[:, :-1], changes[:, 1:]),
     ]
-    cues = torch.cat([torch.stack(values, dim=-1), neighbour_cues(clips, mask)], dim=-1)
+    cues = torch.cat([torch.stack(values, dim=-1), centred_neighbour_cues(varying.centred)], dim=-1)
     return Cues(lattice, span_logits(lattice, found, changes), found.curve, cues)
 
 

@@ -8,7 +8,7 @@ import torch
 from vmr_zoo.components.centring import Centring
 from vmr_zoo.components.parts import Part, build_part
 from vmr_zoo.components.span_lattice import SpanLattice
-from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, boundaries, relevance, span_logits
+from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, Variation, span_logits
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.samples import Needs
 from vmr_zoo.errors import InputError
@@ -65,9 +65,10 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
     def forward(self, batch: Batch) -> Prediction:
         with torch.autocast(self.device.type, enabled=False):
             aligned, mask = self.embed(batch), batch.video_mask
-            lattice, found = SpanLattice(batch, self.hparams["length"]), relevance(aligned, mask)
-            logits = span_logits(lattice, found, boundaries(aligned.clips, mask))
-            prediction = self.ranked(batch, lattice, logits, self.video_scores(aligned.products, mask))
+            lattice, varying = SpanLattice(batch, self.hparams["length"]), Variation(aligned.clips, mask)
+            found = varying.relevance(products := aligned.products)
+            logits = span_logits(lattice, found, varying.boundaries())
+            prediction = self.ranked(batch, lattice, logits, self.video_scores(products, mask))
         return replace(prediction, saliency=found.curve)
 
     def on_validation_start(self) -> None:
