@@ -58,6 +58,11 @@ def snap(spans: Tensor, step: float) -> Tensor:
     return torch.where(vanished, torch.stack([cell, cell + 1], dim=-1), rounded) * step
 
 
+def select(spans: Tensor, indices: Tensor) -> Tensor:
+    """(batch, k, 2) of (batch, n, 2) spans. `take_along_dim` would tie a traced graph to one n."""
+    return spans.gather(1, indices[..., None].expand(-1, -1, 2))
+
+
 def nms(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: int) -> tuple[Tensor, ...]:
     """Greedy non-maximum suppression, for a whole batch at once.
 
@@ -72,7 +77,7 @@ def nms(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: in
         The spans, scores and mask of the `top_k` places, best first.
     """
     kept, found = nms_indices(spans, scores, mask, threshold, top_k)
-    return spans.take_along_dim(kept[..., None], dim=1), scores.gather(1, kept), found
+    return select(spans, kept), scores.gather(1, kept), found
 
 
 def nms_indices(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: int) -> tuple[Tensor, Tensor]:

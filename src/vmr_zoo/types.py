@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from vmr_zoo.tokens import word_keys
+
 __all__ = ["Annotation", "Answer", "Batch", "CorpusMoment", "Moment", "Prediction"]
 
 RATED_CLIP_SECONDS = 2.0
@@ -163,6 +165,8 @@ class Batch:
         sentence_vector: (batch, width), of unit length. None unless the data names a `shared_stream`, or the
             model needs one.
         shared_columns: Those of `video` that share a space with it.
+        word_keys: (batch, words), a hash of each word of the sentences, made with the batch. Compiled and exported
+            models read these, since a graph cannot read strings.
     """
 
     annotations: list[Annotation]
@@ -178,6 +182,11 @@ class Batch:
     same_video: Tensor
     sentence_vector: Tensor | None = None
     shared_columns: tuple[int, int] | None = None
+    word_keys: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        if self.word_keys is None:
+            self.word_keys = word_keys(self.sentences)
 
     def __len__(self) -> int:
         return len(self.annotations)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vmr_zoo.components.words import Words, padded_on
+from vmr_zoo.tokens import word_key
 
 # English articles, pronouns, prepositions, conjunctions and auxiliaries. A tagger would need a download.
 _FUNCTION_WORDS = """
@@ -18,6 +19,7 @@ _FUNCTION_WORDS = """
     am is are was were be been being has have had do does did can could will would may might
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+_FUNCTION_KEYS = sorted(map(word_key, FUNCTION_WORDS))
 CONTENT_ODDS = 2.0
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
@@ -28,8 +30,7 @@ def hidden_words(words: Words, at_random: bool) -> Tensor:
     At random, a content word is twice as likely to be drawn as a function word. Otherwise content words come
     first, spread over the sentence in an order that depends on their places alone.
     """
-    rows = [torch.tensor([word not in FUNCTION_WORDS for word in sentence]) for sentence in words.tokens]
-    content = padded_on(words.mask.device, rows)
+    content = _is_content(words)
     if at_random:
         # The earliest of exponential clocks are a weighted draw without replacement.
         turn = torch.empty_like(content, dtype=torch.float32).exponential_() / torch.where(content, CONTENT_ODDS, 1)
@@ -37,3 +38,9 @@ def hidden_words(words: Words, at_random: bool) -> Tensor:
         turn = (torch.arange(1, content.shape[1] + 1, device=content.device) * _GOLDEN_RATIO).frac() + ~content
     rank = turn.masked_fill(~words.mask, torch.inf).argsort(1).argsort(1)
     return rank < (words.mask.sum(1, keepdim=True) // 3).clamp(min=1)
+
+
+def _is_content(words: Words) -> Tensor:
+    if isinstance(keys := words.tokens, Tensor):
+        return (keys[..., None] != keys.new_tensor(_FUNCTION_KEYS)).all(-1)
+    return padded_on(words.mask.device, [torch.tensor([word not in FUNCTION_WORDS for word in x]) for x in keys])

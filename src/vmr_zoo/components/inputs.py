@@ -54,7 +54,7 @@ class InputEmbedding(nn.Module):
         if self.centre_video:
             clips = clips - masked_mean(clips, batch.video_mask)[:, None]
 
-        text, text_mask = self.words(batch.sentences)[:2] if self.words else (batch.text, batch.text_mask)
+        text, text_mask = self.words.read(batch)[:2] if self.words else (batch.text, batch.text_mask)
         words, clips = self.text(text), self.video(clips, torch.cat([times, *self._cues(batch)], dim=-1))
         return Embedded(
             video=(clips if gate is None else gate * clips) + self.video_positions(times.mean(-1)),

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.heads import ConvHead
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError
 
 MAX_CLIPS = 1024
 """The spans grow with the square of the clips, to half a million here."""
@@ -31,7 +31,8 @@ class TemporalMapHead(nn.Module):
     def forward(self, video: Tensor, mask: Tensor, relative_clip_spans: Tensor) -> TemporalMap:
         """From (batch, clips, dim), whose padding comes last, and the (batch, clips, 2) times of the clips."""
         clips, device = video.shape[1], video.device
-        require(clips <= MAX_CLIPS, f"The 2D map takes up to {MAX_CLIPS} clips, not {clips}. Set the data's max_clips.")
+        if clips > MAX_CLIPS:  # Not `require`: to write the number down would tie a compiled graph to it.
+            raise InputError(f"The 2D map takes up to {MAX_CLIPS} clips, not {clips}. Set the data's max_clips.")
         first, last = span_ends(clips, device)
         edges, inside, opening, closing = self.clips(video, mask).split([2, 2, _RANK, _RANK], dim=-1)
 
@@ -50,8 +51,14 @@ class TemporalMapHead(nn.Module):
 
 def span_ends(clips: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """(spans,) each: the first and the last clip of every span, in the order of a `TemporalMap`."""
-    first, last = torch.triu_indices(clips, clips, device=device)
-    return first, last
+    if not torch.compiler.is_compiling():
+        first, last = torch.triu_indices(clips, clips, device=device)
+        return first, last
+    # `triu_indices` would tie a traced graph to one length.
+    spans, rows = torch.arange(clips * (clips + 1) // 2, device=device), torch.arange(clips, device=device)
+    row_starts = (clips - rows).cumsum(0) - (clips - rows)
+    first = torch.zeros_like(spans).scatter(0, row_starts, 1).cumsum(0) - 1
+    return first, spans - row_starts[first] + first
 
 
 def span_sums(values: Tensor, first: Tensor, last: Tensor) -> Tensor:

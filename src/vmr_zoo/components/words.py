@@ -2,11 +2,10 @@
 
 import logging
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.components.glove import read_glove
 from vmr_zoo.errors import require
+from vmr_zoo.tokens import tokenize, word_key
+from vmr_zoo.types import Batch
 
 UNKNOWN = 0
 """The id of every word outside the vocabulary, and of padding."""
@@ -22,11 +23,6 @@ UNKNOWN = 0
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{4}")
 
 log = logging.getLogger(__name__)
-
-
-def tokenize(sentence: str) -> list[str]:
-    """Runs of letters and digits, in lower case."""
-    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", sentence).lower())
 
 
 def padded_on(device: torch.device, rows: list[Tensor], padding: int = 0) -> Tensor:
@@ -38,7 +34,7 @@ class Words(NamedTuple):
     vectors: Tensor  # (batch, words, dim)
     mask: Tensor  # (batch, words)
     ids: Tensor  # (batch, words)
-    tokens: list[list[str]]
+    tokens: list[list[str]] | Tensor  # In a traced graph, their (batch, words) keys
 
 
 class WordEmbedding(nn.Module):
@@ -56,6 +52,8 @@ class WordEmbedding(nn.Module):
         vocabulary: Each known word's id, from 1.
     """
 
+    keys: Tensor  # The `word_key` of each id, and -1 for an id that no word has
+
     def __init__(self, size: int = 8000, dim: int = 300, glove: str | None = None, max_words: int | None = None):
         super().__init__()
         self.size, self.dim, self.glove, self.max_words = size, dim, glove, max_words
@@ -63,6 +61,7 @@ class WordEmbedding(nn.Module):
         self._warned = False
         self.table = nn.Embedding(size + 1, dim)
         nn.init.normal_(self.table.weight, std=0.4)  # About GloVe's spread, for the words that it lacks.
+        self.register_buffer("keys", torch.full((size + 1,), -1), persistent=False)
 
     def build(self, sentences: Iterable[str]) -> None:
         """Choose the vocabulary, and copy its GloVe vectors."""
@@ -89,6 +88,14 @@ class WordEmbedding(nn.Module):
         mask, ids = ids >= 0, ids.clamp(min=UNKNOWN)
         return Words(self.table(ids), mask, ids, tokens)
 
+    def read(self, batch: Batch) -> Words:
+        """The words of a batch. Unlike `forward`, `torch.compile` and `torch.export` can trace it."""
+        if not torch.compiler.is_compiling():
+            return self(batch.sentences)
+        keys = cast(Tensor, batch.word_keys)[:, : self.max_words]
+        ids = (keys[..., None] == self.keys).int().argmax(-1)  # With no match it is the first, `UNKNOWN`.
+        return Words(self.table(ids), keys > 0, ids, keys)
+
     def get_extra_state(self) -> Tensor:
         return self.as_state(self.vocabulary)
 
@@ -111,3 +118,4 @@ class WordEmbedding(nn.Module):
 
     def _know(self, words: list[str]) -> None:
         self.vocabulary = {word: id_ for id_, word in enumerate(words, start=1)}
+        self.keys.copy_(torch.tensor([-1, *map(word_key, words), *[-1] * (self.size - len(words))]))

@@ -13,5 +13,6 @@ def consistency_loss(rebuilt: Tensor, sentence: Tensor) -> Tensor:
 
 def word_errors(logits: Tensor, ids: Tensor, mask: Tensor) -> Tensor:
     """DDCNet's eq. 7: (batch,) cross-entropies of (batch, words, vocabulary) logits, as means over `mask`."""
-    errors = F.cross_entropy(logits.float().flatten(0, 1), ids.flatten(), reduction="none").view_as(ids)
+    # Not `cross_entropy`, which the ONNX exporter takes for a scalar whatever its reduction.
+    errors = -logits.float().log_softmax(-1).gather(-1, ids[..., None]).squeeze(-1)
     return sample_means(errors, mask)

@@ -40,7 +40,9 @@ class PostProcessor(nn.Module):
             spans = snap(spans, self.round_to).clamp(max=end)
         # Written so that NaN passes, and is reported rather than dropped.
         logits = candidates.logits.masked_fill(length(spans) <= 0, -torch.inf)
-        return self.rank(Candidates(spans, logits, candidates.scores), self.top_k or spans.shape[1])
+        top_k = self.top_k or spans.shape[1]
+        require(isinstance(top_k, int), "Set top_k. An exported graph cannot rank all of a varying number of spans.")
+        return self.rank(Candidates(spans, logits, candidates.scores), top_k)
 
     def rank(self, candidates: Candidates, top_k: int) -> Prediction:
         """The best `top_k` spans, best first, with their scores and mask."""

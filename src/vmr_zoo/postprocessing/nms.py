@@ -1,7 +1,7 @@
 """Non-maximum suppression."""
 
 from vmr_zoo.postprocessing.base import Candidates, PostProcessor
-from vmr_zoo.spans import nms_indices
+from vmr_zoo.spans import nms_indices, select
 from vmr_zoo.types import Prediction
 
 
@@ -15,4 +15,4 @@ class NMS(PostProcessor):
     def rank(self, candidates: Candidates, top_k: int) -> Prediction:
         spans, logits, scores = candidates
         kept, found = nms_indices(spans, logits, ~logits.isneginf(), self.threshold, top_k)
-        return Prediction(spans.take_along_dim(kept[..., None], dim=1), scores.gather(1, kept), found)
+        return Prediction(select(spans, kept), scores.gather(1, kept), found)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from vmr_zoo.errors import require
 from vmr_zoo.postprocessing.base import Candidates, PostProcessor
+from vmr_zoo.spans import select
 from vmr_zoo.types import Prediction
 
 _VOTERS = 300
@@ -31,10 +32,11 @@ class Voting(PostProcessor):
     @torch.no_grad()
     def rank(self, candidates: Candidates, top_k: int) -> Prediction:
         logits, voters = candidates.logits.topk(min(_VOTERS, candidates.logits.shape[1]))
-        spans = candidates.spans.take_along_dim(voters[..., None], dim=1)
+        spans = select(candidates.spans, voters)
         ballots = self._hits(spans.masked_fill(logits.isneginf()[..., None], 0)).mul_(logits.softmax(1)[:, None])
 
-        rows, winners, votes = torch.arange(len(spans), device=spans.device), [], []
+        rows, votes = torch.arange(len(spans), device=spans.device), []
+        winners: list[Tensor] = []
         for _ in range(top_k):
             if winners:
                 ballots.sub_(ballots[rows, winners[-1], None]).relu_()
@@ -42,7 +44,7 @@ class Voting(PostProcessor):
             winners.append(winner)
             votes.append(most)
         counted = torch.stack(votes, dim=1)
-        moments = spans.take_along_dim(torch.stack(winners, dim=1)[..., None], dim=1)
+        moments = select(spans, torch.stack(winners, dim=1))
         return Prediction(moments, counted, counted != 0)  # NaN passes, to be reported.
 
     def _hits(self, spans: Tensor) -> Tensor:

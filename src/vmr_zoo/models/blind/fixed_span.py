@@ -58,7 +58,8 @@ class FixedSpan(TrainingFreeModel):
         log.info(f"The best span for {objective} on the training labels is [{start:.3g}, {end:.3g}] of the video.")
 
     def forward(self, batch: Batch) -> Prediction:
-        require(self.fitted, "The spans are not fitted yet. Call prepare(training_records).")
+        if not torch.compiler.is_compiling():  # A graph cannot branch on a value.
+            require(self.fitted, "The spans are not fitted yet. Call prepare(training_records).")
         scores = self.gains.expand(len(batch), -1)
         return Prediction(batch.in_seconds(self.relative_spans), scores, scores >= 0)
 

@@ -59,7 +59,7 @@ class QueryOnly(MomentModel):
 
     def logits(self, batch: Batch) -> Tensor:
         """(batch, spans)."""
-        words = self.words(batch.sentences)
+        words = self.words.read(batch)
         return self.head(masked_mean(words.vectors, words.mask)).float()
 
     def forward(self, batch: Batch) -> Prediction:

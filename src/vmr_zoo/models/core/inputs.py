@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 from lightning import LightningModule, Trainer
 
-from vmr_zoo.components.words import WordEmbedding, tokenize
+from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.data import MomentDataModule, converted, differences
 from vmr_zoo.data.loaders import dataset_of
 from vmr_zoo.data.samples import Needs, Preprocessing
@@ -16,6 +16,7 @@ from vmr_zoo.data.training_data import TrainingData
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.models.core.cosine_checks import cosine_doubts
+from vmr_zoo.tokens import tokenize
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """The half of DDCNet that judges a mask, by filling in hidden words from the clips under it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -40,7 +40,7 @@ class Reconstructor(nn.Module):
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
 
     def forward(self, batch: Batch) -> EncodedInputs:
-        words = self.embedding(batch.sentences)
+        words = self.embedding.read(batch)
         clips, text = self.aligner.video(batch.video), self.aligner.words(words.vectors)
         video = self.resize(clips) + self.video_positions(batch.relative(batch.clip_spans).mean(-1))
 
@@ -72,7 +72,7 @@ class Reconstructor(nn.Module):
             moments,
             batch.clip_spans[0].cpu(),
             masks.cpu(),
-            words=encoded.words.tokens[0],
+            words=cast(list[list[str]], encoded.words.tokens)[0],
             hidden=hidden_words(encoded.words, at_random=False)[0].tolist(),
             guesses=[[vocabulary[index] for index in row] for row in logits.argmax(-1).tolist()],
             attention=self.transformer.attention(video, mask, mask.float()[None], prompt)[0].cpu(),

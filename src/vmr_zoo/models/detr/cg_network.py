@@ -115,6 +115,7 @@ class CGNetwork(nn.Module):
         context = masked_mean(x.video.detach(), x.video_mask)[:, None]
         likeness = (F.normalize(x.video - context, dim=-1) @ F.normalize(self.prompts, dim=-1).T).softmax(-1)
         votes = F.normalize(correlation * x.video_mask, p=1, dim=1, eps=1e-30)[:, None] @ likeness
-        top = votes.topk(self.chosen_prompts)
-        chosen = torch.zeros_like(votes).scatter(-1, top.indices, top.values)
+        # In a video of one clip all prompts tie. Unlike `topk`, this takes the same ones on every device and in ONNX.
+        values, indices = (each[..., : self.chosen_prompts] for each in votes.sort(stable=True, descending=True))
+        chosen = torch.zeros_like(votes).scatter(-1, indices, values)
         return self.cross_encoder.without_words(context + chosen @ self.prompts)

@@ -47,7 +47,7 @@ class InputProjection(nn.Module):
 
     def forward(self, batch: Batch) -> Inputs:
         video, mask = batch.video, batch.video_mask
-        text, text_mask = self.words(batch.sentences)[:2] if self.words else (batch.text, batch.text_mask)
+        text, text_mask = self.words.read(batch)[:2] if self.words else (batch.text, batch.text_mask)
         text, text_mask = text[:, : self.max_words], text_mask[:, : self.max_words]
         clips = self.video(with_time(video - masked_mean(video, mask)[:, None] if self.centre_video else video, mask))
         if self.cues:

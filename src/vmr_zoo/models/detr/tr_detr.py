@@ -10,6 +10,7 @@ from vmr_zoo.components.anchor_decoder import AnchorDecoder
 from vmr_zoo.components.masking import masked_mean, masked_softmax, zero_padding
 from vmr_zoo.components.post_norm import BlockShape, Encoder, xavier
 from vmr_zoo.components.query_decoder import SpanSet
+from vmr_zoo.components.recurrence import GRU
 from vmr_zoo.losses.saliency import SaliencyTargets
 from vmr_zoo.models.detr.fusion import ContextQueryFusion
 from vmr_zoo.models.detr.inputs import Inputs
@@ -26,7 +27,7 @@ class TRNetwork(nn.Module):
         self.fusion = ContextQueryFusion(shape.dim)
         self.cross_encoder, self.encoder = CrossEncoder(shape, layers), xavier(Encoder(shape, layers))
         self.saliency_head, self.decoder = nn.Linear(shape.dim, shape.dim), decoder
-        self.moment_reader = nn.GRU(shape.dim, shape.dim, batch_first=True)
+        self.moment_reader = GRU(shape.dim)
 
     def forward(self, x: Inputs) -> tuple[SpanSet, Tensor]:
         mask = x.video_mask
@@ -47,16 +48,17 @@ class TRNetwork(nn.Module):
 
     def _best_moment(self, spans: SpanSet, x: Inputs) -> Tensor:
         """(batch, 1, dim): a GRU's state after the best span's clips, and then zeros up to the video's length."""
-        best = spans.logits[-1].softmax(-1)[..., :1].argmax(1, keepdim=True)
+        best = spans.logits[-1].softmax(-1)[..., 0].argmax(1, keepdim=True)
         clips = x.video_mask.sum(1, keepdim=True)
-        span = from_centre_width(spans.centre_width[-1].take_along_dim(best, dim=1))
+        rows = torch.arange(clips.shape[0], device=clips.device)[:, None]
+        span = from_centre_width(spans.centre_width[-1][rows, best])
         first, last = (span * clips[..., None]).floor().long().unbind(-1)
         # The original slices with these, so a start before the video counts from its end. Its weights expect that.
         first = torch.where(first < 0, first + clips, first).clamp(min=0)
         steps = first + torch.arange(x.video.shape[1], device=clips.device)
-        moment = x.video.take_along_dim(steps.clamp(max=clips - 1)[..., None], dim=1)
-        states = self.moment_reader(zero_padding(moment, steps <= last.clamp(max=clips - 1)))[0]
-        return states.take_along_dim(clips[..., None] - 1, dim=1)
+        moment = x.video[rows, steps.clamp(max=clips - 1)]
+        states = self.moment_reader(zero_padding(moment, steps <= last.clamp(max=clips - 1)))
+        return states[rows, clips - 1]
 
 
 class TRDETR(QueryDependentModel):

@@ -78,8 +78,9 @@ class Similarity(TrainingFreeModel):
         mean = (curve * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)
         rise = settings["level"] * (curve.masked_fill(~mask, -1).amax(1, keepdim=True) - mean)
 
-        found = [best_spans(curve - (mean + x * rise) + _FLAT, mask, settings["top_k"]) for x in _LEVELS]
-        first, last, real = (torch.cat(x, dim=1) for x in zip(*found, strict=True))
+        gains = torch.stack([curve - (mean + x * rise) + _FLAT for x in _LEVELS], dim=1).flatten(0, 1)
+        found = best_spans(gains, mask.repeat_interleave(len(_LEVELS), dim=0), settings["top_k"])
+        first, last, real = (x.view(len(mask), -1) for x in found)
         starts, ends = clip_spans.unbind(-1)
         spans = torch.stack([starts.gather(1, first), ends.gather(1, last)], dim=-1)
         real = real & (length(spans) > 0)
