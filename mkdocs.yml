@@ -64,6 +64,7 @@ nav:
           - lighthouse.md
           - videos.md
           - converting.md
+          - export.md
           - reproducing.md
           - tables.md
           - figures.md
@@ -94,6 +95,7 @@ nav:
       - api/metrics.md
       - api/plots.md
       - api/video.md
+      - api/export.md
       - api/components.md
       - api/losses.md
       - api/postprocessing.md

@@ -73,6 +73,11 @@ def test_the_products_of_onednn_are_those_of_torch():
     assert torch.equal(internals.unpack_int8(internals.pack_int8(weight)), weight)
 
 
+def test_the_setting_for_traces_of_any_length_is_there():
+    with internals.tracing_any_length():
+        assert torch.fx.experimental._config.backed_size_oblivious
+
+
 def test_no_other_module_reaches_for_what_is_private_elsewhere(repository):
     trees = {x: ast.parse(x.read_text()) for x in (repository / "src").rglob("*.py") if x.name != "internals.py"}
     nodes = [(path.name, node) for path, tree in trees.items() for node in ast.walk(tree)]

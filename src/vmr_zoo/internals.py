@@ -4,6 +4,7 @@ Lightning is imported where it is used, since that takes seconds, and the encode
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -62,6 +63,13 @@ def allocations(profiler: Any) -> list[int]:
     """The bytes that each tensor took, or gave back, in order of time. `events()` would sum them by operator."""
     events = [x for x in profiler.profiler.kineto_results.events() if x.name() == "[memory]"]
     return [x.nbytes() for x in sorted(events, key=lambda x: x.start_ns())]
+
+
+def tracing_any_length() -> AbstractContextManager[None]:
+    """Keep `torch.export` from taking its example's side of a slice's end, or of 1. The ONNX exporter does the same."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
 def is_intercepted() -> bool:

@@ -12,6 +12,7 @@ from pathlib import Path
 from vmr_zoo import __version__
 from vmr_zoo.catalogue import find_config, with_config_paths
 from vmr_zoo.cli.convert import add_convert_command
+from vmr_zoo.cli.export import add_export_command
 from vmr_zoo.cli.plot import add_plot_command
 from vmr_zoo.cli.recipes import add_recipes_command
 from vmr_zoo.cli.report import add_report_command
@@ -108,6 +109,7 @@ def _parser() -> ArgumentParser:
     evaluate.set_defaults(run=_evaluate)
 
     add_convert_command(commands)
+    add_export_command(commands)
     add_video_commands(commands)
 
     sweep = commands.add_parser(
