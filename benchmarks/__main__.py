@@ -65,21 +65,10 @@ def threads(options: Namespace) -> Rows:
     """Forward and backward: how many times as fast two threads are as one."""
     yield ["batch, length, width", *OURS]
     for shape in [*SHAPES, (1, 1000, 256)]:
-        pairs = [isolated([maker(options, name, shape, True, n) for n in (1, 2)], options.device) for name in OURS]
+        pairs = [
+            isolated([maker(options, name, shape, True, n) for n in (1, 2)], options.device, wall=True) for name in OURS
+        ]
         yield [", ".join(map(str, shape)), *(f"{one.seconds / two.seconds:.2f}" for one, two in pairs)]
-
-
-def steps(options: Namespace) -> Rows:
-    """A training step at the paper's size, on all threads, for 32 queries with 75 x 2,816 features each."""
-    from benchmarks import pipeline
-    from vmr_zoo.experiments.launch.messages import quiet_lightning
-
-    yield ["model", "step", f"{pipeline.QVHIGHLIGHTS_TRAIN:,} queries at that pace"]
-    with TemporaryDirectory() as folder, quiet_lightning():
-        pipeline.write_data(Path(folder), 960)
-        for name in pipeline.MODELS:
-            step = pipeline.step_seconds(Path(folder), name, options.device, options.bf16)
-            yield [name, f"{step:.3f} s", f"{step * pipeline.QVHIGHLIGHTS_TRAIN / 32:,.1f} s"]
 
 
 def loader(options: Namespace) -> Rows:
@@ -121,7 +110,7 @@ def scale(options: Namespace) -> Rows:
         yield [suffix, small_cell, f"{large_cell} {ratios}"]
 
 
-PARTS = {part.__name__: part for part in (layer, lengths, growth, threads, steps, loader, evaluator, scale)}
+PARTS = {part.__name__: part for part in (layer, lengths, growth, threads, loader, evaluator, scale)}
 
 
 def main() -> None:

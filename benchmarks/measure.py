@@ -20,14 +20,18 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def seconds(*steps: Step, device: str = "cpu") -> list[float]:
-    """Each one's fastest call, after one to warm up. They take turns, so that a busy spell on the machine hits all."""
+def seconds(*steps: Step, device: str = "cpu", wall: bool = False) -> list[float]:
+    """Each one's fastest call, after one to warm up. They take turns, so that a busy spell on the machine hits all.
+
+    On a CPU it is the process's CPU time, unless `wall` is set, as several threads need.
+    """
+    clock = time.process_time if device == "cpu" and not wall else time.perf_counter
 
     def call(step: Step) -> float:
-        start = time.perf_counter()
+        start = clock()
         step()
         torch.get_device_module(device).synchronize()
-        return time.perf_counter() - start
+        return clock() - start
 
     for step in steps:
         call(step)
@@ -51,12 +55,14 @@ def megabytes(step: Step, device: str) -> float:
     return changes.cumsum(0).max().item() / 1e6
 
 
-def isolated(makers: list[Callable[[], Step]], device: str, limit: float = math.inf) -> list[Cost] | str:
+def isolated(
+    makers: list[Callable[[], Step]], device: str, limit: float = math.inf, wall: bool = False
+) -> list[Cost] | str:
     """The cost of each one's step, or why there is none. `limit` is in seconds, for all calls together."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch"])
     ours, theirs = context.Pipe()
-    process = context.Process(target=_measure, args=(makers, device, theirs))
+    process = context.Process(target=_measure, args=(makers, device, wall, theirs))
     process.start()
     deadline = time.monotonic() + limit
     try:
@@ -74,11 +80,11 @@ def isolated(makers: list[Callable[[], Step]], device: str, limit: float = math.
         process.join()
 
 
-def _measure(makers: list[Callable[[], Step]], device: str, pipe: Connection) -> None:
+def _measure(makers: list[Callable[[], Step]], device: str, wall: bool, pipe: Connection) -> None:
     torch.manual_seed(0)
     try:
         steps = [make() for make in makers]
-        times = seconds(*steps, device=device)
+        times = seconds(*steps, device=device, wall=wall)
         pipe.send([Cost(time, megabytes(step, device)) for time, step in zip(times, steps, strict=True)])
     except ImportError as error:
         pipe.send(f"needs {error.name}")

@@ -47,7 +47,7 @@ class Operators(TorchDispatchMode):
         def fastest_product(a: _Layout, b: _Layout) -> Callable[[], object]:
             x, y = ready(a, 0), ready(b, 1)
             ways = [partial(torch.mm, x, y), partial(linear, x, y.T), partial(linear, y.T, x)]
-            return min(ways, key=lambda way: min(repeat(way, number=1, repeat=3, timer=time.process_time)))
+            return min(ways, key=lambda way: min(repeat(way, number=1, repeat=2, timer=time.process_time)))
 
         calls = []
         for func, args, kwargs in self.products:

@@ -1,19 +1,15 @@
-"""What surrounds the layer: a training step, the data loader and the evaluator, on random QVHighlights-sized data."""
+"""What surrounds the layer: the data loader and the evaluator, on random QVHighlights-sized data."""
 
 import json
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import torch
-from lightning import Callback, LightningModule, Trainer
 
-from vmr_zoo import DDCNet, DRNet
 from vmr_zoo.data import MomentDataModule
 
 CLIPS, STREAMS, TEXT_DIM = 75, {"slowfast": 2304, "clip": 512}, 512
-QVHIGHLIGHTS_TRAIN, QVHIGHLIGHTS_VAL = 7218, 1550
+QVHIGHLIGHTS_VAL = 1550
 
 
 def labels(count: int) -> list[dict]:
@@ -55,44 +51,6 @@ def loader_rate(root: Path, workers: int, cache_gb: float) -> float:
         start = time.perf_counter()
         rates.append(sum(map(len, loader)) / (time.perf_counter() - start))
     return float(np.median(rates[1:]))
-
-
-class _Clock(Callback):
-    """Times the steps of an epoch but its first `skipped`, and waits for the device at those two moments alone."""
-
-    def __init__(self, skipped: int) -> None:
-        self.skipped, self.times = skipped, []
-
-    def on_train_batch_end(self, trainer: Trainer, model: LightningModule, _: object, __: object, index: int) -> None:
-        if index + 1 in (self.skipped, trainer.num_training_batches):
-            torch.get_device_module(model.device).synchronize()
-            self.times.append(time.perf_counter())
-
-
-MODELS: dict[str, Callable[[int], LightningModule]] = {
-    "DRNet": lambda video_dim: DRNet(video_dim, TEXT_DIM),
-    "DRNet, Transformer layers": lambda video_dim: DRNet(
-        video_dim, TEXT_DIM, layer="vmr_zoo.components.TransformerLayer"
-    ),
-    "DDCNet": DDCNet,
-}
-
-
-def step_seconds(root: Path, name: str, device: str, bf16: bool) -> float:
-    """A step of `Trainer.fit` at the paper's size and batch 32, with its loading and its update."""
-    skipped, timed = (5, 25) if device == "cuda" else (1, 2)
-    data, clock = MomentDataModule(root, list(STREAMS), num_workers=2 * (device == "cuda")), _Clock(skipped)
-    Trainer(
-        accelerator=device,
-        devices=1,
-        precision="bf16-mixed" if bf16 else "32-true",
-        max_epochs=1,
-        limit_train_batches=skipped + timed,
-        limit_val_batches=0,
-        callbacks=clock,
-        **dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False),
-    ).fit(MODELS[name](data.video_dim), data)
-    return (clock.times[1] - clock.times[0]) / timed
 
 
 def write_scoring_files(root: Path) -> tuple[Path, Path]:

@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from vmr_zoo.components.alignment import Aligned, beside
+from vmr_zoo.components.alignment import Aligned, Spaces, beside
 from vmr_zoo.components.self_similarity import likeness_cues, neighbour_cues
 
 
@@ -29,3 +29,13 @@ def test_kinship_is_highest_in_the_scene_of_the_clip_that_fits():
 def test_two_spaces_side_by_side_average_their_cosines():
     a, b = (Aligned(torch.randn(2, 6, width), 9 * torch.randn(2, width)) for width in (3, 7))
     assert_close(beside(a, b).cosine, (a.cosine + b.cosine) / 2)
+
+
+def test_cosines_of_two_spaces_are_those_of_the_joined_vectors_even_for_blank_features():
+    learned, given = (Aligned(torch.randn(3, 6, width), torch.randn(3, width)) for width in (4, 7))
+    given.clips[0, 2], given.sentence[1] = 0, 0
+    for spaces in (Spaces(learned, given), Spaces(learned, None)):
+        clips, sentences = spaces.joined()
+        expected = F.cosine_similarity(clips[:, :, None], sentences, dim=-1)
+        assert_close(spaces.cosines(), expected)
+        assert_close(spaces.cosines(own=True)[..., 0], expected.diagonal(dim1=0, dim2=2).T)

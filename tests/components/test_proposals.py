@@ -67,3 +67,13 @@ def test_the_reconstructor_sees_neither_masked_clips_nor_later_words():
     assert change(clip=1) == [True] * 3
     assert change(clip=2) == [False] * 3
     assert change(word=1) == [False, True, True]
+
+
+def test_weights_that_share_an_attention_matrix_act_as_each_would_alone():
+    attention, x = MultiHeadAttention(8, 2), torch.randn(2, 5, 8, requires_grad=True)
+    mask, weights = torch.arange(5) < T([[5], [3]]), (torch.rand(2, 3, 5) ** 8 + 1e-6).requires_grad_()
+    logs = weights.log().masked_fill(~mask[:, None], -torch.inf)
+    found, expected = attention.reweighted(x, mask, weights), torch.stack([attention(x, w) for w in logs.unbind(1)], 1)
+    assert_close(found, expected)
+    gradients = (torch.autograd.grad(y.square().sum(), [x, weights]) for y in (found, expected))
+    assert_close(*gradients, rtol=1e-3, atol=1e-3)

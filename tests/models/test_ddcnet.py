@@ -163,3 +163,20 @@ def test_a_vote_finds_the_clips_that_fit_and_explains_its_own_spans():
     assert found.moments[0][:2] == pytest.approx((10, 22), abs=2)
     peaks = found.clip_spans.mean(-1)[found.masks.argmax(1)]
     assert peaks.tolist() == pytest.approx([(start + end) / 2 for start, end, _ in found.moments], abs=1.001)
+
+
+def test_leaving_out_unasked_words_changes_no_error_and_no_gradient(make_batch, monkeypatch):
+    batch = make_batch((9, 4, []), (5, 2, []))
+    model = DDCNet(12, 0, 16, layers=2, vocabulary_size=2).eval()
+    model.prepare(batch.annotations)
+    reconstructor, masks = model.network.reconstructor, torch.rand(2, 3, 9, requires_grad=True)
+    asked = reconstructor(batch).words.ids > 0
+    assert asked.any() and not asked.all()
+
+    def errors():
+        found = reconstructor.errors(batch, reconstructor(batch), masks)
+        return found, torch.autograd.grad(found.sum(), [masks, *reconstructor.transformer.parameters()])
+
+    shortcut = errors()
+    monkeypatch.setattr("vmr_zoo.models.ddcnet.reconstructor.is_eager_cpu", lambda x: False)
+    torch.testing.assert_close(shortcut, errors())

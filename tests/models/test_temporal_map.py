@@ -73,3 +73,25 @@ def test_self_similarity_lifts_a_clip_that_looks_like_the_best(make_batch):
     # The cosine's z-scores are √3 and thrice -1/√3, and the likeness's are 1, 1, -1 and -1.
     low = -(3**-0.5)
     assert [best, twin, *others] == pytest.approx([3**0.5 + 1, low + 1, low - 1, low - 1], abs=0.01)
+
+
+@pytest.mark.parametrize("exactness", [0, 0.4])
+def test_voting_against_a_loop_in_plain_python(exactness):
+    spans, logits = (100 * torch.rand(1, 25, 2)).sort().values, torch.randn(1, 25)
+    pairs, chances = spans[0].tolist(), logits[0].softmax(0).tolist()
+
+    def hit(a, b):
+        shared = max(min(a[1], b[1]) - max(a[0], b[0]), 0)
+        above = max(shared / (a[1] - a[0] + b[1] - b[0] - shared) - 0.3, 0)
+        return (1 - exactness) * min(above / 0.5, 1) + exactness * above / 0.7
+
+    def satisfied(answers):
+        return sum(chance * max(hit(x, voter) for x in answers) for voter, chance in zip(pairs, chances, strict=True))
+
+    ranked = Voting(5, exactness=exactness)(Candidates(spans, logits, logits), duration=torch.tensor([100.0]))
+    chosen, before = [], 0
+    for span, votes in zip(ranked.spans[0].tolist(), ranked.scores[0].tolist(), strict=True):
+        best = max(satisfied([*chosen, x]) for x in pairs)
+        chosen.append(span)
+        assert (satisfied(chosen), votes) == pytest.approx((best, best - before), abs=1e-5)
+        before = best

@@ -1,0 +1,41 @@
+"""What the benchmark counts. No time is checked."""
+
+import subprocess
+import sys
+from importlib import import_module
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+
+@pytest.fixture
+def operators(repository, monkeypatch):
+    monkeypatch.syspath_prepend(repository)
+    return import_module("benchmarks.operators")
+
+
+def test_the_floor_holds_the_products_of_both_passes(operators):
+    layer, x = torch.nn.Linear(5, 7), torch.randn(3, 5, requires_grad=True)
+    with operators.Operators() as seen:
+        layer(x).relu().sum().backward()
+    floor = seen.floor()
+    with FlopCounterMode(display=False) as counter:
+        floor()
+    assert counter.get_total_flops() == 3 * (2 * 3 * 5 * 7)
+
+
+def test_each_read_of_the_device_is_one_host_sync(operators):
+    x = torch.ones(3, device="meta")
+    with operators.HostSyncs() as syncs:
+        x.sum().item(), bool(x.any()), x.tolist(), x.cpu().tolist(), (x + 1).float()
+    assert syncs.count == 4
+
+
+@pytest.mark.slow
+def test_the_command_prints_a_row(repository, demo_folder):
+    command = ["-m", "benchmarks.steps", "drnet_plus_small", "--stages=fit", "--rounds=1", f"--data={demo_folder}"]
+    table = subprocess.check_output([sys.executable, *command, f"--against={repository}"], cwd=repository, text=True)
+    header, _, cells = ([x.strip() for x in line.split("|")] for line in table.splitlines())
+    row = dict(zip(header, cells, strict=True))
+    assert row["host syncs"] == "0" and row["operators"] == row["its operators"]
