@@ -139,7 +139,7 @@ def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypat
     model.prepare(batch.annotations)
     model.network.reconstructor.requires_grad_(False)
     model.losses(batch)
-    assert calls == [True, True]
+    assert calls == [True]  # The decoder's. The encoder's first layer computes its own attention.
 
 
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])
