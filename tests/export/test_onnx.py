@@ -10,7 +10,7 @@ import pytest
 import torch
 from onnxruntime import InferenceSession
 
-from vmr_zoo import FixedSpan, InputError, Similarity
+from vmr_zoo import QDDETR, TRDETR, DDCNet, FixedSpan, InputError, Similarity
 from vmr_zoo.components import Mamba
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.export import to_onnx, to_program
@@ -32,8 +32,10 @@ def assert_same_answers(model, session, clips):
         query = query._replace(sentence=SENTENCE, text=query.text if model.text_dim else SENTENCE)
     moments, *highlights = session.run(None, query.inputs)
     wanted = np.array(model.retrieve(**query._asdict()))
-    if clips == 1:  # All of a grid's spans of one length tie there.
+    if clips == 1 and isinstance(model, DDCNet) and model.hparams["voting"]:  # Its grid's spans of one length tie.
         moments, wanted = moments[:1, 2:], wanted[:1, 2:]
+    elif clips == 1 and isinstance(model, QDDETR | TRDETR):  # Their queries all read the one clip, and tie.
+        moments, wanted = (x[x[:, :2].sum(1).argsort()] for x in (moments, wanted))
     np.testing.assert_allclose(moments, wanted, atol=0.01)
     if highlights:
         np.testing.assert_allclose(highlights[0], model.highlights(**query._asdict()), atol=1e-3)
