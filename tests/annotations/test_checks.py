@@ -51,6 +51,14 @@ def test_answers_in_another_unit_get_one_warning(unit, duration, timed):
     assert len(check_answers(results, "p.jsonl")) == (unit != "seconds")
 
 
+def test_a_few_moments_past_the_end_are_not_blamed_on_the_unit():
+    results = [
+        (x, Answer(x.qid, [Moment(*(x.windows[0] if x.qid % 10 else (28, 40)), 1)])) for x in labels(duration=30)
+    ]
+    (warning,) = check_answers(results, "p.jsonl")
+    assert "30 of 300 first moments lie mostly past" in warning and "look like" not in warning
+
+
 @pytest.mark.parametrize(
     ("rows", "unit"),
     [

@@ -19,6 +19,7 @@ ROWS = [{"vid": x.vid, "query": x.query, "timestamp": [span]} for x, span in zip
 FORMS = {
     "by id": {str(n): [x] for n, x in enumerate(SPANS)},
     "one window by id": dict(enumerate(SPANS)),
+    "ids inside, under other keys": {str(2 - n): {"query_id": n, "pred": x} for n, x in enumerate(SPANS)},
     "colliding ids": {str(2 - n): x for n, x in enumerate(ROWS)},
     "ids swapped within a video": dict(zip([1, 0, 2], ROWS, strict=True)),
     "unknown ids": {f"q{n}": x for n, x in enumerate(ROWS)},
@@ -77,6 +78,22 @@ def test_a_repeated_sentence_is_matched_only_where_the_order_cannot_matter(score
     assert twice((40, 50), [40, 50], subset=True) == pytest.approx(30) and "are left out" in caplog.text
 
 
+def test_ids_hold_though_an_answer_beyond_the_labels_repeats_a_sentence(score):
+    rows = [*ROWS, ROWS[0] | {"timestamp": [[40, 50]]}]
+    assert score(dict(enumerate(rows)), subset=True)["mIoU"] == pytest.approx(160 / 3)
+
+
+def test_one_answer_with_no_sentence_does_not_stop_the_matching(score):
+    rows = dict(zip([1, 0, 7], [*ROWS[:2], ROWS[2] | {"query": ""}], strict=True))
+    assert score(rows, subset=True)["mIoU"] == pytest.approx(80)
+
+
+def test_the_truth_beside_highlight_scores_is_no_answer(score):
+    labels = [Annotation(0, "v", "q", 4, ((0, 2),), {0: (4,)})]
+    scores = score([{"qid": 0, "timestamp": [[0, 2]], "pred_saliency_scores": [0, 1]}], labels)
+    assert scores["HL-Hit1"] == 0 and "mIoU" not in scores
+
+
 def test_videos_of_one_name_are_told_apart_by_their_folders(score):
     labels = [Annotation(n, f"day{n}/cam", "x", 60, ((10 * n, 10 * n + 5),)) for n in range(2)]
     rows = [{"vid": f"/data/day{n}/cam.mp4", "query": "x", "pred": [10 * n, 10 * n + 5]} for n in (1, 0)]
@@ -122,3 +139,5 @@ def test_timechats_answers_score_as_by_their_line_numbers(real_data, vmr_zoo):
     scores = json.loads(result.out)
     assert (scores["mIoU"], scores["R1@0.5"]) == (round(sum(ious) / 5, 2), sum(x >= 0.5 for x in ious) / 5)
     assert "280 of 500 answers have no moment" in result.err
+    warnings = vmr_zoo("evaluate", file, "--annotations", labels / "charades_test_release.jsonl", "--subset").err
+    assert "22 of 220 first moments lie mostly past" in warnings and "percent" not in warnings

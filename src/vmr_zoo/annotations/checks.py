@@ -107,6 +107,11 @@ def check_answers(
     firsts = [_Span(*y.moments[0][:2], x.duration, x.qid) for x, y in results if y.moments]
     if mismatch := firsts and _unit_mismatch(results, firsts):
         warnings.append(f"In {source}, {mismatch}. Give seconds.")
+    elif len(past := [x for x in firsts if x.mostly_past_the_end]) > len(firsts) / 20:
+        warnings.append(
+            f"In {source}, {len(past)} of {len(firsts)} first moments lie mostly past their video's end, such as "
+            f"{past[0]}. They are scored as they are, in seconds."
+        )
     elif lost := [x for x in firsts if x.unmatchable]:
         warnings.append(
             f"In {source}, {len(lost)} of {len(firsts)} first moments are empty or outside their video, such as "
@@ -215,7 +220,8 @@ def _check_scale(rated: Sequence[Annotation], source: object) -> list[str]:
 
 def _unit_mismatch(results: Sequence[tuple[Annotation, Answer]], firsts: Sequence[_Span]) -> str | None:
     """What shows that the moments are not in the labels' unit. `firsts` are each answer's first."""
-    if len(past := [x for x in firsts if x.mostly_past_the_end]) > len(firsts) / 20:
+    # A model that is not told a video's length passes its end now and then.
+    if len(past := [x for x in firsts if x.mostly_past_the_end]) > len(firsts) / 4:
         return (
             f"{len(past)} of {len(firsts)} first moments lie past their video's end, such as {past[0]}. "
             f"{_too_large(past)}"

@@ -22,7 +22,7 @@ _ALIASES = {
 _SPANS = ("timestamp", "window", "span", "segment", "moment", "time")
 _NEUTRAL = {*_SPANS, *(f"{x}s" for x in _SPANS)}
 _PREDICTED = {"prediction", "predictions", *(f"{x}{y}" for x in ("pred", "predicted") for y in ("", "s", *_NEUTRAL))}
-_HARMLESS = {"id", "duration", "videoduration", "split", plain(SALIENCY)}
+_HARMLESS = {"id", "duration", "videoduration", "split"}
 _REMEDY = f"Give an object with qid and {WINDOWS} for each query, one per line or in one list."
 
 
@@ -84,7 +84,7 @@ def _within(path: Path, document: Any) -> Iterable[Row]:
 def _keyed(key: str, value: dict[str, Any] | list[Any]) -> dict[str, Any]:
     if isinstance(value, list):
         return {"qid": key, WINDOWS: [value] if _is_one_window(value) else value}
-    return value if "qid" in value else {"qid": key} | value
+    return value if _find("qid", value) else {"qid": key} | value
 
 
 def _is_one_window(value: Any) -> bool:
@@ -100,7 +100,7 @@ def _names(row: dict[str, Any]) -> dict[str, str]:
         require(len(found) == 1, f"the keys {listed(found)} could each be the moments. Name the right one {WINDOWS}.")
         return names | {WINDOWS: found[0]}
     # Many files keep the ground truth under such a name, and the answer under one that only their authors know.
-    if (found := [x for x in row if plain(x) in _NEUTRAL]) and CORPUS not in row:
+    if (found := [x for x in row if plain(x) in _NEUTRAL]) and not {SALIENCY, CORPUS} & {*row}:
         others = [x for x in row if x not in (found[0], *names.values()) and plain(x) not in _HARMLESS]
         require(
             not others,

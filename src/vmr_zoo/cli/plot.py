@@ -66,7 +66,7 @@ def _query(options: Namespace) -> None:
     answers = {}
     for name, paired in zip(methods, pair_all([*methods.values()], options.annotations, options.subset), strict=True):
         found, example = [x for x in paired.results if str(x[0].qid) == options.qid], paired.results[0][0].qid
-        require(bool(found), f"No query that all files have has the qid {options.qid}. One of them has {example}.")
+        require(bool(found), f"No query that all files answer has the qid {options.qid}. One has {example}.")
         annotation, answers[name] = found[0]
     frames: list[Any] = []
     if options.videos:

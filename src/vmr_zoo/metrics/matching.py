@@ -27,13 +27,15 @@ def same_video(ours: str, theirs: str) -> bool:
 
 def has_other_ids(answers: Mapping[str, Answer], labels: Mapping[str, Annotation]) -> bool:
     """Whether the videos and sentences say more than the ids do, which may be equal to the labels' by chance."""
-    if not answers or not all(x.vid and x.query for x in answers.values()):
+    if not any(x.vid and x.query for x in answers.values()):
         return False
     if answers.keys().isdisjoint(labels):
         return True
     doubtful = {qid: x for qid, x in answers.items() if qid not in labels or not _is_same_query(x, labels[qid])}
     known = {*map(_key, labels.values())} if doubtful else set()
-    misplaced = sum(_key(x) in known for x in doubtful.values())
+    # An answer beyond the labels may repeat the sentence of one that has its own answer already.
+    unanswered = {_key(x) for qid, x in labels.items() if qid not in answers or qid in doubtful}
+    misplaced = sum(_key(x) in unanswered for x in doubtful.values())
     # A paraphrase or a shuffled sentence keeps its id and its video, and a few of those equal another label by chance.
     reworded = sum(
         _key(x) not in known and qid in labels and _key(x)[0] == _key(labels[qid])[0] for qid, x in doubtful.items()
@@ -109,5 +111,6 @@ def _any_order_will_do(answers: Sequence[Answer], labels: Sequence[Annotation]) 
         return False
     first = labels[0]
     same_labels = all((x.vid, x.windows, x.ratings) == (first.vid, first.windows, first.ratings) for x in labels)
-    same_answers = all((x.moments, x.saliency) == (answers[0].moments, answers[0].saliency) for x in answers)
+    given = [(x.moments, x.saliency, x.corpus) for x in answers]
+    same_answers = all(x == given[0] for x in given)
     return same_labels or (same_answers and len(answers) == len(labels))
