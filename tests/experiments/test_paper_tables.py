@@ -92,6 +92,7 @@ def test_data_sets_stand_side_by_side_and_a_mixed_row_marks_its_cited_cells(tabl
         (CITED | {"result": "2.jsonl"}, {}, "row 1: there is no key 'result' here. Did you mean results?"),
         (CITED | {"cited": {"R1@.7": 1}}, {}, "Did you mean R1@0.7?"),
         (CITED | {"cited": {"mIoU": "4,5"}}, {}, "mIoU must be a number"),
+        (CITED | {"cited": {"parameters": 4.8}}, {"datasets": {"A": {"metrics": ["parameters"]}}}, "whole number"),
         (CITED | {"source": None}, {}, "cited figures need a source"),
         (CITED | {"results": "2.jsonl"}, {}, "both results and cited"),
         (CITED | {"name": 1.10}, {}, "name must be text"),
@@ -122,6 +123,32 @@ def test_a_row_takes_its_runs_by_their_settings(table, repository):
     assert "| x | 9.64 |" in table([row | {"where": {"recipe": "univtg_small"}}], datasets=datasets).out
 
 
+def test_names_do_not_hide_that_rows_had_other_labels(table, repository):
+    rows = [{"name": x, "results": x} for x in "ab"]
+    for name in "ab":
+        shutil.copytree(repository / "tests/released/d35ab9f/runs/fixed_span", name)
+    assert table(rows, datasets={"A": {"metrics": ["mAP"]}}).err == ""
+    for path in Path("b").rglob("run.json"):
+        path.write_text(path.read_text().replace('"test": "sha256:', '"test": "sha256:0'))
+    assert "scored on different labels" in table(rows, datasets={"A": {"metrics": ["mAP"]}}).err
+
+
+def test_a_mean_over_fewer_domains_is_not_compared_in_silence(table, repository):
+    release = repository / "tests/released/d35ab9f/runs/fixed_span"
+    tested = next(release.rglob("test_queries.csv")).parent
+    for number, (name, domain) in enumerate([("a", "dog"), ("a", "ski"), ("b", "dog"), ("b", "ski")]):
+        run = Path(shutil.copytree(tested, f"{name}/version_{number}"))
+        config = yaml.safe_load((run / "config.yaml").read_text())
+        config["data"]["init_args"]["domain"] = domain
+        (run / "config.yaml").write_text(yaml.safe_dump(config))
+        (run / "test_queries.csv").write_text(f"qid,vid,YouTube-mAP\n{domain},{domain},{10 * number}\n")
+    rows, datasets = [{"name": x, "results": x} for x in "ab"], {"A": {"metrics": ["YouTube-mAP"]}}
+    result = table(rows, datasets=datasets)
+    assert "| a | 5.00 |\n| b | **25.00** |" in result.out and "cannot be compared" not in result.err
+    shutil.rmtree("b/version_3")
+    assert "the same domains" in table(rows, datasets=datasets).err
+
+
 def test_a_released_run_gets_further_metrics_from_its_predictions(repository, vmr_zoo):
     release = repository / "tests/released/d35ab9f"
     run, labels = release / "runs/drnet", release / "data/test.jsonl"
@@ -147,6 +174,17 @@ def test_the_latex_compiles_and_shows_text_as_typed(table):
     text = typeset(table(rows, "latex", datasets, caption=NAME, label="tab:a_b").out)
     assert text.replace(" ", "").count(NAME.replace(" ", "")) == 9 and "λ≥0" in text.replace(" ", "")
     assert "XeLaTeX" in table([CITED | {"name": "模型"}], "latex").err
+    assert "fontenc" in table([CITED | {"name": "Wałęsa"}], "latex").err
+
+
+@pytest.mark.slow
+def test_a_long_source_wraps_and_does_not_shrink_the_table(table):
+    def widths(source):
+        typeset(table([CITED | {"source": source}], "latex").out)
+        words = subprocess.check_output(["pdftotext", "-bbox", "paper.pdf", "-"], text=True)
+        return [x.split()[1:4:2] for x in words.splitlines() if ">Method<" in x]
+
+    assert widths("Doe") == widths("A title of many words, " * 8) != []
 
 
 @pytest.mark.slow

@@ -155,3 +155,17 @@ def test_a_run_from_before_an_option_joins_the_row_of_its_default(tiny, report):
         assert count == 4
         path.write_text(text.replace(",\n    }", "\n    }"))
     assert pd.read_csv(StringIO(report("--format=csv").out))[["run", "seeds"]].values.tolist() == [["drnet_small", 2]]
+
+
+@pytest.mark.slow
+def test_a_baseline_scored_with_no_checkpoint_repeats_its_fit(vmr_zoo, data_folder, report):
+    def labels():
+        return pd.read_csv(StringIO(report("--format=csv").out))["run"].tolist()
+
+    for command in ("fit", "validate"):
+        assert vmr_zoo(command, "--config=fixed_span", "--data.root", data_folder).status == 0
+    assert labels() == ["fixed_span"]
+    # With other scores, it was not the same model.
+    path = Path("runs/fixed_span/version_1/val_queries.csv")
+    pd.read_csv(path).assign(mAP=1).to_csv(path, index=False)
+    assert labels() == ["fixed_span checkpoint=best.ckpt", "fixed_span checkpoint=None"]

@@ -14,7 +14,7 @@ from vmr_zoo.errors import require
 from vmr_zoo.experiments import runs
 from vmr_zoo.experiments.report.scores import read_query_scores
 
-_SEED, _FOLD, _DOMAIN = "seed_everything", "data.fold", "data.domain"
+_SEED, _FOLD, _DOMAIN, _CHECKPOINT = "seed_everything", "data.fold", "data.domain", "checkpoint"
 # Settings that change no score, by the start of their names.
 _INCIDENTAL = (
     *("ckpt_path", "config", "format_version", "strict", "corpus", "verbose", "wandb."),
@@ -115,8 +115,9 @@ def _lost_its_fit(record: dict[str, Any], fits: list[dict[str, Any]]) -> bool:
 def grouped(roots: Sequence[Path], split: str) -> list[Group]:
     """In the order of the roots, and then of age. Of runs with the same settings and seed, the newest counts."""
     groups: dict[str, dict[tuple[Any, Any], Path]] = defaultdict(dict)
-    for run in scored_runs(roots, split):
-        settings = _settings(run, split)
+    found = {run: _settings(run, split) for run in scored_runs(roots, split)}
+    for run in found:
+        settings = dict(found[_fitted_twin(run, found, split)])
         seed, fold = settings.pop(_SEED, None), settings.get(_FOLD) if split == "val" else None
         if fold is not None:
             settings[_FOLD] = "pooled"
@@ -131,6 +132,15 @@ def grouped(roots: Sequence[Path], split: str) -> list[Group]:
     groups = {key: groups[key] for key in sorted(groups, key=place)}
     rows = [json.loads(key) for key in groups]
     return [_group(*x, split) for x in zip(_labels(rows), rows, groups.values(), strict=True)]
+
+
+def _fitted_twin(run: Path, settings: dict[Path, dict[str, Any]], split: str) -> Path:
+    """A baseline with no checkpoint fits itself on the spot. This is the `fit` that it repeats, or else the run."""
+    if settings[run][_CHECKPOINT]:
+        return run
+    own = {name: x for name, x in settings[run].items() if name != _CHECKPOINT}
+    alike = (other for other, x in settings.items() if x[_CHECKPOINT] and x.items() >= own.items())
+    return next((x for x in alike if read_query_scores(x, split).equals(read_query_scores(run, split))), run)
 
 
 def _group(label: str, settings: dict[str, Any], members: dict[tuple[Any, Any], Path], split: str) -> Group:
@@ -174,7 +184,8 @@ def _settings(run: Path, split: str) -> dict[str, Any]:
     settings = defaults | {"optimizer": None, "lr_scheduler": None} | settings
     if record.get("partial"):
         settings["queries"] = len(read_query_scores(run, split))
-    settings |= {"checkpoint": checkpoint.name} | _fingerprints(record, split)
+    settings[_CHECKPOINT] = checkpoint.name if training or settings.get("ckpt_path") else None
+    settings |= _fingerprints(record, split)
     return {name: x for name, x in settings.items() if not name.startswith(_INCIDENTAL)}
 
 
@@ -205,6 +216,7 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
 def _alike(name: str, group: dict[str, Any], peers: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The rows among which a difference in this setting or hash needs saying."""
     causes = () if "." in name else _EXPLAINED_BY.get(name.rpartition("_")[-1], ())
+    peers = [x for x in peers if name in x or not causes]  # A row with no `fit` has no hashes of one.
     if name.endswith("code") and not all(x["modules"] for x in peers):  # Of version 0.1.0, whose code is other code.
         return peers
     return [x for x in peers if all(x.get(cause) == group.get(cause) for cause in causes)]

@@ -25,7 +25,10 @@ _LATEX = str.maketrans(
         **{"[": "{[}", "]": "{]}", "\N{MINUS SIGN}": "$-$"},
     }
 )
-_BEYOND_PDFLATEX = re.compile("[^ -\u017f\u2014\u2018\u2019\u201c\u201d\u2020\u2021\u2022\u2026\u20ac\u2122]")
+_BEYOND_PDFLATEX = re.compile(
+    "[^ -~\xa1-\u017e\u2014\u2018\u2019\u201c\u201d\u2020\u2021\u2022\u2026\u20ac\u2122]|[ĦħĸĿŀŉŦŧ]"
+)
+_NEEDS_T1 = re.compile("[«»ÐÞðþĄąĐđĘęĮįŊŋŲų]")
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,8 @@ def latex_text(text: str) -> str:
     text = re.sub("-(?=-)", "-{}", text).replace("\N{EN DASH}", "--")  # Two hyphens would become a dash.
     if found := _BEYOND_PDFLATEX.search(text):
         log.warning(f"pdfLaTeX has no {found[0]!r}. Compile the table with XeLaTeX or LuaLaTeX and a font that has it.")
+    if found := _NEEDS_T1.search(text):
+        log.warning(rf"For {found[0]!r}, pdfLaTeX needs \usepackage[T1]{{fontenc}}.")
     return "{}" + text if text.startswith("*") else text  # The end of the row above would take it as its own star.
 
 

@@ -148,7 +148,9 @@ def _path(name: str, folder: Path) -> Path:
 
 def _figures(given: Any, metrics: list[str]) -> dict[str, float]:
     _check_keys(given, metrics, "metric")
-    return {name: _value(given, name, float) for name, x in given.items() if x is not None}
+    figures = {name: _value(given, name, float) for name, x in given.items() if x is not None}
+    require(figures.get("parameters", 0) % 1 == 0, "parameters is their whole number, such as 4800000 for 4.8 M.")
+    return figures
 
 
 def _check_keys(given: Any, known: Collection[str], kind: str = "key") -> None:

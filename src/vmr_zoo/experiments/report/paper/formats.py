@@ -115,15 +115,16 @@ def csv(table: pd.DataFrame, description: Description) -> str:
 def latex(table: pd.DataFrame, description: Description) -> str:
     """A whole float. pandas writes the tabular; it has no way to add a `cmidrule`, or a group's heading."""
     (columns, groups, notes), style = _layout(table, description), description.style
-    width = 1 + len(columns)
     grid = pd.DataFrame([_latex_row(row, cells) for _, rows in groups for row, cells in rows])
     tabular = grid.style.hide().hide(axis=1).to_latex(column_format="l" + "c" * len(columns), hrules=True).splitlines()
     rows_left = iter(tabular[-2 - len(grid) : -2])
     body = []
     for group, rows in groups:
-        body += [r"\midrule", *[_across(width, rf"\textit{{{latex_text(group)}}}")] * bool(group)]
+        heading = rf"\multicolumn{{{1 + len(columns)}}}{{l}}{{\textit{{{latex_text(group)}}}}} \\"
+        body += [r"\midrule", *[heading] * bool(group)]
         body += [next(rows_left) for _ in rows]
-    footnotes = [_across(width, rf"\footnotesize {_latex_mark(x)}\,{latex_text(y)}") for x, y in notes.items()]
+    # Outside the tabular, so that a long one wraps, and does not stretch the last column.
+    footnotes = [rf"{{\footnotesize {_latex_mark(x)}\,{latex_text(y)}\par}}" for x, y in notes.items()]
     environment = "table*" if style.wide else "table"
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
@@ -133,7 +134,9 @@ def latex(table: pd.DataFrame, description: Description) -> str:
         *[rf"\label{{{style.label}}}"] * bool(style.label),
         *[r"\smallskip"] * bool(style.caption),
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{% It shrinks only if it is too wide.",
-        *[*tabular[:2], *_latex_header(columns), *body, tabular[-2], *footnotes, tabular[-1] + "}"],
+        *[*tabular[:2], *_latex_header(columns), *body, tabular[-2], tabular[-1] + "}"],
+        *[r"\par\smallskip"] * bool(notes),
+        *footnotes,
         rf"\end{{{environment}}}",
     ]
     return "\n".join(lines) + "\n"
@@ -149,10 +152,6 @@ def _latex_row(row: Row, cells: list[_Cell]) -> list[str]:
 
 def _latex_mark(mark: str) -> str:
     return mark and f"$^{{{''.join(_MARKS[x] for x in mark)}}}$"
-
-
-def _across(width: int, text: str) -> str:
-    return rf"\multicolumn{{{width}}}{{l}}{{{text}}} \\"
 
 
 def _latex_header(columns: list[tuple[str, str]]) -> Iterator[str]:

@@ -41,27 +41,38 @@ def _columns(name: str, dataset: DataSet, rows: list[Row]) -> pd.DataFrame:
     folders = [x for row in rows for x in row.results.get(name, ()) if x.is_dir()]
     split = dataset.split or default_split(folders, dataset.annotations)
     metrics, priced = [x for x in dataset.metrics if x not in COSTS], [x for x in dataset.metrics if x in COSTS]
-    found = {}
-    for place, row in enumerate(rows):
-        with within(f"row {place + 1}"):
-            found[place] = _groups(row, row.results[name], split) if name in row.results else []
+    found = []
+    for number, row in enumerate(rows, start=1):
+        with within(f"row {number}"):
+            found.append(_groups(row, row.results[name], split) if name in row.results else [])
     with within(f"data set {name}"):
-        groups = [x for own in found.values() for x in own]
+        groups = [x for own in found for x in own]
         groups = rescored(groups, metrics, split, dataset.annotations, dataset.subset, dataset.min_score)
         cited = {metric for row in rows for metric in row.cited.get(name, ())}
         check_metrics([x for x in metrics if x not in cited] if groups else [], groups)
-    if len({frozenset(x.index) for group in groups if not group.domain for x in group.seeds}) > 1:
-        log.warning(f"The rows of {name} were scored on different queries. Give it annotations, and subset: true.")
+    found = [[groups.pop(0).with_metrics(metrics) for _ in own] for own in found]
+    if difference := _difference([own for own in found if own], None if dataset.annotations else split):
+        log.warning(f"The rows of {name} cannot be compared, as they were scored on {difference}")
 
     cells: list[dict[str, Any]] = []
-    for place, row in enumerate(rows):
-        if own := [groups.pop(0).with_metrics(metrics) for _ in found[place]]:
+    for row, own in zip(rows, found, strict=True):
+        if own:
             summary = own[0].summary() if len(own) == 1 else next(domain_means(own, metrics), {})
             cells.append(summary | costs(own[0], split, priced))
         else:
             cells.append({**row.cited[name], "source": row.source} if name in row.cited else {})
     numbers = [*dataset.metrics, *(f"{x} sd" for x in metrics), "seeds"]
     return pd.DataFrame(cells, columns=[*numbers, "source"]).astype(dict.fromkeys(numbers, float))
+
+
+def _difference(rows: list[list[Group]], own_split: str | None) -> str | None:
+    """In what the rows were scored on, which their names may hide. `own_split` is given if each has its own labels."""
+    seeds = [seed for own in rows for seed in zip(*(x.seeds for x in own), strict=False)]
+    if len({frozenset(query for scores in seed for query in scores.index) for seed in seeds}) > 1:
+        return "different queries. Give every row the same domains, or the data set annotations and subset: true."
+    if own_split and len({frozenset(x.settings[f"{own_split}_labels"] for x in own) for own in rows}) > 1:
+        return "different labels. Give the data set annotations."
+    return None
 
 
 def _groups(row: Row, paths: list[Path], split: str) -> list[Group]:
