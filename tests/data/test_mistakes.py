@@ -76,6 +76,7 @@ MISTAKES = {
     "repeats": (relabelled(lambda x: {"qid": x["qid"] % 2}), "line 3: qid 0 is on line 1 too; line 4: .* 5 more"),
     "truncated": (replaced(".npy", truncated), r"train_0\.npy: it is truncated"),
     "missing": (lambda root: (root / VIDEO).unlink(), r"Missing: .*train_0\.npz"),
+    "suffix": (relabelled(lambda x: {"vid": f"{x['vid']}.mp4"}), r"is \w+train_0\.npz, so drop \.mp4 from"),
     "twice": (lambda root: np.save(root / "text/0.npy", np.ones((2, 8))), r"both qid0\.npz and 0\.npy"),
     "no bytes": (labels("", VIDEO), r"Cannot read .*train_0\.npz"),
     "pickle": (replaced(".pt", lambda path: torch.save(Path(), path)), r"train_0\.pt: it holds more than tensors"),

@@ -175,6 +175,11 @@ def test_a_class_that_does_not_import_gives_its_error(flag, message, vmr_zoo, tm
     assert result.status == 1 and result.err.startswith(f"error: {message}")
 
 
+def test_a_name_in_place_of_a_list_shows_how_to_write_the_list(vmr_zoo):
+    result = vmr_zoo("fit", "--config=univtg_small", "--data.root=data", "--data.video_features=feats")
+    assert result.status == 1 and result.err.startswith("error: video_features: Expected a list in brackets")
+
+
 def test_one_video_is_too_few_and_a_label_is_no_formula(run, vmr_zoo, report, tmp_path):
     write_synthetic_data(tmp_path / "one", videos=(2, 1, 1), video_dim=12, text_dim=8)
     for name in ("=SUM(A1)", "a=b"):

@@ -49,7 +49,11 @@ class Stream(NamedTuple):
 
     def missing(self, ids: Sequence[Id]) -> str:
         others = f", and {len(ids) - 1} more like it" if len(ids) > 1 else ""
-        return f"Missing: {self.store.locate(ids[0])}{others}. It is part of {self.source.what}. {self.source.origin}"
+        missing = f"Missing: {self.store.locate(ids[0])}{others}."
+        stem, _, suffix = str(ids[0]).rpartition(".")
+        if stem and suffix[:1].isalpha() and stem in self.store:
+            return f"{missing} There is {self.store.locate(stem).name}, so drop .{suffix} from the ids in the labels."
+        return f"{missing} It is part of {self.source.what}. {self.source.origin}"
 
 
 class Audit:

@@ -16,6 +16,7 @@ from vmr_zoo.internals import is_first_process
 _NOISE = (
     "LightningCLI's args parameter",
     ".*does not have many workers",
+    "The number of training batches .* is smaller than the logging interval",  # Steps are counted across epochs.
     "(Checkpoint|Experiment logs) directory .* exists",
     "Be aware that when using `ckpt_path`",
     "It is recommended to use `self.log.*sync_dist",  # Scores are logged once every process holds all answers.
@@ -43,6 +44,8 @@ class BriefParser(LightningArgumentParser):
         elif re.search(r"required: (data|model)", cause):
             cause = "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them."
         elif causes and (keys := re.findall(r'Parser key "(?!(?:data|model)")([^"]+)"', message)):
+            if cause == "Expected a <class 'list'>":
+                cause = "Expected a list in brackets, such as '[a, b]' or '[a]'."
             cause = f"{keys[-1]}: {cause}"
         raise InputError(cause)
 
