@@ -36,7 +36,7 @@ MEASUREMENTS = ("results", "performance")  # Their commands need the packs or ta
 CLAIMS = {
     "README": r"R1@0\.5 +(100|9\d)\.\d\d +[12]\d\.\d\d(?s:.*)\\toprule",
     "get_started": r"drnet_plus_small .* \[\+[5-9]\d\.(?s:.*)Moment\(start=",
-    "own_data": "No problem was found",
+    "own_data": r"No problem was found(?s:.*) 1 +vms_small +1 .*\n +2 +fixed_span +1 (?s:.*)No problem was found",
 }
 
 # Bash runs a page, and asks this process to run the zoo's commands, which would otherwise take seconds to import.
