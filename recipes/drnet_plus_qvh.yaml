@@ -1,5 +1,5 @@
 # drnet_qvh with the options of drnet_plus_small. It is untested at this size, and the options were chosen on queries
-# of the official val and test splits: see docs/results.md.
+# of the official val and test splits: see docs/drnet.md.
 format_version: 1
 recipe: drnet_plus_qvh
 monitor: val/mAP
