@@ -43,7 +43,7 @@ plugins:
             show_signature_annotations: true
             line_length: 80
             docstring_section_style: list
-            docstring_options: {warn_missing_types: false}
+            docstring_options: {warn_missing_types: false, returns_multiple_items: false}
 nav:
   - Home:
       - index.md

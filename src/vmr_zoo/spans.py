@@ -36,22 +36,24 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU minus the fraction of the hull that neither span covers, in [-1, 1]."""
+    """IoU minus the fraction of the shortest enclosing span that neither span covers. It lies in [-1, 1]."""
     extent = hull(a, b)
     return iou(a, b) - share(extent - union(a, b), extent)
 
 
 def to_centre_width(spans: Tensor) -> Tensor:
+    """Turn `[start, end]` along the last axis into `[centre, width]`, so that `[2, 8]` becomes `[5, 6]`."""
     return torch.stack([spans.mean(-1), length(spans)], dim=-1)
 
 
 def from_centre_width(centre_width: Tensor) -> Tensor:
+    """Turn `[centre, width]` along the last axis into `[start, end]`. This is the inverse of `to_centre_width`."""
     centre, width = centre_width.unbind(-1)
     return torch.stack([centre - width / 2, centre + width / 2], dim=-1)
 
 
 def snap(spans: Tensor, step: float) -> Tensor:
-    """Round both ends to multiples of `step`. A span that would vanish becomes the cell under its centre."""
+    """Round both ends to multiples of `step`. A span that would become empty gets the step around its centre."""
     rounded = (spans / step).round()
     cell = (spans.mean(-1) / step).floor()
     vanished = length(rounded).unsqueeze(-1) <= 0
@@ -70,7 +72,7 @@ def nms(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: in
         spans: (batch, candidates, 2).
         scores: (batch, candidates).
         mask: (batch, candidates), True for real candidates.
-        threshold: A span goes if its IoU with a better one that stays is above this.
+        threshold: A span is dropped if its IoU with a better span that is kept is above this.
         top_k: How many spans to keep.
 
     Returns:

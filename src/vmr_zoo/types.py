@@ -155,7 +155,8 @@ class Batch:
     Attributes:
         annotations: The sentences, ids and published labels, which are what metrics score against.
         video: (batch, clips, video_dim).
-        text: (batch, words, text_dim). Without text features it is (batch, 1, 0), and the video likewise.
+        text: (batch, words, text_dim). It is (batch, 1, 0) if no text features are read, and so is `video` if no video
+            features are.
         duration: (batch,).
         clip_spans: (batch, clips, 2), the time that each clip covers.
         windows: (batch, windows, 2), the true spans to train on. A highlight benchmark has 0 windows.
@@ -164,7 +165,7 @@ class Batch:
         same_video: (batch, batch), True where two samples ask about one video.
         sentence_vector: (batch, width), of unit length. None unless the data names a `shared_stream`, or the
             model needs one.
-        shared_columns: Those of `video` that share a space with it.
+        shared_columns: The range of the columns of `video` that share a space with `sentence_vector`.
         word_keys: (batch, words), a hash of each word of the sentences, made with the batch. Compiled and exported
             models read these, since a graph cannot read strings.
     """

@@ -39,16 +39,16 @@ class TextConditionedDenoiser(nn.Module):
 
     Args:
         dim: The width of clips and words.
-        depth: Layers over `[text, video, global]`.
-        layer: Their class.
+        depth: The number of layers over the sequence `[text, video, global]`.
+        layer: The class of those layers.
         cross_attention: Whether clips first attend to the words. False is ablation B1.
         dynamic_kernels: Whether the sentence makes the kernels of DRNet's eq. 6. False, ablation B2, learns them.
-        global_tokens: L_g. 0 is ablation B3.
-        kernels: N_k.
-        pooled_words: L_k.
-        threshold: Mu of DRNet's eq. 8. A video's best clip is kept even if it scores lower. None masks
-            nothing.
-        dropout: Within the cross-attention and the layers.
+        global_tokens: The number of global tokens (L_g). 0 gives ablation B3.
+        kernels: The number of dynamic kernels (N_k).
+        pooled_words: The number of vectors that the words are pooled to for those kernels (L_k).
+        threshold: Clips whose score is at most this (mu in DRNet's eq. 8) are masked, except for a video's best clip.
+            None masks nothing.
+        dropout: The dropout rate within the cross-attention and the layers.
     """
 
     def __init__(

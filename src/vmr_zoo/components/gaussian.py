@@ -39,13 +39,13 @@ class GaussianMaskGenerator(nn.Module):
 
     Args:
         dim: The width of clips and words.
-        proposals: K.
+        proposals: The number of spans to propose (K).
         depth: Layers over the video. Before each, the clips attend to the words.
-        heads: Of the attention to and among the words.
+        heads: The number of heads in the attention to and among the words.
         layer: The video layers' class. By default a Transformer layer with `heads` heads.
         max_width: The longest span, as a fraction of the video.
         sigmas: A span's width, in standard deviations of its mask.
-        dropout: Within the layers.
+        dropout: The dropout rate within the layers.
         pointing: Each proposal attends to the clips near its starting place, and is centred where it attends.
             Without it, centres are read off the clips' mean, and hardly learn to follow the input.
         min_width: The shortest span, as a fraction of the video.

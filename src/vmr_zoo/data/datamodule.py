@@ -30,38 +30,41 @@ class MomentDataModule(SeededLoaders):
     """A data folder: `train`, `val` and `test` label files of any kind, with `video` and `text` features.
 
     Args:
-        root: The folder.
+        root: The data folder.
         video_features: The video streams to join, each a folder or an HDF5 file under `root`, or a name
             that the benchmark knows. By default `video`, or the benchmark's usual streams.
-        text_features: The folder or HDF5 file of text features under `root`, if not the usual one. With
-            false, or if a data folder has none, a model embeds the words itself.
-        clip_seconds: The length of a clip. By default that which `vmr-zoo extract` recorded, or else clips are
-            spread evenly over each video.
-        max_clips: Longer videos are average-pooled to this many clips. None is ever cut.
+        text_features: The folder or HDF5 file of text features under `root`. The default is `text`, or the benchmark's
+            usual one. If this is false, or if a data folder has none, the model learns its own word vectors.
+        clip_seconds: The length of a clip, in seconds. The default is the length that `vmr-zoo extract` recorded.
+            Without either, the clips are spread evenly over each video.
+        max_clips: Longer videos are average-pooled to this many clips. Nothing is cut off.
         batch_size: Queries per batch.
         num_workers: Data-loader processes.
         cache_gb: The most memory, in GB, in which to keep prepared features between epochs. The rest is read anew.
-        uneven_clips: Accept a few videos whose clips are longer or shorter than all the others'. The benchmarks do.
-        shuffle_queries: A control: outside training, give each video a sentence about another video. What
-            a model scores then, it scores without understanding the sentence.
-        shuffle_videos: The other control: outside training, each sentence keeps its labels and gets another
-            video. What a model scores then, it scores without looking.
-        fold: For cross-validation, from 0: pool train and val, and validate on this fold of their videos.
-        folds: How many there are.
-        resample: Those of `video_features` that have another rate than the rest, as audio may. Their steps are
-            spread evenly over the others' clips, and averaged or repeated.
-        train_labels: A label file to read in place of the usual one, under `root` or by its absolute path.
-        val_labels: Likewise.
-        test_labels: Likewise.
-        shared_stream: That of `video_features` which shares a space with the sentence, as CLIP's does. Each batch
-            then carries the sentence's vector: the text files' `pooler_output`, or else the mean word. A model that
-            needs such a stream takes the only one, or `clip`.
+        uneven_clips: Accept a few videos whose clips are longer or shorter than those of the other videos. The
+            benchmarks' DataModules always accept them.
+        shuffle_queries: A control experiment. Outside training, each video gets a sentence about another video, which
+            shows how well a model scores without understanding the sentence.
+        shuffle_videos: A control experiment. Outside training, each sentence keeps its labels and gets another video,
+            which shows how well a model scores without seeing the right video.
+        fold: The fold to validate on in cross-validation, counted from 0. The videos of train and val are pooled, and
+            then divided into folds.
+        folds: The number of folds in cross-validation.
+        resample: The streams in `video_features` that have a different rate from the rest, as audio may. Their steps
+            are averaged or repeated to fit the other streams' clips.
+        train_labels: A label file to read in place of the usual one for the train split. The path is relative to
+            `root`, or absolute.
+        val_labels: A label file to read in place of the usual one for the val split.
+        test_labels: A label file to read in place of the usual one for the test split.
+        shared_stream: The stream in `video_features` that shares an embedding space with the sentence, as CLIP's does.
+            Each batch then carries the sentence's vector, which is the text files' `pooler_output`, or else the mean
+            word. By default, a model that needs such a stream takes the only stream, or the one named `clip`.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
-        needs: What to read for the model at hand. A trainer's model sets it.
-        seed: With an epoch's number, it decides all that is random in that epoch, so a resumed run goes on exactly
-            as it would have. It is drawn when training starts, and kept in checkpoints.
+        needs: Which features and labels the model reads. It is set from the trainer's model.
+        seed: Together with the epoch's number, it decides all random choices in that epoch, so a resumed run continues
+            exactly. It is drawn when training starts, and kept in checkpoints.
     """
 
     layout: Layout = DATA_FOLDER
@@ -148,7 +151,7 @@ class MomentDataModule(SeededLoaders):
 
     @property
     def all_records(self) -> list[Annotation]:
-        """Those of every label file that can be read."""
+        """The records of all splits whose label files can be read."""
         return self._labels.records
 
     def feature_samples(self, split: str) -> FeatureSamples:
@@ -194,7 +197,7 @@ class MomentDataModule(SeededLoaders):
         return replace(prepared, scale_text=self.needs.scaled_text, clip_limit=self.needs.clip_limit)
 
     def dataset(self, split: str) -> MomentDataset:
-        """A split's samples, once it is certain that each has its features."""
+        """A split's dataset. It first checks that every sample has its features."""
         if (split, self.needs) not in self._datasets:
             self._datasets[split, self.needs] = self._build(split)
         return self._datasets[split, self.needs]
@@ -233,7 +236,7 @@ class MomentDataModule(SeededLoaders):
         )
 
     def warn_of_features(self, vids: list[str]) -> None:
-        """Warn of blank features among these videos', and of splits whose clips differ in length."""
+        """Warn if any of these videos has blank features, or if the splits have clips of different lengths."""
         for stream in self.video_streams:
             self._labels.say(blank_clips(stream.store, vids))
         if self._even_clips and not (self.clip_seconds or self.usual_clip_seconds):
@@ -253,7 +256,7 @@ class MomentDataModule(SeededLoaders):
         return [replace(x, duration=durations.get(x.vid, x.duration)) for x in records]
 
     def without_text_features(self, records: list[Annotation]) -> set[int | str]:
-        """The queries for which nobody publishes any. A weakly supervised model gets their words alone."""
+        """The ids of queries with no published text features. A weakly supervised model gets only their words."""
         return set()
 
     def _training_records(self) -> list[Annotation]:
@@ -276,7 +279,7 @@ class MomentDataModule(SeededLoaders):
 
     @cached_property
     def usual_clip_seconds(self) -> float | None:
-        """The clip length that most videos of all splits share, if the rest are to be held to it."""
+        """The clip length that most videos share, against which the others are checked. None if that check is off."""
         if self.clip_seconds or not self._even_clips:
             return None
         return self._timing_stream.usual_clip_seconds(self._labels.records)

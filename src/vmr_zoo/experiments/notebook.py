@@ -22,7 +22,8 @@ def from_recipe(
     Args:
         configs: A recipe, and then any overlays, each by its name or its path.
         root: The data folder.
-        settings: By the names of their flags, such as `{"model.lr": 1e-3, "trainer.max_epochs": 2}`.
+        settings: Settings to change, by the names of their flags, such as `{"model.lr": 1e-3, "trainer.max_epochs":
+            2}`.
     """
     flags = [f"--config={config}" for config in configs]
     for name, value in {**({} if root is None else {"data.root": root}), **(settings or {})}.items():

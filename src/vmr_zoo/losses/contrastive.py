@@ -69,8 +69,8 @@ class VideoSentenceContrastiveLoss(_ContrastiveLoss):
     It needs no timestamps, and is in neither paper. A video's score is a soft maximum over its windows.
 
     Args:
-        temperature: Of the contrast between videos.
-        pooling: The temperature of that maximum. By default the same.
+        temperature: The temperature of the contrast between videos.
+        pooling: The temperature of the soft maximum. By default it equals `temperature`.
     """
 
     def __init__(self, temperature: float = 0.07, pooling: float | None = None) -> None:

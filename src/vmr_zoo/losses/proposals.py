@@ -9,8 +9,8 @@ class IntraVideoRankingLoss(nn.Module):
     """DDCNet's eq. 9: a proposal must explain the sentence better than the rest of the video, and than all of it.
 
     Args:
-        easy_margin: Lambda_1, against the rest of the video.
-        hard_margin: Lambda_2, against the whole video.
+        easy_margin: The margin by which a proposal must beat the rest of the video (lambda_1).
+        hard_margin: The margin by which a proposal must beat the whole video (lambda_2).
     """
 
     def __init__(self, easy_margin: float = 0.1, hard_margin: float = 0.15) -> None:

@@ -53,7 +53,7 @@ class SetLoss(nn.Module):
     """Moment-DETR's eqs. 3 and 4: matched spans move to their windows, and all spans learn whether they were matched.
 
     Args:
-        background_weight: Of an unmatched span in the cross-entropy.
+        background_weight: The weight of an unmatched span in the cross-entropy.
         focal: Take a focal loss (Lin et al., 2017) on each of the two logits instead, as TR-DETR does.
         matcher: By default a `HungarianMatcher`.
     """

@@ -25,8 +25,8 @@ class QueryOnly(MomentModel):
         top_k: Spans per query.
         nms_threshold: A span is dropped if its IoU with a better one is above this.
         hidden_dim: The width of the word vectors and of the MLP.
-        vocabulary_size: The most words to know.
-        dropout: Applied to the sentence's vector.
+        vocabulary_size: The largest number of words in the vocabulary.
+        dropout: The dropout rate on the sentence's vector.
         lr: AdamW's first learning rate, which falls along a cosine.
         postprocessor: A `PostProcessor` to use in place of NMS.
     """

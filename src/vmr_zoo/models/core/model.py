@@ -55,7 +55,7 @@ class MomentModel(Inference, ScoringSteps, ABC):
 
     @class_only_method
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
-        """Lightning's, with a clear message for a local file that is truncated, newer, or of another model."""
+        """Load as Lightning does, with a clear message if a local file is truncated, newer, or of another model."""
         if len(args) < 4 and kwargs.get("weights_only") is None:
             kwargs["weights_only"] = True  # Lightning would unpickle anything from a URL.
         kwargs[INSTANTIATOR] = None  # With one, jsonargparse would import whatever the arguments name.

@@ -43,40 +43,43 @@ class DDCNet(AlternatingModel):
         video_dim: The width of a clip's features.
         text_dim: The width of stored text features, which are then read beside the words. 0 for none.
         hidden_dim: The width of every layer.
-        proposals: K. The paper's plain DDCNet has 1.
+        proposals: The number of spans proposed for each query (K). The paper's plain DDCNet has 1.
         layers: The depth of the generator, and of the reconstructor's encoder and decoder.
         heads: Attention heads.
         generator: The mask generator's class.
-        layer: The class of its video layers, such as `vmr_zoo.components.CIO`. By default a Transformer's.
+        layer: The class of the generator's video layers, such as `vmr_zoo.components.CIO`. The default is a Transformer
+            layer.
         max_width: The longest span, as a fraction of the video.
         sigmas: A span's width, in standard deviations of its mask.
-        vocabulary_size: The most words to know.
-        word_dim: The width of their vectors.
-        glove: A GloVe text file to start those vectors from.
+        vocabulary_size: The largest number of words in the vocabulary.
+        word_dim: The width of the learned word vectors.
+        glove: A GloVe text file from which to initialise the word vectors.
         max_words: Words past this many are ignored.
-        input_dropout: On the features.
-        dropout: Within the layers.
+        input_dropout: The dropout rate on the features.
+        dropout: The dropout rate within the layers.
         words_only_rate: The fraction of training queries whose text features are withheld, so that the model also
             answers a bare string.
-        reconstruction_weight: Eq. 8.
-        intra_weight: Eq. 9.
-        easy_margin: Lambda_1.
-        hard_margin: Lambda_2.
-        inter_weight: Eq. 13. The paper gives no weights, and at 1 this loss stops the proposals following the moment.
-        inter_positive: False removes eqs. 11 and 12 (Table 4).
-        inter_negative: False removes eq. 10 (Table 4).
-        denoise_weight: Eq. 17.
-        diversity_weight: Eq. 3.
-        overlap_allowance: Its b.
+        reconstruction_weight: The weight of the loss on guessing the hidden words (eq. 8).
+        intra_weight: The weight of the ranking loss within a video (eq. 9).
+        easy_margin: The margin by which a proposal must beat the rest of the video in eq. 9 (lambda_1).
+        hard_margin: The margin by which a proposal must beat the whole video in eq. 9 (lambda_2).
+        inter_weight: The weight of the contrastive loss between videos (eq. 13). The paper gives no weights, and at 1
+            this loss stops the proposals following the moment.
+        inter_positive: Whether that loss pulls similar pairs together (eqs. 11 and 12, Table 4).
+        inter_negative: Whether that loss pushes foregrounds away from backgrounds (eq. 10, Table 4).
+        denoise_weight: The weight of the denoising loss (eq. 17).
+        diversity_weight: The weight of the loss that keeps the proposals from overlapping (eq. 3).
+        overlap_allowance: How much overlap the diversity loss allows (b in eq. 3).
         intra_loss: A class to use in place of eq. 9.
         inter_loss: A class to use in place of eq. 13.
         denoise_loss: The class of eq. 17.
-        alignment_weight: Of a video-sentence contrast, which teaches eq. 14 its similarity. Not in the paper.
+        alignment_weight: The weight of a contrastive loss between videos and sentences, which trains the similarity of
+            eq. 14. Not in the paper.
         alignment_dim: The width of the space in which eq. 14 compares. By default `hidden_dim`.
         alignment_window: The fraction of a video that the contrast sets against a sentence at a time.
         alignment_loss: A class to use in place of that contrast.
-        guidance_weight: Of a loss that moves the proposals to where that similarity is high. The generator then
-            also reads it. Not in the paper.
+        guidance_weight: The weight of a loss that moves the proposals to where that similarity is high. The generator
+            then also reads the similarity. Not in the paper.
         similarity_input: Average that similarity with the cosine of the features themselves, if `video_dim`
             equals `text_dim`. For features that share a space. Not in the paper.
         rank_by: What orders the proposals. "similarity" is not in the paper.
@@ -87,7 +90,7 @@ class DDCNet(AlternatingModel):
         postprocessor: A `PostProcessor` to use in place of that vote, or of sorting the proposals.
         alternate: Update the two halves in turn, each with its own optimiser. False sums all losses (Table 5).
         lr: Adam's learning rate.
-        weight_decay: Decoupled, as in AdamW.
+        weight_decay: The weight decay, which is decoupled as in AdamW.
         schedule: What the learning rate does over the run.
         warmup_steps: Batches over which the learning rate first rises.
         gradient_clip: The largest gradient norm of an update. Lightning's own setting cannot serve two optimisers.

@@ -68,16 +68,16 @@ class DETRModel(MomentModel):
 
         Args:
             feedforward_dim: The hidden width of a feed-forward block.
-            queries: The decoder's, each of which gives one span.
+            queries: The number of the decoder's learned queries, each of which gives one span.
             projection_layers: The depth of the projections from features to `hidden_dim`.
             max_words: Words past this many are ignored.
-            span_l1_weight: Of the L1 distance between matched centres and widths.
-            span_iou_weight: Of their generalised IoU.
-            foreground_weight: Of the loss on whether a span is a moment.
-            background_weight: Of an unmatched span within that loss.
-            saliency_weight: Of all losses on the highlight scores.
-            margin: By which the better clip of a pair must lead.
-            matcher: In place of `vmr_zoo.losses.HungarianMatcher`, or that class with other costs.
+            span_l1_weight: The weight of the L1 distance between the centres and widths of matched spans.
+            span_iou_weight: The weight of the generalised IoU loss between matched spans.
+            foreground_weight: The weight of the loss on whether a span is a moment.
+            background_weight: The weight of an unmatched span within that loss.
+            saliency_weight: The weight of all losses on the highlight scores.
+            margin: The margin by which the better clip of a pair must outscore the other.
+            matcher: A class to use in place of `vmr_zoo.losses.HungarianMatcher`, or that class with other costs.
             nms_threshold: At 1, as in the originals, no span is suppressed.
             top_k: Moments per query. By default one for each of the decoder's queries.
         """

@@ -18,17 +18,17 @@ class CGDETR(QueryDependentModel):
 
     Args:
         cross_layers: The depth of the adaptive cross-attention.
-        dummy_layers: That of the encoder in which the dummy tokens read the words.
-        moment_layers: That of the encoder of moments, which serves in training alone.
-        sentence_layers: That of the encoder of sentences, likewise.
+        dummy_layers: The depth of the encoder in which the dummy tokens read the words.
+        moment_layers: The depth of the moment encoder, which is used only in training.
+        sentence_layers: The depth of the sentence encoder, which is used only in training.
         dummies: How many dummy tokens compete with the words for a clip's attention.
         prompts: How many learned candidates there are for the saliency token.
-        chosen_prompts: How many of them make it up.
-        negative_weight: Of the losses under another video's sentence, within the saliency losses.
-        attention_weight: Of the losses on the attention to the words, within the saliency losses.
-        alignment_weight: Of the loss between moments and sentences.
-        distillation_weight: Of the loss that teaches the attention from it.
-        orthogonality_weight: Of the loss that keeps the dummies apart, and the prompts.
+        chosen_prompts: How many of those candidates are combined into the saliency token.
+        negative_weight: The weight, within the saliency losses, of those under another video's sentence.
+        attention_weight: The weight, within the saliency losses, of those on the attention to the words.
+        alignment_weight: The weight of the loss that aligns moments with sentences.
+        distillation_weight: The weight of the loss that distils that alignment into the attention.
+        orthogonality_weight: The weight of the loss that keeps the dummy tokens apart, and likewise the prompts.
     """
 
     blocks = {"activation": "prelu", "drop_path": True}  # noqa: RUF012

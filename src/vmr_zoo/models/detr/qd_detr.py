@@ -37,7 +37,7 @@ class QDDETR(QueryDependentModel):
     """QD-DETR (Moon et al., 2023). It also learns that no clip is salient under another video's sentence.
 
     Args:
-        negative_weight: Of that loss, within the saliency losses.
+        negative_weight: The weight, within the saliency losses, of the loss under another video's sentence.
     """
 
     def __init__(

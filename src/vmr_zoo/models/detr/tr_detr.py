@@ -65,8 +65,8 @@ class TRDETR(QueryDependentModel):
     """TR-DETR (Sun et al., 2024). Its loss on whether a span is a moment is a focal one, with no `background_weight`.
 
     Args:
-        local_weight: Of the loss that aligns the moment's clips with the sentence, before they are fused.
-        global_weight: Of the loss that contrasts whole videos and sentences across the batch.
+        local_weight: The weight of the loss that aligns the moment's clips with the sentence, before they are fused.
+        global_weight: The weight of the loss that contrasts whole videos and sentences across the batch.
     """
 
     def __init__(

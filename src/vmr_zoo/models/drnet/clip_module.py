@@ -44,16 +44,17 @@ class DRNetCLIP(SharedSpaceModel):
         text_dim: The width of a word's features.
         hidden_dim: The network's width.
         sentence_dim: The width of the shared space, if it is not `text_dim`.
-        length: How long a moment usually is, in seconds. None lasts more than 16 times as long.
+        length: How long a moment usually is, in seconds. No answer is more than 16 times as long.
         denoiser_layers: Layers in text-conditioned denoising.
         decoder_layers: Layers in the decoder.
-        layer: Their class.
+        layer: The class of the denoiser's and the decoder's layers.
         kernels: The denoiser's dynamic kernels, and the head's width.
         feature_input: Let the network read the features of all streams too, as a second stream needs.
         cue_noise: The standard deviation of the noise on the cues in training.
-        input_dropout: On the video and text features.
-        dropout: Within the layers.
-        inter_weight: Of the adapter's contrast with other videos, beside 1 for that within its own.
+        input_dropout: The dropout rate on the video and text features.
+        dropout: The dropout rate within the layers.
+        inter_weight: The weight of the adapter's contrastive loss between videos. The one within a video has the weight
+            1.
         top_k: Spans per query.
         round_to: Round the spans' ends to multiples of this many seconds.
         postprocessor: A `PostProcessor` to use in place of the vote.

@@ -35,54 +35,57 @@ class DRNet(DenseModel):
     Args:
         video_dim: The width of a clip's features.
         text_dim: The width of a word's features. With 0 the model embeds the words itself.
-        hidden_dim: D.
-        denoiser_layers: Layers in text-conditioned denoising (TCD). 0 removes it, with its mask and the
-            global tokens: ablation A1.
-        feedback_layers: Layers in text-reconstruction feedback (TRF). 0 removes it: A2.
-        decoder_layers: Layers in the decoder. 0 leaves its heads alone: A3.
-        layer: The class of those layers. `vmr_zoo.components.TransformerLayer` is A5.
-        cross_attention: False is B1.
-        dynamic_kernels: False is B2.
-        global_tokens: L_g. 0 is B3.
-        kernels: N_k, which is also the heads' width.
-        pooled_words: L_k.
-        noise_threshold: Mu. Clips that score no higher are masked. None removes the mask, and nothing else.
-        vocabulary_size: Without text features, the most words to know.
-        word_dim: The width of their vectors.
-        glove: A GloVe text file to start those vectors from.
-        input_dropout: On the video and text features.
-        dropout: Within the layers.
+        hidden_dim: The width of the network (the paper's D).
+        denoiser_layers: The number of layers in text-conditioned denoising (TCD). 0 removes the denoiser, with its mask
+            and the global tokens (ablation A1).
+        feedback_layers: The number of layers in text-reconstruction feedback (TRF). 0 removes it (ablation A2).
+        decoder_layers: The number of layers in the decoder. With 0, only its heads remain (ablation A3).
+        layer: The class of all those layers. `vmr_zoo.components.TransformerLayer` gives ablation A5.
+        cross_attention: Whether the denoiser's clips attend to the words. False gives ablation B1.
+        dynamic_kernels: Whether the denoiser makes its convolution kernels from the words. False gives a plain
+            convolution (ablation B2).
+        global_tokens: The number of global tokens (L_g). 0 gives ablation B3.
+        kernels: The number of dynamic kernels (N_k), which is also the width of the heads.
+        pooled_words: The number of vectors that the words are pooled to for the dynamic kernels (L_k).
+        noise_threshold: Clips whose score is at most this (the paper's mu) are masked. None removes the mask, and
+            nothing else.
+        vocabulary_size: The largest number of words in the vocabulary, if there are no text features.
+        word_dim: The width of the learned word vectors.
+        glove: A GloVe text file from which to initialise the word vectors.
+        input_dropout: The dropout rate on the video and text features.
+        dropout: The dropout rate within the layers.
         centre_video: Subtract each video's mean clip. Not in the paper.
         similarity_input: Give each clip its cosine with the sentence, if `video_dim` equals `text_dim`. For
             features that share a space. Not in the paper.
         neighbour_input: Tell each clip how much the video changes at its start and its end; with
             `similarity_input`, also how like it is to the clips that fit the sentence best. Not in the paper.
-        text_weight: Lambda_t, eq. 10.
-        global_l1_weight: Eq. 11.
-        global_iou_weight: Eq. 11.
-        boundary_l1_weight: Eq. 12.
-        boundary_iou_weight: Eq. 12.
-        foreground_weight: Lambda_c, eq. 13.
-        background_weight: What a background clip counts in eq. 13, beside 1 for a foreground clip.
-        intra_weight: Eq. 14.
-        inter_weight: Eq. 15.
-        temperature: Tau, eqs. 14 and 15.
-        mask_weight: Of a cross-entropy between the noise scores and the moment, which the paper lacks.
-        mask_background_weight: What a background clip counts there. The lower, the more the mask keeps.
+        text_weight: The weight of the loss on the reconstructed sentence (lambda_t, eq. 10).
+        global_l1_weight: The weight of the L1 loss on the global tokens' spans (eq. 11).
+        global_iou_weight: The weight of the IoU loss on the global tokens' spans (eq. 11).
+        boundary_l1_weight: The weight of the L1 loss on each clip's span (eq. 12).
+        boundary_iou_weight: The weight of the IoU loss on each clip's span (eq. 12).
+        foreground_weight: The weight of the loss on whether a clip lies in the moment (lambda_c, eq. 13).
+        background_weight: The weight of a background clip in eq. 13. A foreground clip has the weight 1.
+        intra_weight: The weight of the contrastive loss within a video (eq. 14).
+        inter_weight: The weight of the contrastive loss between videos (eq. 15).
+        temperature: The temperature of both contrastive losses (tau).
+        mask_weight: The weight of a cross-entropy between the noise scores and the moment. Not in the paper.
+        mask_background_weight: The weight of a background clip in that cross-entropy. The lower it is, the more clips
+            the mask keeps.
         intra_loss: A class to use in place of eq. 14.
         inter_loss: A class to use in place of eq. 15.
         noise_loss: A further loss on the noise scores and the moment, such as `vmr_zoo.losses.DMILoss`.
-        noise_weight: Its weight.
+        noise_weight: The weight of `noise_loss`.
         span_map_weight: Above 0, a further head scores every span of clips, as a 2D temporal map, and its spans are
             the answers. Not in the paper.
         alignment_dim: Above 0, the features are also projected to a space of this width, where eqs. 14 and 15 align
             them. The map's ranking then counts the clips' cosine with the sentence there. Not in the paper.
-        evidence_weight: How much it counts.
-        voting: Choose among that head's spans by a vote, in place of NMS. Not in the paper.
+        evidence_weight: The weight of that cosine in the map's ranking.
+        voting: Choose among the map's spans by a vote, in place of NMS. Not in the paper.
         nms_threshold: A span is dropped if its IoU with a better one is above this.
         top_k: Spans per query.
         round_to: Round the spans' ends to multiples of this many seconds.
-        postprocessor: A `PostProcessor` to use in place of the last four settings.
+        postprocessor: A `PostProcessor` to use in place of `voting`, `nms_threshold`, `top_k` and `round_to`.
         lr: AdamW's learning rate.
         weight_decay: AdamW's weight decay.
         schedule: What the learning rate does over the run.

@@ -26,7 +26,8 @@ class Similarity(TrainingFreeModel):
         video_dim: The width of a clip's features.
         text_dim: The width of a word's features, which must be the same. The sentence is their mean, unless the
             data names a `shared_stream`.
-        level: Where it lies between the video's mean cosine (0) and its best (1). The higher, the shorter the spans.
+        level: The cosine above which a clip counts for a span, on a scale from the video's mean cosine (0) to its best
+            (1). The higher it is, the shorter the spans.
         smoothing: The fraction of a clip's cosine that is taken from each of its two neighbours.
         nms_threshold: A span is dropped if its IoU with a better one is above this.
         top_k: Spans per query.

@@ -31,7 +31,7 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
         video_dim: The width of a clip's features, with all streams joined.
         text_dim: The width of a word's features.
         sentence_dim: The width of the shared space, if it is not `text_dim`.
-        length: How long a moment usually is, in seconds. None lasts more than 16 times as long.
+        length: How long a moment usually is, in seconds. No answer is more than 16 times as long.
         bank: In a run, subtract the mean sentence and the mean clip of the train split, if there is one.
         top_k: Spans per query.
         postprocessor: A `PostProcessor` to use in place of the vote.

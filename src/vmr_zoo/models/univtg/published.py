@@ -23,7 +23,7 @@ class PublishedNetwork(nn.Module):
     The arguments before `heads` come from the model.
 
     Args:
-        heads: Of the attention.
+        heads: The number of attention heads.
         feedforward_dim: The width within a layer's MLP.
         projections: The linear layers that take each modality to `dim`.
         drop_path: The rate of stochastic depth.
