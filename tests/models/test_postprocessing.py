@@ -3,7 +3,7 @@ import torch
 
 from vmr_zoo import VMS, DDCNet, DRNet, InputError, QueryOnly, Similarity, load
 from vmr_zoo.annotations import read_predictions
-from vmr_zoo.postprocessing import NMS, Candidates
+from vmr_zoo.postprocessing import NMS, Candidates, Voting
 from vmr_zoo.types import Annotation
 
 MODELS = {
@@ -22,6 +22,18 @@ def test_nms_clips_rounds_and_suppresses_on_paper():
     logits = torch.tensor([[1, 2, 0, -torch.inf, 9]])
     ranked = NMS(0.7, top_k=4, round_to=2)(Candidates(spans, logits, 10 * logits), duration=torch.tensor([10.0]))
     assert ranked.spans[ranked.mask].tolist() == [[0, 4], [8, 10]] and ranked.scores[ranked.mask].tolist() == [20, 0]
+
+
+@pytest.mark.parametrize("exactness", [0, 0.5])
+def test_a_votes_moments_and_scores_have_the_gradients_of_finite_differences(exactness):
+    def vote(spans, logits):
+        ranked = Voting(3, exactness=exactness)(Candidates(spans, logits, logits), duration=torch.tensor([100.0]))
+        return torch.cat([ranked.spans, ranked.scores[..., None]], dim=-1)
+
+    generator = torch.Generator().manual_seed(0)
+    spans = (1 + 10 * torch.rand(1, 8, 2, generator=generator)).cumsum(-1)
+    logits = torch.randn(1, 8, generator=generator)
+    assert torch.autograd.gradcheck(vote, [x.double().requires_grad_() for x in (spans, logits)])
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -29,7 +29,6 @@ class Voting(PostProcessor):
         require(0 <= exactness <= 1, f"exactness must lie in [0, 1], but is {exactness}.")
         self.exactness = exactness
 
-    @torch.no_grad()
     def rank(self, candidates: Candidates, top_k: int) -> Prediction:
         logits, voters = candidates.logits.topk(min(_VOTERS, candidates.logits.shape[1]))
         spans = select(candidates.spans, voters)
@@ -39,7 +38,7 @@ class Voting(PostProcessor):
         winners: list[Tensor] = []
         for _ in range(top_k):
             if winners:
-                ballots.sub_(ballots[rows, winners[-1], None]).relu_()
+                ballots.sub_(ballots[rows, winners[-1], None]).clamp_(min=0)
             most, winner = ballots.sum(-1).max(1)
             winners.append(winner)
             votes.append(most)
@@ -50,7 +49,8 @@ class Voting(PostProcessor):
     def _hits(self, spans: Tensor) -> Tensor:
         """(batch, n, n): how much of a hit each of (batch, n, 2) spans is for each other one. An empty span has none.
 
-        This matrix is larger than anything in a small network, so it is built in place.
+        This matrix is larger than anything in a small network, so it is built in place. Autograd follows
+        `clamp_` through that, but not `relu_`, whose gradient needs its result unchanged.
         """
         starts, ends = spans.mT.contiguous()[..., None].unbind(1)
         lengths = ends - starts
@@ -58,5 +58,5 @@ class Voting(PostProcessor):
         overlap = shared.div_((lengths + lengths.mT.clamp(min=_SHORTEST)).sub_(shared)).sub_(_NO_HIT)
         if not self.exactness:
             return overlap.div_(_FULL_HIT - _NO_HIT).clamp_(0, 1)
-        hits = (overlap.relu_() / (_FULL_HIT - _NO_HIT)).clamp_(max=1)
+        hits = (overlap.clamp_(min=0) / (_FULL_HIT - _NO_HIT)).clamp_(max=1)
         return hits.lerp_(overlap.div_(1 - _NO_HIT), self.exactness)
