@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -56,3 +58,18 @@ def test_whatever_watches_or_changes_operators_gets_torchs_own(calls):
         layer(x)
     assert layer.double()(x.double()).dtype == torch.float64
     assert not calls
+
+
+def test_sparse_nested_and_overlapping_inputs():
+    x, weight = torch.randn(5, 4), torch.randn(6, 4, requires_grad=True)
+    assert_close(linear(x.to_sparse(), weight), x @ weight.T)
+    with warnings.catch_warnings(action="ignore"):  # Nested tensors are a prototype.
+        assert_close(linear(torch.nested.nested_tensor([x, x[:2]]), weight).unbind()[1], x[:2] @ weight.T)
+    windows = torch.randn(8).unfold(0, 4, 1)
+    linear(windows, weight[:3]).sum().backward()
+    assert_close(weight.grad[0], windows.sum(0))
+
+
+def test_a_vectorised_jacobian():
+    layer = Linear(4, 6)
+    assert_close(torch.autograd.functional.jacobian(layer, torch.randn(4), vectorize=True), layer.weight)

@@ -33,3 +33,9 @@ def test_attention_is_the_same_on_the_path_that_dropout_takes():
     attention, x = Attention(BlockShape(16, 2, dropout=1e-9)), torch.randn(2, 5, 16)
     mask = torch.arange(5) < torch.tensor([[5], [2]])
     assert_close(attention.train()(x[:, :3], x, x, mask), attention.eval()(x[:, :3], x, x, mask))
+
+
+def test_both_give_each_samples_gradient_under_vmap():
+    layers = torch.nn.Sequential(PReLU(), Dropout(0.5))
+    slopes = torch.func.vmap(torch.func.grad(lambda x: layers(x).sum()), randomness="different")(-torch.ones(2, 100))
+    assert slopes.unique().tolist() == [0, 0.5] and not slopes[0].equal(slopes[1])

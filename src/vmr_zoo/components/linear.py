@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.internals import is_intercepted, onednn_linear
+from vmr_zoo.internals import is_intercepted, is_plain, onednn_linear
 
 LARGE = 2**23
 """The multiply-adds from which oneDNN pays. It takes most of a millisecond to prepare for each new shape."""
 
 
 class Linear(nn.Linear):
-    """`nn.Linear` by way of `linear`."""
+    """`nn.Linear` by way of `linear`. A tool that asks for that exact type, as `quantize_dynamic` does, skips it."""
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
@@ -37,14 +37,21 @@ def _is_amd_with_avx512() -> bool:
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        all(type(y) in (Tensor, nn.Parameter) and y.is_cpu and y.dtype == torch.float32 for y in (x, weight))
+        all(is_plain(y) and y.is_cpu and y.dtype == torch.float32 for y in (x, weight))
         and x.shape[-1] == weight.shape[-1]  # Otherwise torch has the better message.
         and _is_amd_with_avx512()
+        and not _overlaps(weight)
         and torch.backends.mkldnn.is_available()
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
         and not is_intercepted()
     )
+
+
+def _overlaps(matrix: Tensor) -> bool:
+    """As the windows of `unfold` do. oneDNN refuses such a weight, and the backward pass uses the input as one."""
+    (inner, size), (outer, _) = sorted(zip(matrix.stride(), matrix.shape, strict=True))
+    return outer < inner * size
 
 
 class _Product(torch.autograd.Function):

@@ -7,11 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmr_zoo.internals import is_transformed
+
 _STEPS = 2**16
 
 
 def is_eager_cpu(x: Tensor) -> bool:
-    return x.is_cpu and not torch.compiler.is_compiling()
+    """Whether values may be read at no cost. A trace has none, and `torch.func` cannot follow a read."""
+    return x.is_cpu and not torch.compiler.is_compiling() and not is_transformed()
 
 
 class Dropout(nn.Dropout):
