@@ -77,3 +77,13 @@ def test_weights_that_share_an_attention_matrix_act_as_each_would_alone():
     assert_close(found, expected)
     gradients = (torch.autograd.grad(y.square().sum(), [x, weights]) for y in (found, expected))
     assert_close(*gradients, rtol=1e-3, atol=1e-3)
+
+
+def test_a_long_video_is_reconstructed_alike_with_no_matrix_of_all_pairs_of_clips():
+    reconstructor, clips = MaskConditionedReconstructor(8, words=5, depth=1, heads=1).eval(), 600
+    video, weights, text = torch.randn(2, clips, 8), torch.rand(2, 3, clips), torch.randn(2, 4, 8)
+    mask = torch.arange(clips) < T([[clips], [100]])
+    with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:
+        logits = reconstructor(video, mask, weights, text)
+    assert [clips, clips] not in [shape[-2:] for event in profile.events() for shape in event.input_shapes]
+    assert_close(logits, reconstructor(video, mask, weights.requires_grad_(), text))

@@ -11,6 +11,7 @@ from vmr_zoo.components.linear import Linear
 from vmr_zoo.components.pointwise import Dropout
 
 _LEAST_WEIGHT = 1e-6
+_LONG = 512  # Clips past which the masks' shared attention matrix would be most of the memory of inference.
 
 
 class MaskConditionedReconstructor(nn.Module):
@@ -47,7 +48,10 @@ class MaskConditionedReconstructor(nn.Module):
         # Adding the log to the logits is multiplying the attention and renormalising it.
         log_weights = weights.log().masked_fill(~video_mask[:, None], -torch.inf).flatten(0, 1)
         first, *others = cast(Iterable[_Layer], self.encoder)
-        video = first.feed_forward(first.to_video.reweighted(video, video_mask, weights).flatten(0, 1))
+        if not torch.compiler.is_compiling() and video.shape[1] > _LONG and not log_weights.requires_grad:
+            video = first(video.repeat_interleave(count, dim=0), log_weights)  # torch's kernel stores no matrix.
+        else:
+            video = first.feed_forward(first.to_video.reweighted(video, video_mask, weights).flatten(0, 1))
         for layer in others:
             video = layer(video, log_weights)
         video = self.norm(video)
