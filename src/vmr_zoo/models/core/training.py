@@ -17,7 +17,7 @@ from vmr_zoo.errors import require
 from vmr_zoo.models.core.answers import check_saliency
 from vmr_zoo.models.core.divergence import DivergenceWatch
 from vmr_zoo.models.core.inputs import InputChecks
-from vmr_zoo.models.core.memory import keep_freed_memory
+from vmr_zoo.models.core.memory import keep_freed_memory, release_freed_memory
 from vmr_zoo.types import Annotation, Batch, HighlightAnnotation
 
 
@@ -45,6 +45,10 @@ class TrainingSteps(InputChecks):
         super().setup(stage)
         if self.trainer.strategy.root_device.type == "cpu":
             keep_freed_memory()
+
+    def teardown(self, stage: str) -> None:
+        if self.trainer.strategy.root_device.type == "cpu":
+            release_freed_memory()
 
     def on_fit_start(self) -> None:
         if data := self._data:
