@@ -134,7 +134,7 @@ def test_a_mistake_is_named_with_its_row(rows, message, read):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ("film,words", "no header row"),
+        ("film,words", "no header row.* Rename the column"),
         ("vid,query,start,until", "none named end"),
         ("vid,query,start_ms,end_ms", "none named start"),
         ("vid,query,from,until", "from, but none named start"),

@@ -64,7 +64,7 @@ def parse_labels(path: Path, need_durations: bool) -> LabelFile:
 
 
 def write_annotations(path: Path, records: Iterable[Annotation]) -> None:
-    """As JSON Lines."""
+    """Write the records to a label file, as JSON Lines."""
     with atomic(path) as draft, draft.open("w", encoding="utf-8") as file:
         for x in records:
             row: dict[str, Any] = {"qid": x.qid, "vid": x.vid, "query": x.query, "duration": x.duration}

@@ -6,7 +6,10 @@ from typing import NamedTuple
 from vmr_zoo.annotations.names import ALIASES, plain
 
 TITLE_ROWS = 50
-NO_HEADER = "has no header row with the columns vid and query. The others are start, end, qid, duration and split."
+NO_HEADER = (
+    "has no header row with the columns vid and query. Rename the column of video names to vid, and that of sentences "
+    "to query. The other columns that are read are start, end, qid, duration and split."
+)
 
 
 class Sheet(NamedTuple):

@@ -40,9 +40,10 @@ def report(
 
     Args:
         roots: Prediction files, run folders, or folders that hold runs.
-        split: Of the runs. By default that of `annotations`, or else test, or val if no run was tested.
-        metrics: Any that `evaluate` gives. The first is compared. By default R1@0.5, R1@0.7 and mAP, or what the
-            data set reports in their place.
+        split: Which split of the runs to report. By default that of `annotations`, or else test, or val if no run was
+            tested.
+        metrics: The columns, among those that `evaluate` gives. Rows are compared on the first. By default R1@0.5,
+            R1@0.7 and mAP, or what the data set reports in their place.
         against: The number of the row to compare with.
         cost: Add the parameters, the minutes of a `fit`, and the FLOPs, latency and peak memory of one query.
         annotations: A label file, or its records. Files need it, and runs are then scored against it too.
