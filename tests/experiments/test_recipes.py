@@ -30,7 +30,7 @@ BENCHMARKS |= {f"{name}_charades": ("charades", (2816, 512, 256), [12404]) for n
 YOUTUBE = ("moment_detr_youtube", "qd_detr_youtube", "cg_detr_youtube")
 # Epochs on the demo's data. With no aligner or denoiser, a model stays at chance until its encoder ties words to clips.
 SMALL = {"drnet_plus_small": 3, "ddcnet_plus_small": 3, "univtg_small": 12, "vms_small": 24}
-SMALL |= {"moment_detr_small": 50, "qd_detr_small": 20, "tr_detr_small": 25, "cg_detr_small": 22}
+SMALL |= {"moment_detr_small": 50, "qd_detr_small": 20, "tr_detr_small": 40, "cg_detr_small": 22}
 TESTED_ELSEWHERE = {
     "drnet_small",
     "ddcnet_small",
