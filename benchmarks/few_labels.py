@@ -14,9 +14,9 @@ from pathlib import Path
 import pandas as pd
 
 from vmr_zoo.annotations import read_annotations, write_annotations
-from vmr_zoo.experiments.corpus import CorpusSearch
-from vmr_zoo.experiments.launch.cli import RecipeCLI
-from vmr_zoo.metrics.evaluator import score
+from vmr_zoo.metrics.scoring import score
+from vmr_zoo.training.cli import RecipeCLI
+from vmr_zoo.training.corpus import CorpusSearch
 from vmr_zoo.types import Annotation
 
 _VAL_QUERIES = 12

@@ -22,17 +22,17 @@ from transformers import AutoModel, AutoTokenizer
 
 from vmr_zoo import Similarity
 from vmr_zoo.annotations import read_annotations
-from vmr_zoo.search import library as libraries
-from vmr_zoo.search.bank import NONSENSE, ORDINARY
-from vmr_zoo.search.library import Library
-from vmr_zoo.search.moments import MomentFinder
-from vmr_zoo.search.ranking import Wishes, rank
-from vmr_zoo.search.scores import Scale
 from vmr_zoo.video import Searcher
 from vmr_zoo.video.encoder import DEFAULT_ENCODER
 from vmr_zoo.video.features import VideoFeatures
 from vmr_zoo.video.identity import Digests
 from vmr_zoo.video.jobs import Outcome
+from vmr_zoo.video.search import library as libraries
+from vmr_zoo.video.search.bank import NONSENSE, ORDINARY
+from vmr_zoo.video.search.library import Library
+from vmr_zoo.video.search.moments import MomentFinder
+from vmr_zoo.video.search.ranking import Wishes, rank
+from vmr_zoo.video.search.scores import Scale
 from vmr_zoo.video.store import FeatureStore
 
 HITS = 10

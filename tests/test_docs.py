@@ -24,7 +24,7 @@ from vmr_zoo.catalogue import find_config
 from vmr_zoo.cli import commands
 from vmr_zoo.data import write_synthetic_data
 from vmr_zoo.errors import InputError
-from vmr_zoo.experiments.launch.cli import RecipeCLI
+from vmr_zoo.training.cli import RecipeCLI
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r'^(<!-- not run: [^\n]+ -->\n)?```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.DOTALL | re.MULTILINE)

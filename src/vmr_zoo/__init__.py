@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vmr_zoo.errors import InputError
-    from vmr_zoo.experiments.notebook import from_recipe
-    from vmr_zoo.experiments.report.paper.table import paper_table
-    from vmr_zoo.experiments.report.table import report
     from vmr_zoo.metrics import evaluate
     from vmr_zoo.models import (
         CGDETR,
@@ -25,6 +22,9 @@ if TYPE_CHECKING:
         UniVTG,
         load,
     )
+    from vmr_zoo.reports.paper.table import paper_table
+    from vmr_zoo.reports.table import report
+    from vmr_zoo.training.notebook import from_recipe
     from vmr_zoo.types import Moment
 
 __version__ = "0.2.0"
@@ -56,9 +56,9 @@ _HOMES = {
     "InputError": "errors",
     "Moment": "types",
     "evaluate": "metrics",
-    "from_recipe": "experiments.notebook",
-    "paper_table": "experiments.report.paper.table",
-    "report": "experiments.report.table",
+    "from_recipe": "training.notebook",
+    "paper_table": "reports.paper.table",
+    "report": "reports.table",
 }
 
 

@@ -16,14 +16,14 @@ import torch
 
 from vmr_zoo.cli import main
 from vmr_zoo.errors import InputError
-from vmr_zoo.search import library as libraries
-from vmr_zoo.search.index import Index
-from vmr_zoo.search.ranking import Wishes, rank
-from vmr_zoo.search.scores import image_query
 from vmr_zoo.video import Encoder, Searcher
 from vmr_zoo.video.features import VideoFeatures
 from vmr_zoo.video.identity import FileState, VideoFile, short_hash
 from vmr_zoo.video.jobs import Outcome
+from vmr_zoo.video.search import library as libraries
+from vmr_zoo.video.search.index import Index
+from vmr_zoo.video.search.ranking import Wishes, rank
+from vmr_zoo.video.search.scores import image_query
 from vmr_zoo.video.store import FeatureStore
 
 

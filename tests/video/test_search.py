@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from vmr_zoo import DDCNet, DRNet, SimilarityPlus
-from vmr_zoo.search.moments import MomentFinder
-from vmr_zoo.search.scores import Scale, image_query, unit
 from vmr_zoo.types import Annotation, Moment
 from vmr_zoo.video import Searcher, filmstrip, plot_hits
 from vmr_zoo.video.folders import video_files
+from vmr_zoo.video.search.moments import MomentFinder
+from vmr_zoo.video.search.scores import Scale, image_query, unit
 
 SCENES = [("red", 4), ("green", 7), ("blue", 3), ("white", 5.5)]
 SPANS = [(0, 4), (4, 11), (11, 14), (14, 19.5)]

@@ -14,9 +14,9 @@ from PIL import Image
 from starlette.testclient import TestClient
 
 from vmr_zoo.annotations import read_annotations
-from vmr_zoo.search.labels import LabelFile
-from vmr_zoo.search.server import Site
 from vmr_zoo.video import Searcher
+from vmr_zoo.video.search.labels import LabelFile
+from vmr_zoo.video.search.server import Site
 
 
 @pytest.fixture(scope="module")
@@ -149,7 +149,9 @@ def test_every_file_of_the_page_is_packaged(repository):
     (setup := ConfigParser()).read(repository / "setup.cfg")
     package, patterns = repository / "src/vmr_zoo", setup["options.package_data"]["vmr_zoo"].split(", ")
     packaged = {path for pattern in patterns for path in package.glob(pattern)}
-    assert package / "search/page/index.html" in packaged and packaged >= {*package.glob("search/page/**/*")}
+    assert package / "video/search/page/index.html" in packaged and packaged >= {
+        *package.glob("video/search/page/**/*")
+    }
 
 
 def test_serve_names_the_extra_that_it_lacks(vmr_zoo, monkeypatch):

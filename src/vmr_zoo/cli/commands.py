@@ -72,8 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _launch(command: str, flags: list[str]) -> None:
     with_config_paths(flags)  # A mistyped name should not wait for torch to load.
-    from vmr_zoo.experiments.launch.check import CheckCLI
-    from vmr_zoo.experiments.launch.cli import RecipeCLI
+    from vmr_zoo.training.check import CheckCLI
+    from vmr_zoo.training.cli import RecipeCLI
 
     (CheckCLI("fit", flags) if command == "check" else RecipeCLI(command, flags)).execute()
 
@@ -137,15 +137,15 @@ def _parser() -> ArgumentParser:
 
 
 def _demo(options: Namespace) -> None:
-    from vmr_zoo.experiments.demo import run_demo
+    from vmr_zoo.training.demo import run_demo
 
     run_demo(options.out)
 
 
 def _evaluate(options: Namespace) -> None:
     from vmr_zoo.metrics.breakdown import breakdown
-    from vmr_zoo.metrics.evaluator import evaluate
     from vmr_zoo.metrics.pairing import read_results
+    from vmr_zoo.metrics.scoring import evaluate
     from vmr_zoo.metrics.tables import print_all_scores, print_columns
 
     if options.by:
@@ -166,7 +166,7 @@ def _evaluate(options: Namespace) -> None:
 
 
 def _sweep(options: Namespace) -> None:
-    from vmr_zoo.experiments.sweeps.local import run_sweep
+    from vmr_zoo.training.sweeps.local import run_sweep
 
     file = find_config(options.file)
     out = options.out or Path("runs", file.stem)
@@ -174,6 +174,6 @@ def _sweep(options: Namespace) -> None:
 
 
 def _dashboard(options: Namespace) -> None:
-    from vmr_zoo.experiments.dashboard import save_dashboard
+    from vmr_zoo.training.dashboard import save_dashboard
 
     print(save_dashboard(options.entity, options.project))

@@ -35,18 +35,18 @@ def _report(options: Namespace) -> None:
         require(not given, f"{described[0]} describes a whole table, and takes --format alone. Leave out {flags}.")
         print(_paper_table(described[0], options.format), end="")
         return
-    from vmr_zoo.experiments.report.formats import FORMATS
-    from vmr_zoo.experiments.report.table import report
+    from vmr_zoo.reports.formats import FORMATS
+    from vmr_zoo.reports.table import report
 
     print(FORMATS[options.format](report(options.runs, **given)), end="")
 
 
 def _paper_table(path: Path, format_: str) -> str:
-    from vmr_zoo.experiments.report.paper.description import read_description, within
+    from vmr_zoo.reports.paper.description import read_description, within
 
     description = read_description(path)  # A mistyped key should not wait for torch to load.
-    from vmr_zoo.experiments.report.paper.formats import FORMATS
-    from vmr_zoo.experiments.report.paper.table import figures
+    from vmr_zoo.reports.paper.formats import FORMATS
+    from vmr_zoo.reports.paper.table import figures
 
     with within(path):
         return FORMATS[format_](figures(description), description)

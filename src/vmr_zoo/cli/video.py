@@ -104,8 +104,8 @@ def _search(options: Namespace) -> None:
     require(bool(queries), "Give a sentence to search for, or --image FILE. If a file has its name, use --query TEXT.")
     require(not (options.csv and options.csv.exists()), f"{options.csv} exists already.")
     searcher = _searcher(options, videos)
-    from vmr_zoo.search import results
-    from vmr_zoo.search.ranking import Wishes
+    from vmr_zoo.video.search import results
+    from vmr_zoo.video.search.ranking import Wishes
 
     matches = searcher.matches(
         videos, searcher.queries(queries), Wishes(options.top_k, options.length, options.min_score)
@@ -137,7 +137,7 @@ def _index(options: Namespace) -> None:
 def _serve(options: Namespace) -> None:
     has_server = all(map(find_spec, ("starlette", "uvicorn")))
     require(has_server, "The page needs Starlette and uvicorn. Install vmr-zoo with its [video] extra.")
-    from vmr_zoo.search.server import Site, label_file, listen, serve
+    from vmr_zoo.video.search.server import Site, label_file, listen, serve
 
     labels = label_file(options.videos, options.labels)
     with listen(options.host, options.port) as listener:  # Before hours of encoding, in case the port is taken.

@@ -9,8 +9,8 @@ import torch
 
 from vmr_zoo import spans
 from vmr_zoo.errors import require
-from vmr_zoo.metrics.evaluator import Scores, means, moment_scores, window_groups
 from vmr_zoo.metrics.moments import Windows
+from vmr_zoo.metrics.scoring import Scores, means, moment_scores, window_groups
 from vmr_zoo.types import Annotation, Answer
 
 EDGES = {"length": (0, 5, 10, 30, 60, inf), "position": (0, 20, 40, 60, 80, 100)}

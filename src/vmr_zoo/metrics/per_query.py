@@ -10,9 +10,9 @@ from torch import Tensor
 from vmr_zoo.metrics.breakdown import binned
 from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.domains import Rated, rated_videos, video_scores
-from vmr_zoo.metrics.evaluator import after_rejection, highlight_scores, moment_scores, window_groups
 from vmr_zoo.metrics.moments import BUCKETS
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
+from vmr_zoo.metrics.scoring import after_rejection, highlight_scores, moment_scores, window_groups
 from vmr_zoo.types import Annotation, Answer
 
 Results = Sequence[tuple[Annotation, Answer]]

@@ -7,10 +7,10 @@ from rich.console import Console
 from rich.table import Table
 
 from vmr_zoo.metrics.corpus import RANKS, THRESHOLDS, recall_name
-from vmr_zoo.metrics.evaluator import Scores, highlight_name
 from vmr_zoo.metrics.highlights import LEVELS
 from vmr_zoo.metrics.moments import BUCKETS
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY
+from vmr_zoo.metrics.scoring import Scores, highlight_name
 from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP
 
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from vmr_zoo.errors import require
-from vmr_zoo.metrics.evaluator import window_groups
 from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all, with_moments
+from vmr_zoo.metrics.scoring import window_groups
 from vmr_zoo.plots.canvas import canvas, legend, method_styles
 
 if TYPE_CHECKING:

@@ -12,12 +12,12 @@ require(
 )
 
 if TYPE_CHECKING:
-    from vmr_zoo.search.searcher import Searcher
     from vmr_zoo.video.cutting import cut
     from vmr_zoo.video.encoder import Encoder
     from vmr_zoo.video.extraction import extract
     from vmr_zoo.video.hits import Hit
     from vmr_zoo.video.pictures import filmstrip, plot_hits
+    from vmr_zoo.video.search.searcher import Searcher
 
 __all__ = ["Encoder", "Hit", "Searcher", "cut", "extract", "filmstrip", "plot_hits"]
 
@@ -25,7 +25,7 @@ __all__ = ["Encoder", "Hit", "Searcher", "cut", "extract", "filmstrip", "plot_hi
 _HOMES = {
     "Encoder": "video.encoder",
     "Hit": "video.hits",
-    "Searcher": "search.searcher",
+    "Searcher": "video.search.searcher",
     "cut": "video.cutting",
     "extract": "video.extraction",
     "filmstrip": "video.pictures",

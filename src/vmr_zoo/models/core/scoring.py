@@ -5,7 +5,7 @@ import warnings
 import torch
 
 from vmr_zoo.losses.targets import clip_targets
-from vmr_zoo.metrics.evaluator import HEADLINE, score
+from vmr_zoo.metrics.scoring import HEADLINE, score
 from vmr_zoo.models.core.accumulator import Accumulator, Ratios, Results
 from vmr_zoo.models.core.answers import answers
 from vmr_zoo.models.core.training import TrainingSteps

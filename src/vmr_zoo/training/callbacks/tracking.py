@@ -1,0 +1,111 @@
+"""Weights & Biases. Nothing imports it until a run asks for it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import WandbLogger
+
+from vmr_zoo.errors import InputError
+from vmr_zoo.metrics.scoring import HEADLINE, query_scores
+from vmr_zoo.models import MomentModel
+from vmr_zoo.plots import plot_timeline
+from vmr_zoo.training import runs
+from vmr_zoo.training.callbacks.checkpoints import LOSS
+
+TABLE = "val/examples"
+_BETTER = dict.fromkeys((f"val/{x}" for x in HEADLINE), max) | {LOSS: min}
+
+
+@dataclass
+class WandbSettings:
+    """Weights & Biases, beside metrics.csv.
+
+    Args:
+        project: The project to log to. Without one, W&B is off, unless a sweep agent started the run.
+        entity: The team or user, if not your default.
+        offline: Keep all in the run folder, for `wandb sync`. It needs no account.
+        checkpoint: Log best.ckpt as an artifact.
+        examples: Validation queries to show in a table, with their timelines.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    offline: bool = False
+    checkpoint: bool = False
+    examples: int = 16
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self.project or os.environ.get("WANDB_SWEEP_ID"))
+
+
+class Tracking(Callback):
+    """What a run tells W&B beyond the values that it logs.
+
+    Attributes:
+        logger: For the trainer.
+    """
+
+    def __init__(self, settings: WandbSettings, run: Path, command: str, config: dict[str, Any]) -> None:
+        self.settings, self.run = settings, run
+        self._best: dict[str, float] = {}
+        self.logger = WandbLogger(
+            name=f"{config['recipe'] or run.parent.name}/{run.name}",
+            save_dir=run,
+            project=settings.project,
+            entity=settings.entity,
+            job_type=command,
+            config=config,
+            **({"mode": "offline"} if settings.offline else {}),  # type: ignore[arg-type]
+        )
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero and not trainer.sanity_checking:
+            for name in _BETTER.keys() & trainer.callback_metrics.keys():
+                value = trainer.callback_metrics[name].item()
+                self._best[name] = _BETTER[name](value, self._best.get(name, value))
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.is_global_zero:
+            return
+        results = cast(MomentModel, pl_module).results
+        if self.settings.examples > 0 and results:
+            self._log_examples(results[:: max(len(results) // self.settings.examples, 1)][: self.settings.examples])
+        if self.settings.checkpoint and (self.run / runs.BEST).is_file():
+            experiment = self.logger.experiment
+            experiment.log_artifact(str(self.run / runs.BEST), name=f"model-{experiment.id}", type="model")
+
+    def _log_examples(self, results: list[Any]) -> None:
+        import wandb
+
+        labelled = all(annotation.windows for annotation, _ in results)
+        ious = query_scores(results)["mIoU"].tolist() if labelled else [None] * len(results)
+        rows = [
+            [str(x.qid), x.vid, x.query, iou, wandb.Image(plot_timeline(x, answer.moments[:5]))]
+            for (x, answer), iou in zip(results, ious, strict=True)
+        ]
+        self.logger.log_table(TABLE, ["qid", "video", "query", "IoU", "timeline"], rows)
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """Start W&B's run, and end it afterwards, so that the next run in this process gets its own."""
+        import wandb
+
+        try:
+            experiment = self.logger.experiment
+        except wandb.Error as error:
+            raise InputError(f"W&B did not start: {error} Run `wandb login`, or add --wandb.offline true.") from error
+        status = 1
+        try:
+            yield
+            status = 0
+        finally:
+            # A sweep ranks its runs by the plain key, which define_metric(summary="max") would turn into a mapping.
+            for name, value in self._best.items():
+                experiment.summary[name] = value
+            experiment.finish(exit_code=status)

@@ -1,0 +1,107 @@
+"""`vmr-zoo check`: read a recipe's whole data set, and report on it."""
+
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from logging.handlers import BufferingHandler
+from math import inf
+from pkgutil import resolve_name
+from typing import Self
+
+from vmr_zoo.annotations.checks import usable_windows
+from vmr_zoo.components.words import tokenize
+from vmr_zoo.data.samples import Needs
+from vmr_zoo.data.survey import Survey
+from vmr_zoo.errors import require
+from vmr_zoo.metrics.breakdown import EDGES
+from vmr_zoo.metrics.tables import print_columns
+from vmr_zoo.models.core.shared_space import SharedSpaceModel
+from vmr_zoo.models.io.arguments import constructor_parameters
+from vmr_zoo.training.cli import RecipeCLI
+from vmr_zoo.types import Annotation, HighlightAnnotation
+
+_SHOWN = 50
+
+
+class CheckCLI(RecipeCLI):
+    """Takes the flags of `fit`, but builds the data alone, and writes nothing."""
+
+    def instantiate_classes(self) -> None:
+        data, takes = self.config.data, constructor_parameters(self._chosen_model)
+        self.datamodule = resolve_name(data.class_path)(**data.init_args.as_dict())
+        reads = "video_dim" in takes, "text_dim" in takes, self._chosen_model.supervised
+        self.datamodule.needs = Needs(*reads, shared_space=issubclass(self._chosen_model, SharedSpaceModel))
+
+    def execute(self) -> Self:
+        with _heard() as warnings:
+            survey = Survey(self.datamodule)
+        limits = self.datamodule.max_clips or inf, self.config.model.get("init_args.max_words") or inf
+        no_moments = any(x.has_no_moment for records in survey.splits.values() for x in records)
+        if counts := {split: _counts(x, survey.clips, *limits, no_moments) for split, x in survey.splits.items()}:
+            rows = [name for name in next(iter(counts.values())) if all(name in x for x in counts.values())]
+            print_columns(counts, rows, corner="")
+        _print_list("Features", survey.features)
+        _print_list("Notes", survey.notes)
+        _print_list("Missing files", survey.audit.missing)
+        _print_list("Problems", survey.problems)
+        require(not survey.problems, f"{self.datamodule.root} has problems: {len(survey.problems)}, listed above.")
+        if warnings:
+            print(f"Nothing would stop a run, but there are warnings: {len(warnings)}, given above.")
+        else:
+            print("No problem was found.")
+        return self
+
+
+@contextmanager
+def _heard() -> Iterator[list[logging.LogRecord]]:
+    """The warnings that are logged meanwhile."""
+    log, handler = logging.getLogger("vmr_zoo"), BufferingHandler(sys.maxsize)
+    handler.setLevel(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        log.removeHandler(handler)
+
+
+def _counts(
+    records: Sequence[Annotation], clips: dict[str, int], max_clips: float, max_words: float, no_moments: bool
+) -> dict[str, int]:
+    windows = sum(len(x.windows) for x in records if not x.has_no_moment)
+    rated = sum(len(x.clip_ratings) for x in records if isinstance(x, HighlightAnnotation))
+    usable = [(start, end, x.duration) for x in records for start, end in usable_windows(x)]
+    counts = {
+        "queries": len(records),
+        "videos": len({x.vid for x in records}),
+        **({"rated clips": rated} if rated else {}),
+        "queries with no window": sum(not x.windows for x in records),
+        **({"queries with no moment": sum(x.has_no_moment for x in records)} if no_moments else {}),
+        "windows": windows,
+        "  past an end (training cuts them)": sum(start < 0 or end > duration for start, end, duration in usable),
+        "  empty, reversed or outside (training drops them)": windows - len(usable),
+    }
+    if max_clips < inf:
+        counts[f"videos over {max_clips} clips (pooled)"] = len(
+            {x.vid for x in records if clips.get(x.vid, 0) > max_clips}
+        )
+    if max_words < inf:
+        counts[f"queries over {max_words} words (cut)"] = sum(len(tokenize(x.query)) > max_words for x in records)
+    if rated:
+        return {name: x for name, x in counts.items() if name.startswith(("queries over", "videos", "rated"))}
+    lengths = [end - start for start, end, _ in usable]
+    centres = [min(max(50 * (start + end) / duration, 1e-9), 100) for start, end, duration in usable]
+    for low, high in pairwise(EDGES["length"]):
+        counts[f"windows of {low} to {high} s".replace("to inf s", "s and more")] = sum(
+            low < x <= high for x in lengths
+        )
+    for low, high in pairwise(EDGES["position"]):
+        counts[f"windows centred at {low} to {high}%"] = sum(low < x <= high for x in centres)
+    return counts
+
+
+def _print_list(title: str, items: Sequence[str]) -> None:
+    if items:
+        rest = [f"and {len(items) - _SHOWN:,} more"] if len(items) > _SHOWN else []
+        print("\n  ".join([f"{title}:", *items[:_SHOWN], *rest]) + "\n")

@@ -1,0 +1,56 @@
+"""Which checkpoint `validate`, `test` and `predict` score, when no flag names one."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from vmr_zoo.errors import InputError
+from vmr_zoo.training import runs
+
+SELECTORS = ("seed_everything", "data.fold")
+"""They change no test score, so a user who gives one to `test` means the run that was trained with it."""
+
+log = logging.getLogger(__name__)
+
+
+def beside_config(config: Path, wanted: dict[str, Any]) -> Path | None:
+    """The `best.ckpt` of the run whose config this is, if that run has the wanted settings."""
+    path = config.with_name(runs.BEST)
+    return path if config.name == runs.CONFIG and path.is_file() and _has(runs.settings(path.parent), wanted) else None
+
+
+def newest_checkpoint(root: Path, recipe: str | None, data: tuple[str, str | None], wanted: dict[str, Any]) -> Path:
+    """The `best.ckpt` of the recipe's newest finished run, on this DataModule and root or failing that on any data."""
+    settings = {x: runs.settings(x) for x in runs.under(root) if (x / runs.CONFIG).is_file()}
+    fits = [x for x in settings if (x / runs.BEST).is_file() or runs.record(x).get("command") == "fit"]
+    trained_on = {x: (settings[x].get("data"), settings[x].get("data.root")) for x in fits}
+    unfinished, chosen = [], None
+    for run in sorted(fits, key=lambda x: (trained_on[x] == data, runs.number(x)), reverse=True):
+        if _has(settings[run], {"recipe": recipe, **wanted}):
+            if not runs.record(run).get("finished"):
+                unfinished.append(run)
+            elif (run / runs.BEST).is_file():
+                chosen = run
+                break
+            else:
+                log.warning(f"Passed over {run}, which wrote no {runs.BEST}: it never validated, or saved nothing.")
+
+    if unfinished:
+        log.warning(f"Passed over, as unfinished: {', '.join(map(str, unfinished))}")
+    if not chosen:
+        which = "".join(f" with {name}={value}" for name, value in wanted.items())
+        resumable = next((x / runs.LAST for x in unfinished if (x / runs.LAST).is_file()), None)
+        remedy = f"Finish one with `fit --ckpt_path {resumable}`" if resumable else "Run `fit` first"
+        raise InputError(
+            f"No finished run of this recipe{which} under {root} has a {runs.BEST}. {remedy}, or give --ckpt_path."
+        )
+    if trained_on[chosen] != data:
+        other, other_root = trained_on[chosen]
+        log.warning(
+            f"{chosen / runs.BEST} was trained on other data, which may overlap with this: {other} at {other_root}."
+        )
+    return chosen / runs.BEST
+
+
+def _has(settings: dict[str, Any], wanted: dict[str, Any]) -> bool:
+    return all(settings.get(name) == value for name, value in wanted.items())

@@ -1,0 +1,51 @@
+"""A finished run's model and data, as its config describes them, with no new run folder."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+
+from vmr_zoo.data import MomentDataModule
+from vmr_zoo.models import MomentModel
+from vmr_zoo.training import runs
+from vmr_zoo.training.cli import RecipeCLI
+from vmr_zoo.training.messages import quiet_lightning
+
+
+class _ReopeningCLI(RecipeCLI):
+    """Its trainer writes nothing, and stops after one batch."""
+
+    def _start_run(self, **kwargs: Any) -> Trainer:
+        limits: dict[str, Any] = {"limit_val_batches": 1, "limit_test_batches": 1}
+        silent: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+        return Trainer(accelerator=self._accelerator, devices=1, **limits, **silent)
+
+
+def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
+    """The model is in evaluation mode, and on a GPU if there is one."""
+    command, device = "validate" if split == "val" else "test", "cuda" if torch.cuda.is_available() else "cpu"
+    flags = [f"--config={run / runs.CONFIG}", f"--trainer.accelerator={device}", "--data.num_workers=0"]
+    flags += [f"--ckpt_path={x}" for x in _moved_checkpoints(run)[:1]]
+    log = logging.getLogger("vmr_zoo")
+    level = log.level
+    log.setLevel(logging.ERROR)  # The run has said all that there is to say about its data.
+    try:
+        with torch.random.fork_rng(), quiet_lightning():
+            cli = _ReopeningCLI(command, flags)
+            checkpoint = cli.config.ckpt_path if cli.start and cli.start.checkpoint else None
+            # A trainer's hooks load the weights, and give a training-free model what it takes from the data.
+            getattr(cli.trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, verbose=False)
+    finally:
+        log.setLevel(level)
+    return cli.model.to(device).eval(), cli.datamodule
+
+
+def _moved_checkpoints(run: Path) -> list[Path]:
+    """A config names its checkpoint by an absolute path. If that is gone, the `fit` may have moved with this run."""
+    named, training = runs.settings(run).get("ckpt_path"), runs.record(run).get("training")
+    if not (named and training) or Path(named).exists():
+        return []
+    found = [x / Path(named).name for x in runs.under(run.parent) if runs.record(x).get("training") == training]
+    return [x for x in found if x.is_file()]

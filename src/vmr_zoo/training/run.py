@@ -1,0 +1,105 @@
+"""A run's folder, and the callbacks and loggers that write to it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import Namespace
+from lightning import Callback
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
+from lightning.pytorch.loggers import CSVLogger
+
+from vmr_zoo import __version__
+from vmr_zoo.files import atomic
+from vmr_zoo.internals import is_first_process
+from vmr_zoo.training import runs
+from vmr_zoo.training.callbacks.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
+from vmr_zoo.training.callbacks.comparison import BaselineComparison
+from vmr_zoo.training.callbacks.predictions import PredictionWriter
+from vmr_zoo.training.callbacks.progress import Announcement, Pace, ValidationSummary
+from vmr_zoo.training.callbacks.provenance import Fingerprints, Provenance
+from vmr_zoo.training.callbacks.termination import Termination
+from vmr_zoo.training.callbacks.tracking import Tracking
+from vmr_zoo.training.corpus import CorpusSearch
+from vmr_zoo.training.restoring import StartingPoint
+
+log = logging.getLogger(__name__)
+
+
+class Run:
+    """Of several processes, only the first knows the folder, or writes.
+
+    Args:
+        arguments: The command, and its flags.
+        config: The instantiated config.
+        settings: The same as plain values, by the names of their flags.
+    """
+
+    def __init__(
+        self,
+        arguments: list[str],
+        config: Namespace,
+        settings: dict[str, Any],
+        hashes: Fingerprints,
+        start: StartingPoint | None,
+        corpus: CorpusSearch | None,
+    ) -> None:
+        self.arguments, self.config, self.settings, self.hashes, self.start = arguments, config, settings, hashes, start
+        self.command, root = arguments[0], Path(config.trainer.default_root_dir)
+        self.corpus = corpus
+        self.folder = runs.new_run(root) if is_first_process() else root / "version_0"
+        self.tracking = Tracking(config.wandb, self.folder, self.command, settings) if config.wandb.wanted else None
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        options = self.config.trainer
+        loggers: list[Any] = [self.tracking.logger] if self.tracking else []
+        if options.logger is not False:
+            given = [] if options.logger is True else _listed(options.logger)
+            loggers = [CSVLogger(self.folder.parent, name="", version=runs.number(self.folder)), *given, *loggers]
+        return {
+            "callbacks": self._callbacks() + _listed(self.tracking),
+            "logger": loggers or False,
+            "plugins": options.plugins or AtomicCheckpointIO(),
+            "enable_checkpointing": options.enable_checkpointing if self.command == "fit" else False,
+        }
+
+    def _callbacks(self) -> list[Callback]:
+        options, start, earlier = self.config.trainer, self.start, self.config.ckpt_path
+        training = start.training if start else None
+        fit: dict[str, Any] = {}
+        callbacks: list[Callback] = [*_listed(options.callbacks), Announcement(), Termination(self.folder)]
+        if options.enable_progress_bar is not False and not any(isinstance(x, ProgressBar) for x in callbacks):
+            callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
+        if self.command == "fit":
+            monitor, training = self.settings["monitor"], {"settings": self.settings, **self.hashes._asdict()}
+            comparable = earlier if earlier and start and start.validated_on(self.hashes) else None
+            if earlier and start and (history := start.history(self.hashes, self.settings)):
+                training["history"] = history
+            if start and (weights := start.initial_weights):
+                training["initial_weights"] = weights
+            callbacks += [ValidationSummary(monitor), BaselineComparison(monitor), Pace()]
+            if options.enable_checkpointing is not False:
+                callbacks += [BestCheckpoint(self.folder, monitor, comparable), LastCheckpoint(self.folder)]
+        else:
+            if start:
+                start.check_scoring(self.hashes)
+                fit = start.run_record
+            callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
+            callbacks.append(
+                PredictionWriter(self.folder, "val" if self.command == "validate" else "test", self.corpus)
+            )
+        return [*callbacks, Provenance(self.folder, self.arguments, self.hashes, training, bool(earlier), fit)]
+
+    def write_config(self, text: str) -> None:
+        with atomic(self.folder / runs.CONFIG) as draft:
+            draft.write_text(f"# vmr-zoo {__version__}\n{text}", encoding="utf-8")
+        log.info(f"Writing to {self.folder}")
+
+    def abandon(self) -> None:
+        """A run that cannot start leaves no folder."""
+        if is_first_process():
+            self.folder.rmdir()
+
+
+def _listed(option: Any) -> list[Any]:
+    return list(option) if isinstance(option, list) else [option] if option else []

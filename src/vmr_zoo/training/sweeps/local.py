@@ -1,0 +1,123 @@
+"""`vmr-zoo sweep`: a W&B sweep file's runs, one after another, with no server."""
+
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vmr_zoo.catalogue import find_config
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import read_mapping
+from vmr_zoo.training import runs
+from vmr_zoo.training.sweeps import search_space
+
+_PROGRAM = ["${env}", "${interpreter}", "-m", "vmr_zoo", "fit"]
+
+log = logging.getLogger(__name__)
+
+
+def run_sweep(
+    path: Path, flags: Sequence[str], out: Path, count: int | None, seed: int, only: Sequence[str], test: bool
+) -> None:
+    """Each trial has a folder under `out`, named by a hash of its flags and config files.
+
+    Args:
+        flags: For every run. An option given here replaces that option in the file's command or parameters.
+        only: Words, one of which must be among a trial's values.
+        test: Whether to score each run's best checkpoint on the test split.
+    """
+    sweep, given = read_mapping(path), _joined(flags)
+    shared, count = _shared_flags(path, sweep, given), count or sweep.get("run_cap")
+    trials = _trials(path, sweep, count, seed, pinned={_option(x) for x in given} - {"config"})
+    for word in only:
+        require(any(word in str([*x.values()]) for x in trials), f"No trial of {path} has {word} among its values.")
+    trials = [x for x in trials if not only or any(word in str([*x.values()]) for word in only)][:count]
+
+    failed = []
+    for number, trial in enumerate(trials, start=1):
+        own = [f"--{name}={value}" for name, value in trial.items()]
+        folder = out / _fingerprint([*shared, *own])
+        log.info(f"Trial {number} of {len(trials)}, in {folder}: {' '.join(own)}")
+        fit = _once(folder, "fit", [*shared, *own, f"--trainer.default_root_dir={folder}"])
+        if not fit or (test and not _once(folder, "test", [f"--config={fit / runs.CONFIG}"])):
+            failed.append(str(number))
+    require(not failed, f"Of {len(trials)} trials, these failed: {', '.join(failed)}. Run again to retry them.")
+    log.info(f"All {len(trials)} trials are done. Compare them with: vmr-zoo report {out}")
+
+
+def _once(folder: Path, command: str, flags: list[str]) -> Path | None:
+    """The folder's finished run of this command line, which is made if there is none. None if that fails."""
+
+    def same(others: list[str]) -> bool:
+        return [x for x in others if folder.name not in x] == [x for x in flags if folder.name not in x]  # It may move.
+
+    def done() -> Path | None:
+        found = [run for run in runs.finished(folder, command) if same(runs.record(run)["flags"])]
+        return max(found, key=runs.number, default=None)
+
+    if run := done():
+        log.info(f"Its {command} is already done.")
+        return run
+    subprocess.run([sys.executable, "-m", "vmr_zoo", command, *flags], check=False)
+    return done()
+
+
+def _trials(
+    path: Path, sweep: dict[str, Any], count: int | None, seed: int, pinned: set[str]
+) -> list[search_space.Trial]:
+    method, parameters = sweep.get("method"), sweep.get("parameters")
+    require(method in ("grid", "random"), f"{path}: without W&B's server the method is grid or random, not {method}.")
+    require(method == "grid" or bool(count), f"{path}: a random search needs run_cap, or --count.")
+    require(count is None or (isinstance(count, int) and count > 0), f"The count of trials cannot be {count}.")
+    if not parameters or not isinstance(parameters, dict):
+        raise InputError(f"{path} has no parameters.")
+    free = {name: spec for name, spec in parameters.items() if _option(name) not in pinned}
+    return list(search_space.grid(free) if method == "grid" else islice(search_space.samples(free, seed), count))
+
+
+def _shared_flags(path: Path, sweep: dict[str, Any], given: list[str]) -> list[str]:
+    command = sweep.get("command") or []
+    require(
+        command[: len(_PROGRAM)] == _PROGRAM and command[-1] == "${args}",
+        f"{path}: the command must be {', '.join(_PROGRAM)}, any flags, and ${{args}}.",
+    )
+    replaced = {_option(flag) for flag in given}
+    if not any("model" in runs.flattened(config) for config in _configs(given)):
+        replaced.discard("config")  # Overlays add to the file's recipe.
+    kept = [x for x in _joined([*map(str, command[len(_PROGRAM) : -1])]) if _option(x) not in replaced]
+
+    def expand(match: re.Match[str]) -> str:
+        option = match.string.partition("=")[0]
+        require(match[1] in os.environ, f"Give {option}, or set the environment variable {match[1]}.")
+        return os.environ[match[1]]
+
+    flags = [re.sub(r"\$\{envvar:(\w+)\}", expand, flag) for flag in kept] + given
+    # Later settings win, so the recipes go first.
+    return sorted(flags, key=lambda flag: not flag.startswith("--config="))
+
+
+def _joined(arguments: Sequence[str]) -> list[str]:
+    """`--option value` as `--option=value`."""
+    flags, rest = [], iter(arguments)
+    for argument in rest:
+        require(argument.startswith("--"), f"Expected an option such as --data.root DIR, but got {argument!r}.")
+        flags.append(argument if "=" in argument else f"{argument}={next(rest, '')}")
+    return flags
+
+
+def _option(flag: str) -> str:
+    return flag.removeprefix("--").partition("=")[0].replace(".init_args", "")
+
+
+def _configs(flags: list[str]) -> list[dict[str, Any]]:
+    return [read_mapping(find_config(x.removeprefix("--config="))) for x in flags if x.startswith("--config=")]
+
+
+def _fingerprint(flags: list[str]) -> str:
+    return sha256(repr((flags, _configs(flags))).encode()).hexdigest()[:10]

@@ -1,0 +1,64 @@
+"""A set of videos that is ready to be searched."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from vmr_zoo.video.identity import VideoFile
+from vmr_zoo.video.jobs import Outcome
+from vmr_zoo.video.search.scores import Query
+from vmr_zoo.video.store import FeatureStore
+
+_BUDGET = 150_000  # What a query may read, in clips.
+_VISIT = 500  # What opening a video costs, in clips.
+
+
+class Library:
+    """The videos as they were when `Searcher.index` was called. Copies of one video share their features.
+
+    Attributes:
+        files: By digest.
+        extents: By digest.
+        index: None if a query can afford to read every video.
+    """
+
+    def __init__(self, outcome: Outcome, store: FeatureStore, home: Path) -> None:
+        self.store, self.extents = store, outcome.extents
+        self.encoded, self.failures = outcome.encoded, outcome.failures
+        self.files: dict[str, list[VideoFile]] = defaultdict(list)
+        for video in outcome.videos:
+            self.files[video.digest].append(video)
+        self.index = None
+        if len(self.extents) > 1 and sum(x.clips + _VISIT for x in self.extents.values()) > _BUDGET:
+            from vmr_zoo.video.search.index import Index
+
+            self.index = Index(self.extents, store, home)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.files.values()))
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.extents[digest].duration * len(files) for digest, files in self.files.items())
+
+    def summary(self) -> str:
+        length = f"{self.seconds / 3600:,.1f} h" if self.seconds >= 3600 else f"{self.seconds / 60:.1f} min"
+        work = f"Encoded now: {self.encoded:,}. Passed over: {len(self.failures):,}."
+        return f"Videos in the index: {len(self):,} ({length}). {work}"
+
+    def shortlist(self, query: Query, least: int) -> Iterator[str]:
+        """The digests of the likeliest videos: as many as a query can afford, or `least` if that is more."""
+        if not self.index:
+            yield from self.files
+            return
+        spent = 0
+        for rank, digest in enumerate(self.index.shortlist(query)):
+            if rank >= least and spent > _BUDGET:
+                return
+            spent += self.extents[digest].clips + _VISIT
+            yield digest
+
+
+def common_folder(paths: list[Path]) -> Path:
+    return Path(os.path.commonpath([x.resolve() for x in paths]))

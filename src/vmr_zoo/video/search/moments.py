@@ -1,0 +1,110 @@
+"""The moments of one video, found as `SimilarityPlus` finds them.
+
+It is made of the same components, without the LightningModule, whose import would add seconds to each command.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+from vmr_zoo.components.alignment import Aligned
+from vmr_zoo.components.span_lattice import LONGEST, SpanLattice
+from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, Variation, span_logits
+from vmr_zoo.postprocessing import Candidates, Voting
+from vmr_zoo.spans import intersection
+from vmr_zoo.types import Batch, Moment
+from vmr_zoo.video.search.scores import Query, unit
+
+_PEAK_CLIPS = 4
+_WHOLE = 6  # A video of up to so many usual lengths is read whole.
+_MARGIN = 0.4  # In usual lengths, on either side of a longer one's peak. With more, a whole scene wins over its action.
+_PLATEAU = 0.9  # A peak reaches as far as it keeps this much of its height over the video's median.
+
+
+class MomentFinder:
+    """Gives a video's moments one by one, best first, and none overlaps another.
+
+    A moment is sought around a peak, the best few clips that are still free, and takes their mean score. So its score
+    is known before it is sought, and a library is ranked at the cost of one search for each hit.
+
+    Args:
+        read: Gives the (clips, width) features of a slice of the video. They are not kept.
+        length: How long a moment usually is, in seconds.
+
+    Attributes:
+        curve: (clips,), the score of each clip.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[slice], np.ndarray],
+        duration: float,
+        clip_seconds: float,
+        query: Query,
+        length: float | None = None,
+    ) -> None:
+        self.curve = query.scores(read(slice(None)))
+        self._read, self._duration, self._clip_seconds, self._query = read, duration, clip_seconds, query
+        # From here on, times are in clips.
+        self._usual = max((length or USUAL_LENGTH) / clip_seconds, 1)
+        self._size = min(math.ceil(self._usual / 2), _PEAK_CLIPS, len(self.curve))
+        self._peaks = sliding_window_view(self.curve, self._size).mean(-1)  # By the first clip.
+        self._is_free = np.ones(len(self._peaks), bool)
+        self._taken: list[tuple[int, int]] = []
+
+    @property
+    def next_score(self) -> float:
+        """-inf if no moment is left."""
+        return float(self._peaks.max(where=self._is_free, initial=-np.inf))
+
+    def take(self) -> Moment:
+        peak = int(np.where(self._is_free, self._peaks, -np.inf).argmax())
+        first, stop = self._vote(peak, *self._chunk(peak))
+        self._taken.append((first, stop))
+        self._is_free[max(first - self._size + 1, 0) : stop] = False
+        start, end = (round(float(x * self._clip_seconds), 4) for x in (first, stop))
+        return Moment(start, min(end, self._duration), float(self._peaks[peak]))
+
+    def _chunk(self, peak: int) -> tuple[int, int]:
+        if len(self.curve) <= _WHOLE * self._usual:
+            return 0, len(self.curve)
+        level = _PLATEAU * self._peaks[peak] + (1 - _PLATEAU) * np.median(self._peaks)
+        lows = np.flatnonzero(self._peaks < level)
+        reach, margin = LONGEST * self._usual, _MARGIN * self._usual
+        first = max(lows.max(where=lows < peak, initial=-1) + 1, peak - reach)
+        stop = min(lows.min(where=lows > peak, initial=len(self._peaks)), peak + reach) + self._size - 1
+        return max(math.floor(first - margin), 0), min(math.ceil(stop + margin), len(self.curve))
+
+    def _vote(self, peak: int, first: int, stop: int) -> tuple[int, int]:
+        batch = _batch(unit(self._read(slice(first, stop))), unit(self._query.direction))
+        lattice, varying = SpanLattice(batch, self._usual), Variation(batch.video, batch.video_mask)
+        found = varying.relevance(Aligned(*batch.shared_space).products)
+        spans, logits = lattice.flattened(span_logits(lattice, found, varying.boundaries()))
+        spans = spans + first
+        for span in self._taken:
+            logits = logits.masked_fill(intersection(spans, torch.tensor(span)) > 0, -torch.inf)
+        if self._taken or stop - first < len(self.curve):  # A short video's first moment may lie anywhere.
+            logits = logits.masked_fill(intersection(spans, torch.tensor([peak, peak + self._size])) <= 0, -torch.inf)
+        winner = Voting(exactness=EXACTNESS).rank(Candidates(spans, logits, logits), 1).spans[0, 0]
+        return int(winner[0]), int(winner[1])
+
+
+def _batch(clips: np.ndarray, sentence: np.ndarray) -> Batch:
+    """One query with no labels, whose times are in clips."""
+    count = len(clips)
+    return Batch(
+        annotations=[],
+        video=torch.from_numpy(clips[None]),
+        video_mask=torch.ones(1, count, dtype=torch.bool),
+        text=torch.from_numpy(sentence[None, None]),
+        text_mask=torch.ones(1, 1, dtype=torch.bool),
+        duration=torch.tensor([float(count)]),
+        clip_spans=torch.arange(count + 1.0).unfold(0, 2, 1)[None],
+        windows=torch.zeros(1, 0, 2),
+        window_mask=torch.zeros(1, 0, dtype=torch.bool),
+        ratings=torch.zeros(1, count),
+        same_video=torch.ones(1, 1, dtype=torch.bool),
+    )

@@ -1,0 +1,100 @@
+"""One query's best moments, over all videos of a library."""
+
+import heapq
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from vmr_zoo import limits
+from vmr_zoo.errors import require
+from vmr_zoo.types import Moment
+from vmr_zoo.video.features import VideoFeatures
+from vmr_zoo.video.hits import Hit
+from vmr_zoo.video.identity import VideoFile
+from vmr_zoo.video.search.library import Library
+from vmr_zoo.video.search.moments import MomentFinder
+from vmr_zoo.video.search.scores import WEAK, Query
+
+
+class Reader(NamedTuple):
+    """A trained model that has been given the query."""
+
+    answer: Callable[[VideoFeatures, Sequence[Moment]], list[Moment]]  # Given the moments that were found without it.
+    shortlist: int  # How many of those it wants, at least.
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The settings of `Searcher.search`."""
+
+    top_k: int = 5
+    length: float | None = None
+    min_score: float | None = None
+
+    def __post_init__(self) -> None:
+        require(self.top_k > 0, f"top_k must be positive, but is {self.top_k}.")
+        is_time = self.length is None or 0 < self.length <= limits.SECONDS
+        require(is_time, f"length must be positive, and at most {limits.SECONDS:,} seconds, but is {self.length}.")
+        require(not math.isnan(self.min_score or 0), "min_score must be a number.")
+
+
+class Match(NamedTuple):
+    """A hit, with what a page shows beside it."""
+
+    hit: Hit
+    is_weak: bool
+    file: VideoFile
+    curve: np.ndarray  # (clips,): the score of each clip of the video.
+
+
+class _Found(NamedTuple):
+    moment: Moment
+    is_weak: bool
+    digest: str
+    curve: np.ndarray
+
+
+def rank(library: Library, query: Query, wishes: Wishes, reader: Reader | None = None) -> list[Match]:
+    if reader:
+        found = _refine(library, _scan(library, query, max(wishes.top_k, reader.shortlist), None), reader)
+    else:
+        found = _scan(library, query, wishes.top_k, wishes.length)
+    matches = (
+        Match(Hit(str(file.path), query.text, *x.moment), x.is_weak, file, x.curve)
+        for x in found
+        if wishes.min_score is None or x.moment.score >= wishes.min_score
+        for file in library.files[x.digest]
+    )
+    return [*islice(matches, wishes.top_k)]
+
+
+def _scan(library: Library, query: Query, count: int, length: float | None) -> list[_Found]:
+    def finder(digest: str) -> tuple[str, MomentFinder]:
+        read, duration = partial(library.store.read, digest), library.extents[digest].duration
+        return digest, MomentFinder(read, duration, library.store.clip_seconds, query, length)
+
+    finders = heapq.nlargest(count, map(finder, library.shortlist(query, count)), key=lambda x: x[1].next_score)
+    found: list[_Found] = []
+    while len(found) < count:
+        digest, best = max(finders, key=lambda x: x[1].next_score)
+        if not math.isfinite(best.next_score):
+            break
+        moment = best.take()
+        found.append(_Found(moment, moment.score < WEAK, digest, best.curve))
+    return found
+
+
+def _refine(library: Library, places: list[_Found], reader: Reader) -> list[_Found]:
+    """A model's scores are its own, so its moment is weak where the best of its clips is."""
+    found, seconds = [], library.store.clip_seconds
+    for digest, curve in {x.digest: x.curve for x in places}.items():
+        video = VideoFeatures(library.store.read(digest), library.extents[digest].duration)
+        for moment in reader.answer(video, [x.moment for x in places if x.digest == digest]):
+            scores = curve[int(moment.start / seconds) : math.ceil(moment.end / seconds)]
+            found.append(_Found(moment, bool((scores < WEAK).all()), digest, curve))
+    return sorted(found, key=lambda x: -x.moment.score)

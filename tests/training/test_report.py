@@ -1,0 +1,171 @@
+import html
+import json
+import re
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from markdown import markdown
+
+from vmr_zoo import evaluate, load
+from vmr_zoo.reports.statistics import paired_bootstrap
+
+
+def series(scores, queries_per_video=1):
+    index = pd.MultiIndex.from_tuples([(n // queries_per_video, n) for n in range(len(scores))])
+    return pd.Series(scores, index, dtype=float)
+
+
+def half_width(ours, theirs):
+    _, low, high = paired_bootstrap(ours, theirs)
+    return (high - low) / 2
+
+
+def test_the_interval_is_that_of_paired_differences():
+    rng = np.random.default_rng(0)
+    base, gain = rng.normal(50, 30, 400), rng.normal(1, 2, 400)
+    mean, low, high = paired_bootstrap([series(base + gain)], [series(base)])
+    error = 1.96 * gain.std() / 20
+    assert (mean, low, high) == pytest.approx((gain.mean(), gain.mean() - error, gain.mean() + error), abs=0.02)
+
+    # Four copies of each query say no more than one.
+    copies = [[series(x.repeat(4), queries_per_video=4)] for x in (base + gain, base)]
+    assert half_width(*copies) == pytest.approx(error, rel=0.1)
+    # Seeds that disagree widen it. Of two, both draws are the same seed half of the time.
+    assert half_width([series(base + 3), series(base - 3)], [series(base)]) == pytest.approx(3)
+    assert paired_bootstrap([series(base[:9])], [series(base)]) is None
+
+
+@pytest.fixture
+def report(vmr_zoo):
+    def run(*arguments, status=0):
+        result = vmr_zoo("report", "runs", *arguments)
+        assert result.status == status, result.err
+        return result
+
+    return run
+
+
+@pytest.mark.slow
+def test_runs_are_grouped_by_what_differs(tiny, report, data_folder):
+    for flags in (["--seed_everything=1"], ["--seed_everything=2", "--data.num_workers=1"], ["--model.lr=0.1"]):
+        tiny("fit", *flags)
+    rows = pd.read_csv(StringIO(report("--format=csv").out))
+    logged = [pd.read_csv(f"runs/drnet_small/version_{n}/metrics.csv")["val/mAP"].max() for n in range(3)]
+    assert rows[["run", "seeds", "split"]].values.tolist() == [
+        ["drnet_small model.lr=0.0015", 2, "val"],
+        ["drnet_small model.lr=0.1", 1, "val"],
+    ]
+    assert rows["mAP"].tolist() == pytest.approx([np.mean(logged[:2]), logged[2]], abs=1e-3)
+
+    # These are all given seed 0, one of them twice. What counts is the seed that trained the checkpoint.
+    for version, flags in [(0, []), (0, []), (1, []), (1, ["--data.shuffle_queries=true"])]:
+        tiny("test", f"--ckpt_path=runs/drnet_small/version_{version}/best.ckpt", *flags)
+    result = report("--format=csv", "--metrics=mIoU", "--against=2")
+    rows = pd.read_csv(StringIO(result.out))
+    paths = [f"runs/drnet_small/version_{n}/predictions.jsonl" for n in (4, 5, 6)]
+    *seeds, shuffled = (evaluate(path, data_folder / "test.jsonl")["mIoU"] for path in paths)
+    assert rows["run"].tolist() == [f"drnet_small data.shuffle_queries={x}" for x in (False, True)]
+    expected = [2, np.mean(seeds), np.std(seeds, ddof=1), np.mean(seeds) - shuffled]
+    assert rows.loc[0, ["seeds", "mIoU", "mIoU sd", "difference"]].tolist() == pytest.approx(expected, abs=1e-3)
+    assert "takes its place" in result.err
+
+    record = Path("runs/drnet_small/version_6/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"finished": False}))
+    assert "unfinished" in report().err and "shuffle" not in report().out
+    assert "from 1 to 1" in report("--against=2", status=1).err
+    assert "Choose among" in report("--metrics=R9", status=1).err
+
+
+def test_a_label_shows_as_typed_in_every_format(tiny, report):
+    name = r"$5 <b> 9% a|b [red]_x_ *y* \z & :smile: ~$6"
+    tiny("fit", f"--recipe={name}")
+    assert name in report().out
+    assert pd.read_csv(StringIO(report("--format=csv").out))["run"][0] == name
+    cell = re.findall(r"<td>(.*?)</td>", markdown(report("--format=markdown").out, extensions=["tables"]))[1]
+    assert html.unescape(cell) == name and not set(cell) & set("<$")
+    assert (
+        r"1 & \$5 \textless{}b\textgreater{} 9\% a\textbar{}b {[}red{]}\_x\_ *y* \textbackslash{}z \& :smile: "
+        r"\textasciitilde{}\$6 & 1 &"
+    ) in report("--format=latex").out
+
+
+def test_nothing_to_report_is_one_message(report):
+    assert "no folder runs" in report(status=1).err
+    Path("runs").mkdir()
+    assert "No finished run" in report(status=1).err
+
+
+@pytest.mark.slow
+def test_a_report_is_misled_by_no_control_trial_run_edit_or_move(tiny, vmr_zoo, data_folder):
+    tiny("fit", "--seed_everything=1")
+    for flags in (["--data.shuffle_queries=true"], [], ["--trainer.fast_dev_run=true"]):
+        tiny("test", *flags)
+    Path("runs/drnet_small").rename("moved")
+    train = data_folder / "train.jsonl"
+    train.write_text(train.read_text().replace("dog", "cat"))
+    tiny("fit", "--seed_everything=1")
+
+    result = vmr_zoo("report", "moved", "runs", "--format=csv")
+    assert "Nothing under runs has scored the test split" in result.err and "version_3" in result.err
+    table = pd.read_csv(StringIO(result.out))
+    assert table["run"].tolist() == [f"drnet_small data.shuffle_queries={x}" for x in (True, False)]
+    assert table["mAP"][1] == pytest.approx(pd.read_csv("moved/version_2/metrics.csv")["test/mAP"][0], abs=1e-3)
+    assert vmr_zoo("report", "moved", "runs", "--split=val").out.count("train_labels=") == 2
+
+
+def test_folds_are_pooled_into_one_score_for_each_query_of_train_and_val(tiny, report, data_folder):
+    tiny("fit", "--data.folds=2", "--data.fold=0")
+    assert "only 1 of 2 folds" in report().err
+    tiny("fit", "--data.folds=2", "--data.fold=1")
+    (row,) = pd.read_csv(StringIO(report("--format=csv", "--cost").out)).to_dict("records")
+
+    runs = [Path(f"runs/drnet_small/version_{fold}") for fold in (0, 1)]
+    logged = [pd.read_csv(run / "metrics.csv")["val/mAP"].max() for run in runs]
+    assert row["seeds"] == 1 and row["mAP"] == pytest.approx(np.mean(logged), abs=1e-3)  # The folds are of one size.
+    assert row["parameters"] == sum(x.numel() for x in load(runs[0] / "best.ckpt").parameters())
+    seconds = [json.loads((run / "run.json").read_text())["seconds"] for run in runs]
+    assert row["minutes"] == pytest.approx(np.mean(seconds) / 60, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_fold_is_never_taken_for_another(tiny, report):
+    folds = [[], ["--data.fold=0"], ["--data.fold=1"]]
+    paths = [f"runs/drnet_small/version_{n}/best.ckpt" for n in range(3)]
+    for flags in folds:
+        tiny("fit", *flags)
+    assert "Leave out --data.fold" in tiny("fit", f"--init_from={paths[0]}", *folds[1], status=1).err
+    for flags in ([], folds[2], [*folds[1], "--data.folds=2"]):
+        assert "Give --data.fold 0 --data.folds 3" in tiny("validate", f"--ckpt_path={paths[1]}", *flags, status=1).err
+    tiny("validate", f"--ckpt_path={paths[1]}", *folds[1])
+    for path in paths:
+        tiny("test", f"--ckpt_path={path}")
+    assert re.findall(r"fold=(\w+)", report("--format=csv").out) == ["None", "0", "1"]
+
+
+@pytest.mark.slow
+def test_a_run_from_before_an_option_joins_the_row_of_its_default(tiny, report):
+    for seed in (0, 1):
+        tiny("fit", f"--seed_everything={seed}")
+    for name in ("config.yaml", "run.json"):
+        path = Path("runs/drnet_small/version_0", name)
+        text, count = re.subn(r".*\b(folds?|voting|evidence_weight)\"?: .*\n", "", path.read_text())
+        assert count == 4
+        path.write_text(text.replace(",\n    }", "\n    }"))
+    assert pd.read_csv(StringIO(report("--format=csv").out))[["run", "seeds"]].values.tolist() == [["drnet_small", 2]]
+
+
+@pytest.mark.slow
+def test_a_baseline_scored_with_no_checkpoint_repeats_its_fit(vmr_zoo, data_folder, report):
+    def labels():
+        return pd.read_csv(StringIO(report("--format=csv").out))["run"].tolist()
+
+    for command in ("fit", "validate"):
+        assert vmr_zoo(command, "--config=fixed_span", "--data.root", data_folder).status == 0
+    assert labels() == ["fixed_span"]
+    # With other scores, it was not the same model.
+    path = Path("runs/fixed_span/version_1/val_queries.csv")
+    pd.read_csv(path).assign(mAP=1).to_csv(path, index=False)
+    assert labels() == ["fixed_span checkpoint=best.ckpt", "fixed_span checkpoint=None"]
