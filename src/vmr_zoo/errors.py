@@ -13,6 +13,12 @@ def require(condition: bool, message: str) -> None:
         raise InputError(message)
 
 
+def require_positive(**settings: float | None) -> None:
+    """Refuse any of these settings that is 0 or less. None passes."""
+    for name, value in settings.items():
+        require(value is None or value > 0, f"{name} must be positive, but is {value}.")
+
+
 def check_format_version(found: object, supported: int, source: object) -> None:
     """Refuse something that a later release stored."""
     if not isinstance(found, int) or found > supported:

@@ -25,7 +25,7 @@ else:
 
 _Function = TypeVar("_Function", bound=Callable)
 
-INSTANTIATOR, CLASS_PATH = "_instantiator", "_class_path"
+LIGHTNINGS_ARGUMENTS = "_instantiator", "_class_path"
 """What the stock LightningCLI stores among a model's constructor arguments."""
 
 
@@ -70,30 +70,6 @@ def tracing_any_length() -> AbstractContextManager[None]:
     from torch.fx.experimental import _config
 
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-
-
-def is_transformed() -> bool:
-    """Whether the caller runs within `vmap`, `grad` or another transform of `torch.func`."""
-    return torch._C._are_functorch_transforms_active()
-
-
-def is_plain(x: Tensor) -> bool:
-    """False for a subclass, a sparse or nested tensor, and the gradients of `jacobian(vectorize=True)`."""
-    return (
-        type(x) in (Tensor, torch.nn.Parameter)
-        and x.layout == torch.strided
-        and not (x.is_nested or torch._C._functorch.is_legacy_batchedtensor(x))
-    )
-
-
-def is_intercepted() -> bool:
-    """Whether a dispatch mode, a `torch.func` transform, forward-mode autograd or `jit.trace` sees each operator."""
-    return (
-        torch._C._len_torch_dispatch_stack() > 0
-        or is_transformed()
-        or torch.autograd.forward_ad._current_level >= 0
-        or torch.jit.is_tracing()
-    )
 
 
 def cpu_has_bf16() -> bool:

@@ -11,9 +11,9 @@ def length(spans: Tensor) -> Tensor:
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
-    # On a CPU, `minimum` and `maximum` are vectorised only over contiguous values.
+    # Two arguments that broadcast are far smaller than their result, and kernels are quickest on contiguous ones.
     starts, ends = ((a[..., end].contiguous(), b[..., end].contiguous()) for end in (0, 1))
-    return (torch.minimum(*ends) - torch.maximum(*starts)).clamp(min=0)
+    return torch.minimum(*ends).sub_(torch.maximum(*starts)).clamp_(min=0)
 
 
 def union(a: Tensor, b: Tensor) -> Tensor:
@@ -32,7 +32,8 @@ def share(part: Tensor, whole: Tensor) -> Tensor:
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
     """Intersection over union, in [0, 1]. It is 0 for two empty spans."""
-    return share(intersection(a, b), union(a, b))
+    shared = intersection(a, b)
+    return share(shared, (length(a) + length(b)).sub_(shared))
 
 
 def generalized_iou(a: Tensor, b: Tensor) -> Tensor:

@@ -168,6 +168,7 @@ class Batch:
         shared_columns: The range of the columns of `video` that share a space with `sentence_vector`.
         word_keys: (batch, words), a hash of each word of the sentences, made with the batch. Compiled and exported
             models read these, since a graph cannot read strings.
+        gate: (batch, clips, 1), 0 for the clips that a noise mask in front of the network has dropped, if there is one.
     """
 
     annotations: list[Annotation]
@@ -184,6 +185,7 @@ class Batch:
     sentence_vector: Tensor | None = None
     shared_columns: tuple[int, int] | None = None
     word_keys: Tensor | None = None
+    gate: Tensor | None = None
 
     def __post_init__(self) -> None:
         if self.word_keys is None:
@@ -206,6 +208,10 @@ class Batch:
             words = self.text_mask.sum(1, keepdim=True).clamp(min=1)
             return self.video, torch.where(self.text_mask[..., None], self.text, 0).sum(1) / words
         return self.video[..., slice(*self.shared_columns or (None,))], self.sentence_vector
+
+    def gated(self, clips: Tensor) -> Tensor:
+        """A network's (batch, clips, dim) embedding of the clips, with those blanked that a noise mask has dropped."""
+        return clips if self.gate is None else self.gate * clips
 
     def relative(self, spans: Tensor) -> Tensor:
         """Turn (batch, n, 2) spans in seconds into normalised coordinates, in which each video is [0, 1]."""

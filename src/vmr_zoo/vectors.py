@@ -9,12 +9,10 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-_EPSILON = 1e-8
 
-
-def inverse_norm(x: Tensor) -> Tensor:
+def inverse_norm(x: Tensor, shortest: float = 1e-8) -> Tensor:
     """One over each vector's length, with the last axis kept."""
-    return torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=_EPSILON).reciprocal()
+    return torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=shortest).reciprocal()
 
 
 def unit(x: Tensor) -> Tensor:

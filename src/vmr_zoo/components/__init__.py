@@ -3,16 +3,15 @@
 Sequences are (batch, time, channels), with a (batch, time) mask that is True where they are real.
 """
 
-from vmr_zoo.components.anchor_decoder import AnchorDecoder
-from vmr_zoo.components.cio import CIO
+from vmr_zoo.components.decoders import AnchorDecoder, QueryDecoder, SpanSet
 from vmr_zoo.components.denoiser import TextConditionedDenoiser
+from vmr_zoo.components.encoder import TransformerLayer
 from vmr_zoo.components.gaussian import GaussianMaskGenerator, Proposals
-from vmr_zoo.components.mamba import Mamba
+from vmr_zoo.components.inputs import InputEmbedding
+from vmr_zoo.components.mamba import CIO, Mamba
 from vmr_zoo.components.plugins import DenoiserPlugin, Plugin
 from vmr_zoo.components.post_norm import BlockShape
-from vmr_zoo.components.query_decoder import QueryDecoder, SpanSet
-from vmr_zoo.components.sine import SinePositions
-from vmr_zoo.components.transformer import TransformerLayer
+from vmr_zoo.components.projection import InputProjection, SinePositions
 from vmr_zoo.components.words import WordEmbedding
 
 __all__ = [
@@ -21,6 +20,8 @@ __all__ = [
     "BlockShape",
     "DenoiserPlugin",
     "GaussianMaskGenerator",
+    "InputEmbedding",
+    "InputProjection",
     "Mamba",
     "Plugin",
     "Proposals",

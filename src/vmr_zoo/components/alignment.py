@@ -1,13 +1,17 @@
-"""A linear space in which clips and sentences are compared, before any network mixes them."""
+"""Clips and sentences in one space, and how well the clips of a span fit there. Spans are in normalised coordinates."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.linear import Linear
-from vmr_zoo.components.pointwise import Dropout
 from vmr_zoo.vectors import cosines, own_cosines, unit
+import torch
+from torch import Tensor
+
+from vmr_zoo.components.cues import z_scores
+from vmr_zoo.spans import intersection, length
+from vmr_zoo.types import Batch
 
 
 class Aligned(NamedTuple):
@@ -27,29 +31,6 @@ class Aligned(NamedTuple):
         return (self.clips @ self.sentence[..., None]).squeeze(-1)
 
 
-class Spaces(NamedTuple):
-    """A learned space, and the features' own if their cosine counts too."""
-
-    learned: Aligned
-    given: Aligned | None
-
-    def joined(self) -> Aligned:
-        return self.learned if self.given is None else beside(self.learned, self.given)
-
-    def cosines(self, own: bool = False) -> Tensor:
-        """(batch, clips, batch): the cosines of `joined()` with every sentence, at under half its cost.
-
-        With `own` they are (batch, clips, 1), for each sample's sentence alone.
-        """
-        learned = cosines(self.learned.clips, self.learned.sentence[:, None] if own else self.learned.sentence)
-        if self.given is None:
-            return learned
-        clips, sentences = self.given.clips, self.given.sentence[:, None] if own else self.given.sentence
-        # A joined vector has length sqrt(2), or 1 where its features are all 0.
-        of_clips, of_sentences = ((1 + x.abs().amax(-1, keepdim=True).sign()).rsqrt() for x in (clips, sentences))
-        return (learned + cosines(clips, sentences)) * of_clips * of_sentences.mT
-
-
 class Aligner(nn.Module):
     """A projection for each kind of input that has a width. With `similarity`, the features' own cosine counts too."""
 
@@ -62,20 +43,45 @@ class Aligner(nn.Module):
         self.words = _projection(word_dim, dim, 0) if word_dim else nn.Identity()
         self.text = _projection(text_dim, dim, dropout / 2) if text_dim else None
 
-    def forward(self, video: Tensor, sentence: Tensor) -> Spaces:
+    def forward(self, video: Tensor, sentence: Tensor) -> Aligned:
         """From (batch, clips, video_dim) and (batch, text_dim)."""
         return self.complete(self.video(video), video.new_zeros(()), Aligned(video, sentence))
 
-    def complete(self, clips: Tensor, mean_word: Tensor, features: Aligned) -> Spaces:
+    def complete(self, clips: Tensor, mean_word: Tensor, features: Aligned) -> Aligned:
         """The rest of `forward`, for a caller that has projected the clips and the words itself."""
-        aligned = Aligned(clips, mean_word + self.text(features.sentence) if self.text else mean_word)
-        return Spaces(aligned, features if self.similarity else None)
+        learned = Aligned(clips, mean_word + self.text(features.sentence) if self.text else mean_word)
+        if not self.similarity:
+            return learned
+        # Side by side at unit length, the two spaces make one whose cosine is the mean of theirs.
+        return Aligned(*(torch.cat([unit(x), unit(y)], dim=-1) for x, y in zip(learned, features, strict=True)))
 
 
 def _projection(feature_dim: int, dim: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(feature_dim), Dropout(dropout), Linear(feature_dim, dim))
+    return nn.Sequential(nn.LayerNorm(feature_dim), nn.Dropout(dropout), nn.Linear(feature_dim, dim))
 
 
-def beside(a: Aligned, b: Aligned) -> Aligned:
-    """One space, whose cosine is the mean of the two's."""
-    return Aligned(*(torch.cat([unit(x), unit(y)], dim=-1) for x, y in zip(a, b, strict=True)))
+def coverage(batch: Batch, relative_spans: Tensor) -> Tensor:
+    """(batch, n, clips): the length that each of (batch, n, 2) spans has in common with each clip."""
+    return intersection(relative_spans[:, :, None], batch.relative(batch.clip_spans)[:, None])
+
+
+def averaging(batch: Batch, relative_spans: Tensor) -> Tensor:
+    """The same, scaled to sum to 1 over each span."""
+    weights = coverage(batch, relative_spans)
+    return weights / weights.sum(-1, keepdim=True).clamp(min=1e-6)
+
+
+def span_means(batch: Batch, relative_spans: Tensor, values: Tensor) -> Tensor:
+    """(batch, n): the mean of (batch, clips) values over each span."""
+    return (averaging(batch, relative_spans) * values[:, None]).sum(-1)
+
+
+def evidence(batch: Batch, relative_spans: Tensor, cosine: Tensor, level: float) -> Tensor:
+    """(batch, n): how far the clips' similarity stands above `level`, summed over each span.
+
+    Args:
+        cosine: (batch, clips).
+        level: In standard deviations above the video's mean.
+    """
+    excess = z_scores(cosine, batch.video_mask)[:, None] - level
+    return (coverage(batch, relative_spans) * excess).sum(-1)

@@ -1,30 +1,26 @@
-"""Attention from one sequence to another."""
+"""Multi-head attention."""
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from vmr_zoo.components.linear import Linear
-from vmr_zoo.components.pointwise import Dropout
 from vmr_zoo.errors import require
 
 
-class CrossAttention(nn.Module):
-    """Each clip attends to the words (DRNet's eq. 1); an MLP of the result is added to the clip."""
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    return rearrange(x, "b t (h d) -> b h t d", h=heads)
 
-    def __init__(self, dim: int, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.query = Linear(dim, dim)
-        self.key = Linear(dim, dim, bias=False)  # A bias would cancel in the softmax.
-        self.value = Linear(dim, dim)
-        self.mlp = nn.Sequential(Linear(dim, dim), nn.ReLU(), Linear(dim, dim), Dropout(dropout))
 
-    def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
-        """(batch, clips, dim) and (batch, words, dim) to (batch, clips, dim)."""
-        attended = nn.functional.scaled_dot_product_attention(
-            self.query(video), self.key(text), self.value(text), attn_mask=text_mask[:, None]
-        )
-        return video + self.mlp(attended)
+def merge_heads(x: Tensor) -> Tensor:
+    return rearrange(x, "b h t d -> b t (h d)")
+
+
+def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
+    """(batch, heads, queries, keys), which the fused kernel does not give. `bias` is a mask, or joins the logits."""
+    logits = (query * query.shape[-1] ** -0.5) @ key.mT
+    if bias is not None:
+        logits = logits + (bias if bias.is_floating_point() else torch.where(bias, 0.0, -torch.inf))
+    return logits.softmax(-1)
 
 
 class MultiHeadAttention(nn.Module):
@@ -38,10 +34,10 @@ class MultiHeadAttention(nn.Module):
         require(dim % heads == 0, f"The width, {dim}, must be a multiple of the {heads} heads.")
         self.heads = heads
         self.norm = nn.LayerNorm(dim)
-        self.query = Linear(dim, dim)
-        self.key = Linear(dim, dim, bias=False)
-        self.value = Linear(dim, dim)
-        self.output = nn.Sequential(Linear(dim, dim), Dropout(dropout))
+        self.query = nn.Linear(dim, dim)
+        self.key = nn.Linear(dim, dim, bias=False)
+        self.value = nn.Linear(dim, dim)
+        self.output = nn.Sequential(nn.Linear(dim, dim), nn.Dropout(dropout))
 
     def forward(self, x: Tensor, keys: Tensor | None, source: Tensor | None = None) -> Tensor:
         """(batch, time, dim) attends to `source`, or to itself.
@@ -58,33 +54,14 @@ class MultiHeadAttention(nn.Module):
         attended = nn.functional.scaled_dot_product_attention(
             query, key, value, attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
         )
-        return x + self.output(rearrange(attended, "b h t d -> b t (h d)"))
-
-    def reweighted(self, x: Tensor, mask: Tensor, weights: Tensor) -> Tensor:
-        """(batch, n, time, dim): `forward` of `x` to itself, under each of (batch, n, time) positive weights.
-
-        The weights scale the values and the softmax's denominator, so all of them share one attention matrix.
-        """
-        query, key, value = self._heads(x, None)
-        with torch.autocast(x.device.type, enabled=False):  # A weight may be too small for float16.
-            logits = (query.float() * query.shape[-1] ** -0.5) @ key.float().mT
-            attention = (logits + torch.where(mask, 0, -torch.inf)[:, None, None]).softmax(-1)
-            weights = rearrange(weights.float(), "b n t -> b 1 t n")
-            sums = attention @ (weights[..., None] * value[..., None, :]).flatten(-2)
-            attended = sums.unflatten(-1, (weights.shape[-1], -1)) * (attention @ weights).reciprocal()[..., None]
-        return x[:, None] + self.output(rearrange(attended, "b h t n d -> b n t (h d)"))
+        return x + self.output(merge_heads(attended))
 
     def weights(self, x: Tensor, keys: Tensor, source: Tensor) -> Tensor:
         """(batch, time, source time): the attention of that call, averaged over the heads."""
         query, key, _ = self._heads(x, source)
-        steps = torch.eye(key.shape[2], device=key.device).expand(*key.shape[:2], -1, -1)
-        return nn.functional.scaled_dot_product_attention(query, key, steps, attn_mask=keys[:, None, None]).mean(1)
+        return attention_weights(query, key, keys[:, None, None]).mean(1)
 
-    def _heads(self, x: Tensor, source: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    def _heads(self, x: Tensor, source: Tensor | None) -> list[Tensor]:
         normed = self.norm(x)
         source = normed if source is None else source
-        query, key, value = (
-            rearrange(part, "b t (h d) -> b h t d", h=self.heads)
-            for part in (self.query(normed), self.key(source), self.value(source))
-        )
-        return query, key, value
+        return [split_heads(part, self.heads) for part in (self.query(normed), self.key(source), self.value(source))]

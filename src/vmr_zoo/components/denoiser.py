@@ -5,13 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.attention import CrossAttention
-from vmr_zoo.components.dynamic_conv import DynamicConv
-from vmr_zoo.components.encoder import DEFAULT_LAYER, JointEncoder
-from vmr_zoo.components.linear import Linear
+from vmr_zoo.components.mamba import CIO
+from vmr_zoo.components.convolutions import DynamicConv
+from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.masking import full_mask
-from vmr_zoo.components.parts import Part
-from vmr_zoo.errors import require
+from vmr_zoo.parts import Part
+from vmr_zoo.errors import require, require_positive
 
 
 class Denoised(NamedTuple):
@@ -32,6 +31,24 @@ class Denoised(NamedTuple):
 def _straight_through(kept: Tensor, scores: Tensor) -> Tensor:
     """The value of the hard mask, the gradient of the scores."""
     return (kept + (scores - scores.detach()))[..., None]
+
+
+class CrossAttention(nn.Module):
+    """Each clip attends to the words (DRNet's eq. 1); an MLP of the result is added to the clip."""
+
+    def __init__(self, dim: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.query = nn.Linear(dim, dim)
+        self.key = nn.Linear(dim, dim, bias=False)  # A bias would cancel in the softmax.
+        self.value = nn.Linear(dim, dim)
+        self.mlp = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim), nn.Dropout(dropout))
+
+    def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
+        """(batch, clips, dim) and (batch, words, dim) to (batch, clips, dim)."""
+        attended = nn.functional.scaled_dot_product_attention(
+            self.query(video), self.key(text), self.value(text), attn_mask=text_mask[:, None]
+        )
+        return video + self.mlp(attended)
 
 
 class TextConditionedDenoiser(nn.Module):
@@ -55,7 +72,7 @@ class TextConditionedDenoiser(nn.Module):
         self,
         dim: int,
         depth: int = 3,
-        layer: Part = DEFAULT_LAYER,
+        layer: Part = CIO,
         cross_attention: bool = True,
         dynamic_kernels: bool = True,
         global_tokens: int = 1,
@@ -66,13 +83,14 @@ class TextConditionedDenoiser(nn.Module):
     ) -> None:
         super().__init__()
         require(threshold is None or 0 <= threshold < 1, f"The noise threshold must lie in [0, 1), but is {threshold}.")
+        require_positive(kernels=kernels, pooled_words=pooled_words)
         self.threshold = threshold
         self.attention = CrossAttention(dim, dropout) if cross_attention else None
         self.global_tokens = nn.Parameter(torch.randn(global_tokens, dim)) if global_tokens else None
         self.encoder = JointEncoder(dim, depth, layer, dropout)
-        self.conv = DynamicConv(dim, kernels, pooled_words) if dynamic_kernels else Linear(dim, kernels)
-        self.merge = Linear(kernels, dim)
-        self.score = Linear(dim, 1)
+        self.conv = DynamicConv(dim, kernels, pooled_words) if dynamic_kernels else nn.Linear(dim, kernels)
+        self.merge = nn.Linear(kernels, dim)
+        self.score = nn.Linear(dim, 1)
         self.fill = nn.Parameter(0.5 * torch.randn(dim))
 
     def forward(self, video: Tensor, video_mask: Tensor, text: Tensor, text_mask: Tensor) -> Denoised:

@@ -1,19 +1,28 @@
-"""A stack of layers over several sequences laid end to end."""
+"""A stack of layers over several sequences laid end to end, and a Transformer layer that can stand in for CIO."""
 
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.parts import Part, build
+from torch import Tensor, nn
 
-DEFAULT_LAYER = "vmr_zoo.components.CIO"
+from vmr_zoo.components.masking import checked_mask, zero_padding
+from vmr_zoo.errors import require
+from vmr_zoo.components.mamba import CIO
+
+
+
+
+def build_layer(layer: Part, dim: int, dropout: float) -> nn.Module:
+    return build(layer, nn.Module, {"dropout": dropout}, dim=dim)
 
 
 class JointEncoder(nn.Module):
     """`depth` layers and a final norm. A layer is built from `dim` and `dropout`, and takes `(x, mask)`."""
 
-    def __init__(self, dim: int, depth: int, layer: Part = DEFAULT_LAYER, dropout: float = 0.0) -> None:
+    def __init__(self, dim: int, depth: int, layer: Part = CIO, dropout: float = 0.0) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(build_part(layer, dim=dim, dropout=dropout) for _ in range(depth))
+        self.layers = nn.ModuleList(build_layer(layer, dim, dropout) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, *sequences: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
@@ -34,3 +43,17 @@ def _reordered(x: Tensor, order: Tensor) -> Tensor:
     """Each sample's steps in its (batch, time) order. `gather` would move them a value at a time, and not whole."""
     rows = order + x.shape[1] * torch.arange(x.shape[0], device=x.device)[:, None]
     return x.flatten(0, 1).index_select(0, rows.flatten()).view(x.shape)
+
+
+class TransformerLayer(nn.Module):
+    """A standard pre-norm Transformer encoder layer, with CIO's interface (DRNet's ablation A5)."""
+
+    def __init__(self, dim: int, dropout: float = 0.0, heads: int = 8, expand: int = 4) -> None:
+        super().__init__()
+        require(dim % heads == 0, f"The width, {dim}, must be a multiple of the {heads} heads.")
+        self.layer = nn.TransformerEncoderLayer(dim, heads, expand * dim, dropout, batch_first=True, norm_first=True)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(batch, time, dim) to the same. Masked steps are not attended to, and come out 0."""
+        mask = checked_mask(x, mask)
+        return zero_padding(self.layer(zero_padding(x, mask), src_key_padding_mask=~mask), mask)

@@ -7,10 +7,14 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.encoder import TransformerLayer, build_layer
 from vmr_zoo.components.masking import masked_mean
-from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.parts import Part, part
 from vmr_zoo.errors import require
 from vmr_zoo.spans import from_centre_width
+
+SIGMAS = 3.317
+"""CNM's wide mask, whose alpha is 5.5. A narrow one gets no gradient from a moment that it does not touch."""
 
 
 class Proposals(NamedTuple):
@@ -61,10 +65,10 @@ class GaussianMaskGenerator(nn.Module):
         heads: int = 4,
         layer: Part | None = None,
         max_width: float = 1.0,
-        sigmas: float = 9.0,
+        sigmas: float = SIGMAS,
         dropout: float = 0.0,
-        pointing: bool = False,
-        min_width: float = 0.01,
+        pointing: bool = True,
+        min_width: float = 0.1,
     ) -> None:
         super().__init__()
         require(min_width > 0, f"min_width must be positive, but is {min_width}.")
@@ -74,10 +78,10 @@ class GaussianMaskGenerator(nn.Module):
         )
         require(proposals > 0 and sigmas > 0, f"proposals and sigmas must be positive, not {proposals} and {sigmas}.")
         self.min_width, self.max_width, self.sigmas, self.pointing = min_width, max_width, sigmas, pointing
-        layer = layer or {"class_path": "vmr_zoo.components.TransformerLayer", "heads": heads, "expand": 2}
+        layer = layer or part(TransformerLayer, heads=heads, expand=2)
         self.among_words = MultiHeadAttention(dim, heads, dropout)
         self.to_words = nn.ModuleList(MultiHeadAttention(dim, heads, dropout) for _ in range(depth))
-        self.layers = nn.ModuleList(build_part(layer, dim=dim, dropout=dropout) for _ in range(depth))
+        self.layers = nn.ModuleList(build_layer(layer, dim, dropout) for _ in range(depth))
         self.norm = nn.LayerNorm(dim)
         self.head = nn.Linear(dim, 2 * proposals)
         with torch.no_grad():
@@ -92,13 +96,13 @@ class GaussianMaskGenerator(nn.Module):
         for to_words, layer in zip(self.to_words, self.layers, strict=True):
             video = layer(to_words(video, text_mask, text), video_mask)
         with torch.autocast(video.device.type, enabled=False):
-            places, sizes = rearrange(self.head(self.norm(video.float())), "b t (two k) -> two b t k", two=2)
+            logits, sizes = rearrange(self.head(self.norm(video.float())), "b t (two k) -> two b t k", two=2)
         if self.pointing:
             nearness = -0.5 * ((times[..., None] - self.anchors) * len(self.anchors)).square()
-            attention = (places + nearness).masked_fill(~video_mask[..., None], -torch.inf).softmax(1)
+            attention = (logits + nearness).masked_fill(~video_mask[..., None], -torch.inf).softmax(1)
             centres, sizes = (attention * times[..., None]).sum(1), (attention * sizes).sum(1)
         else:
-            centres = (masked_mean(places, video_mask) + self.anchors.logit()).sigmoid()
+            centres = (masked_mean(logits, video_mask) + self.anchors.logit()).sigmoid()
             sizes = masked_mean(sizes, video_mask)
         widths = self.min_width + (self.max_width - self.min_width) * sizes.sigmoid()
         spans = from_centre_width(torch.stack([centres, widths], dim=-1)).clamp(0, 1)

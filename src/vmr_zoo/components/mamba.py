@@ -1,13 +1,15 @@
-"""One Mamba block."""
+"""A Mamba block, and the bidirectional layer that DRNet makes of two."""
 
 import math
 
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.linear import Linear, linear
 from vmr_zoo.components.masking import checked_mask
 from vmr_zoo.ops.backends import BackendName, operations, resolve
+from torch import Tensor, nn
+
+from vmr_zoo.components.masking import checked_mask, zero_padding
 
 
 class Mamba(nn.Module):
@@ -41,17 +43,17 @@ class Mamba(nn.Module):
         self.backend_used: str | None = None
         self.selection_sizes = (rank, state_dim, state_dim)
 
-        self.in_proj = Linear(dim, 2 * inner, bias=False)
+        self.in_proj = nn.Linear(dim, 2 * inner, bias=False)
         self.conv1d = nn.Conv1d(inner, inner, conv_size, groups=inner)
-        self.x_proj = Linear(inner, sum(self.selection_sizes), bias=False)
-        self.dt_proj = Linear(rank, inner)
+        self.x_proj = nn.Linear(inner, sum(self.selection_sizes), bias=False)
+        self.dt_proj = nn.Linear(rank, inner)
         with torch.no_grad():
             self.dt_proj.weight.uniform_(-(rank**-0.5), rank**-0.5)
             # Step sizes start log-uniform in [0.001, 0.1]; the bias is their inverse softplus.
             self.dt_proj.bias.uniform_(math.log(0.001), math.log(0.1)).exp_().expm1_().log_()
         self.A_log = nn.Parameter(torch.arange(1.0, state_dim + 1).log().repeat(inner, 1))
         self.D = nn.Parameter(torch.ones(inner))
-        self.out_proj = Linear(inner, dim, bias=False)
+        self.out_proj = nn.Linear(inner, dim, bias=False)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, reverse: bool = False) -> Tensor:
         """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
@@ -63,6 +65,42 @@ class Mamba(nn.Module):
         ops = operations(self.backend_used)
         u = ops.causal_conv(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, mask, reverse)
         low_rank, B, C = self.x_proj(u).split(self.selection_sizes, dim=-1)
-        delta = linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.
+        delta = nn.functional.linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.
         y = ops.selective_scan(u, delta, -self.A_log.exp(), B, C, self.D, z, self.dt_proj.bias, mask, reverse)
         return self.out_proj(y)
+
+
+class CIO(nn.Module):
+    """One bidirectional Mamba layer: a block per direction, summed, in a pre-norm residual.
+
+    Args:
+        dim: The width of input and output.
+        dropout: Applied to the sum of the two blocks.
+        state_dim: The size of each channel's state.
+        conv_size: The taps of the convolution.
+        expand: A block's inner width, in multiples of `dim`.
+        backend: The code that runs the scan, as in `Mamba`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        dropout: float = 0.0,
+        state_dim: int = 16,
+        conv_size: int = 4,
+        expand: int = 2,
+        backend: BackendName = "auto",
+    ) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(dim)
+        self.forward_block = Mamba(dim, state_dim, conv_size, expand, backend)
+        self.backward_block = Mamba(dim, state_dim, conv_size, expand, backend)
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
+        mask = checked_mask(x, mask)
+        x = zero_padding(x, mask)
+        normed = self.norm(x)
+        context = self.forward_block(normed, mask) + self.backward_block(normed, mask, reverse=True)
+        return x + self.dropout(context)

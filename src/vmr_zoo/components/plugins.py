@@ -20,6 +20,7 @@ class Plugin(nn.Module):
         checkpoint: Its argument of that name: the model whose weights it was told to take, if any.
     """
 
+    completes_itself = True  # So its defaults are not written out before it is built.
     settings: dict[str, Any]
     checkpoint: str | None = None
 

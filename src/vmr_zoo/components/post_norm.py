@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
 from torch import Tensor, nn
 
-from vmr_zoo.components.parts import M
-from vmr_zoo.components.pointwise import Dropout, PReLU, is_eager_cpu
+from vmr_zoo.components.attention import attention_weights, merge_heads, split_heads
 from vmr_zoo.errors import require
+
+M = TypeVar("M", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class BlockShape:
     heads: int = 8
     feedforward_dim: int = 1024
     dropout: float = 0.1
-    activation: Literal["relu", "prelu"] = "relu"
+    activation: Literal["relu", "prelu", "gelu"] = "relu"
     drop_path: bool = False
 
     def __post_init__(self) -> None:
@@ -56,7 +56,7 @@ def prepend(tokens: Tensor, x: Tensor) -> Tensor:
 class Residual(nn.Module):
     def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        self.dropout, self.drop_path = Dropout(shape.dropout), shape.drop_path
+        self.dropout, self.drop_path = nn.Dropout(shape.dropout), shape.drop_path
         self.norm = nn.LayerNorm(shape.dim)
 
     def add(self, x: Tensor, branch: Tensor) -> Tensor:
@@ -72,14 +72,10 @@ class FeedForward(nn.Module):
     def __init__(self, shape: BlockShape) -> None:
         super().__init__()
         self.up, self.down = nn.Linear(shape.dim, shape.feedforward_dim), nn.Linear(shape.feedforward_dim, shape.dim)
-        self.activation = PReLU() if shape.activation == "prelu" else nn.ReLU()
-        self.dropout = Dropout(shape.dropout)
+        self.activation = {"relu": nn.ReLU, "prelu": nn.PReLU, "gelu": nn.GELU}[shape.activation]()
+        self.dropout = nn.Dropout(shape.dropout)
 
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """On a CPU, where that pays, it skips the steps that a (batch, time) mask marks as padding."""
-        if mask is not None and is_eager_cpu(x) and mask.float().mean() < 0.9:
-            valid = self.forward(x.flatten(0, 1).index_select(0, steps := mask.flatten().nonzero()[:, 0]))
-            return valid.new_zeros(mask.numel(), x.shape[-1]).index_copy(0, steps, valid).view(x.shape)
+    def forward(self, x: Tensor) -> Tensor:
         return self.down(self.dropout(self.activation(self.up(x))))
 
 
@@ -88,31 +84,25 @@ class BareAttention(nn.Module):
 
     def __init__(self, shape: BlockShape) -> None:
         super().__init__()
-        self.heads, self.dropout = shape.heads, Dropout(shape.dropout)
+        self.heads, self.dropout = shape.heads, nn.Dropout(shape.dropout)
         self.output = nn.Linear(shape.dim, shape.dim)
         nn.init.zeros_(self.output.bias)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None) -> Tensor:
         """Each is (batch, time, channels). `mask` is (batch, keys), or (batch, queries, keys)."""
         rate = self.dropout.p * self.training
-        if rate and is_eager_cpu(query):  # torch has no fused attention with dropout there.
-            return self.merge(self.dropout(self.weights(query, key, mask)) @ self.split(value))
         query, key, value = map(self.split, (query, key, value))
         return self.merge(F.scaled_dot_product_attention(query, key, value, _per_head(mask), rate))
 
     def weights(self, query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
         """(batch, heads, queries, keys), before dropout."""
-        query, key = self.split(query), self.split(key)
-        logits = (query * query.shape[-1] ** -0.5) @ key.mT
-        if (allowed := _per_head(mask)) is not None:
-            logits = logits + torch.where(allowed, 0.0, -torch.inf)
-        return logits.softmax(-1)
+        return attention_weights(self.split(query), self.split(key), _per_head(mask))
 
     def split(self, x: Tensor) -> Tensor:
-        return rearrange(x, "b t (h d) -> b h t d", h=self.heads)
+        return split_heads(x, self.heads)
 
     def merge(self, attended: Tensor) -> Tensor:
-        return self.output(rearrange(attended, "b h t d -> b t (h d)"))
+        return self.output(merge_heads(attended))
 
 
 def _per_head(mask: Tensor | None) -> Tensor | None:
@@ -133,7 +123,7 @@ class Attention(BareAttention):
         return super().forward(query, key, value, mask)
 
 
-class EncoderLayer(nn.Module):
+class PostNormLayer(nn.Module):
     def __init__(self, shape: BlockShape) -> None:
         super().__init__()
         self.attention, self.after_attention = Attention(shape), Residual(shape)
@@ -142,12 +132,12 @@ class EncoderLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor, positions: Tensor, first: int | None = None) -> Tensor:
         placed = x + positions
         x = self.after_attention(x[:, :first], self.attention(placed[:, :first], placed, x, mask))
-        return self.after_feedforward(x, self.feedforward(x, mask[:, :first] if mask.ndim == 2 else None))
+        return self.after_feedforward(x, self.feedforward(x))
 
 
-class Encoder(nn.ModuleList):
+class PostNormEncoder(nn.ModuleList):
     def __init__(self, shape: BlockShape, layers: int) -> None:
-        super().__init__(EncoderLayer(shape) for _ in range(layers))
+        super().__init__(PostNormLayer(shape) for _ in range(layers))
 
     def forward(self, x: Tensor, mask: Tensor, positions: Tensor, first: int | None = None) -> Tensor:
         """(batch, time, dim) to the same, or to its `first` steps, which spares the last layer the others."""

@@ -7,11 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo import limits
+from vmr_zoo.components.masking import running_sums
 from vmr_zoo.types import Batch
 
 _GROWTH = 1 / 16  # Each size is this much larger than the one before, and at least one clip.
 LONGEST = 16  # Times the usual length. It bounds the sizes, so the spans grow in step with the clips.
 _LOG_SPREAD = 0.75  # The standard deviation of the logarithm of a moment's length.
+_UNCOVERED = 3  # Fewer clips than these may be missing at the end of a video.
 _CUT_OFF = 0.6  # What a moment counts if the video's start or end cuts it.
 
 
@@ -43,7 +45,7 @@ class SpanLattice:
         self.counts = batch.video_mask.sum(1)[:, None, None]
         self._unit = (batch.clip_spans[:, 0, 1] / length)[:, None, None]  # A clip, in usual lengths.
         longest = (LONGEST / self._unit).clamp(min=1)
-        steps = torch.tensor(_STEPS, device=device)[: _count(clips, longest) + 2, None]
+        steps = torch.tensor(_STEPS, device=device)[: _count(batch, length) + 2, None]
         self.sizes, self._edges = steps[1:-1], (steps[:-1] + steps[1:]) / 2
         self._first = torch.arange(clips, device=device)
         self._stop = self._first + self.sizes
@@ -62,7 +64,7 @@ class SpanLattice:
 
     def sums(self, values: Tensor) -> Tensor:
         """The sum of (batch, clips) values over each span."""
-        running = F.pad(values.cumsum(1), (1, 0))
+        running = running_sums(values)
         return self.at_last(running[:, 1:]) - running[:, None, :-1]
 
     def t_scores(self, z: Tensor) -> Tensor:
@@ -90,8 +92,11 @@ class SpanLattice:
         return self.spans.flatten(1, 2), logits.masked_fill(~self.valid, -torch.inf).flatten(1)
 
 
-def _count(clips: int, longest: Tensor) -> int:
-    """How many sizes to try. More do no harm, since they are not `valid`, so a GPU is not asked for `longest`."""
+def _count(batch: Batch, length: float) -> int:
+    """How many sizes to try. More do no harm, so a bound from the labels spares waiting for the device."""
+    clips = batch.video.shape[1]
     if torch.compiler.is_compiling():
         return min(clips, len(_STEPS) - 2)
-    return bisect_right(_STEPS, min(clips, float(longest.max()) if longest.is_cpu else clips)) - 1
+    shortest = min((x.duration for x in batch.annotations), default=length)
+    clips_per_second = (clips + _UNCOVERED) / shortest
+    return bisect_right(_STEPS, min(clips, max(LONGEST * length * clips_per_second, 1))) - 1

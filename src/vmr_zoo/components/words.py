@@ -11,10 +11,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from vmr_zoo.components.glove import read_glove
 from vmr_zoo.errors import require
 from vmr_zoo.tokens import tokenize, word_key
 from vmr_zoo.types import Batch
+from collections.abc import Set
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import numbered_lines
+from vmr_zoo.errors import require_positive
+
 
 UNKNOWN = 0
 """The id of every word outside the vocabulary, and of padding."""
@@ -56,6 +65,7 @@ class WordEmbedding(nn.Module):
 
     def __init__(self, size: int = 8000, dim: int = 300, glove: str | None = None, max_words: int | None = None):
         super().__init__()
+        require_positive(vocabulary_size=size, word_dim=dim, max_words=max_words)
         self.size, self.dim, self.glove, self.max_words = size, dim, glove, max_words
         self.vocabulary: dict[str, int] = {}
         self._warned = False
@@ -119,3 +129,32 @@ class WordEmbedding(nn.Module):
     def _know(self, words: list[str]) -> None:
         self.vocabulary = {word: id_ for id_, word in enumerate(words, start=1)}
         self.keys.copy_(torch.tensor([-1, *map(word_key, words), *[-1] * (self.size - len(words))]))
+
+
+def own_words(text_dim: int, size: int, dim: int, glove: str | None, max_words: int | None = None) -> WordEmbedding | None:
+    """For a model that embeds the words itself only where there are no text features."""
+    require(
+        not (text_dim and glove),
+        "glove starts the word vectors that a model learns in place of text features. Add --data.text_features false.",
+    )
+    return None if text_dim else WordEmbedding(size, dim, glove, max_words)
+
+
+def read_glove(path: Path, words: Set[str], dim: int) -> dict[str, Tensor]:
+    """The vectors of these words in a GloVe text file. Other lines are not parsed: there may be two million."""
+    vectors = {}
+    for number, line in numbered_lines(path):
+        word, _, rest = line.partition(" ")
+        # In glove.840B a few entries hold spaces, such as "at name@domain.com". They follow their first word's own.
+        if word in words and word not in vectors:
+            try:
+                vectors[word] = torch.tensor([float(value) for value in rest.split()])
+            except ValueError as error:
+                raise InputError(f"{path}, line {number}: expected a word and its vector, but {error}.") from None
+            require(bool(vectors[word].isfinite().all()), f"{path}, line {number}: the vector holds NaN or infinity.")
+            require(
+                len(vectors[word]) == dim,
+                f"{path}, line {number}: the vector has {len(vectors[word])} numbers, but word_dim is {dim}.",
+            )
+    require(bool(vectors), f"{path} has no word of the training queries. Give a GloVe text file, unzipped.")
+    return vectors

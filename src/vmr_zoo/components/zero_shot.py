@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import Aligned
-from vmr_zoo.components.masking import masked_mean, masked_softmax, variation
+from vmr_zoo.components.masking import FLAT, masked_mean, standardised, variation
+from vmr_zoo.components.cues import best_clips, edge_cosines
 from vmr_zoo.components.span_lattice import SpanLattice
 
 USUAL_LENGTH = 10.0  # Seconds.
@@ -17,7 +18,38 @@ _FEEDBACK_SHARPNESS = 3
 _REACH = 4  # Clips on either side of a boundary.
 _EVIDENCE_WEIGHT, _BOUNDARY_WEIGHT = 9.0, 0.4
 _BEST_CLIPS = 4
-_FLAT = 1e-5  # Above float32's noise on a cosine, so that a still video has no curve.
+_SHARE = 0.8  # Of each mean. The rest still tells a clip with people from a blank one.
+_HALF_TRUSTED = 3  # The mean of this many examples counts half.
+
+
+class Centring(nn.Module):
+    """Subtracts a bank's mean sentence and mean clip, and scales to unit length. Until it is fitted, both are 0.
+
+    A clip that is close to every sentence then no longer wins for every query. This is the linear form of query-bank
+    normalisation (Bogolin et al., 2022).
+    """
+
+    mean_clip: Tensor
+    mean_sentence: Tensor
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.register_buffer("mean_clip", torch.zeros(dim))
+        self.register_buffer("mean_sentence", torch.zeros(dim))
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self.mean_sentence.any())
+
+    def fit(self, videos: Tensor, sentences: Tensor) -> None:
+        """From the (videos, dim) mean clip of each video, and (sentences, dim) unit vectors. Either may be empty."""
+        for mean, bank in ((self.mean_clip, videos), (self.mean_sentence, sentences)):
+            mean.copy_(_SHARE * bank.sum(0) / (len(bank) + _HALF_TRUSTED))
+
+    def forward(self, clips: Tensor, sentence: Tensor) -> Aligned:
+        """From (batch, clips, dim) and (batch, dim)."""
+        sentence = F.normalize(sentence, dim=-1)
+        return Aligned(F.normalize(clips - self.mean_clip, dim=-1), F.normalize(sentence - self.mean_sentence, dim=-1))
 
 
 class Relevance(NamedTuple):
@@ -39,26 +71,22 @@ class Variation:
     def __init__(self, clips: Tensor, mask: Tensor) -> None:
         self._mask, self.centred = mask, variation(clips, mask)
         self.norms = self.centred.norm(dim=-1)
-        self._directions = self.centred / self.norms[..., None].clamp(min=100 * _FLAT)
-        extent = masked_mean(self.centred.square().sum(-1, keepdim=True), mask).add(_FLAT**2).sqrt()
-        self._extent = extent.clamp(min=100 * _FLAT)
+        self._directions = self.centred / self.norms[..., None].clamp(min=100 * FLAT)
+        extent = masked_mean(self.centred.square().sum(-1, keepdim=True), mask).add(FLAT**2).sqrt()
+        self._extent = extent.clamp(min=100 * FLAT)
 
     def relevance(self, products: Tensor) -> Relevance:
-        """From each clip's (batch, clips) dot product with a sentence.
-
-        A moment's clips resemble each other, so the best clips are asked in turn, as in pseudo-relevance feedback.
-        """
+        """From each clip's (batch, clips) dot product with a sentence."""
         mask, directions = self._mask, self._directions
         direct, spread = standardised(products, mask)
-        best = (masked_softmax(_FEEDBACK_SHARPNESS * direct, mask)[:, None] @ directions).squeeze(1)
+        best = best_clips(directions, mask, direct, [_FEEDBACK_SHARPNESS]).squeeze(1)
         likeness = standardised(Aligned(directions, best).products, mask)[0]
         return Relevance(direct, standardised(direct + likeness, mask)[0], spread / self._extent)
 
     def boundaries(self) -> Tensor:
         """(batch, clips + 1): how much the video changes at each edge of a clip, as z-scores. Its own ends have 0."""
-        sums = F.pad(self.centred, (0, 0, _REACH, _REACH)).unfold(1, _REACH, 1).sum(-1)
-        sums = F.normalize(sums, dim=-1, eps=100 * _FLAT)
-        return standardised(-(sums[:, :-_REACH] * sums[:, _REACH:]).sum(-1), F.pad(self._mask[:, 1:], (1, 1)))[0]
+        alike = edge_cosines(self.centred, [_REACH], shortest=100 * FLAT).squeeze(-1)
+        return standardised(-alike, F.pad(self._mask[:, 1:], (1, 1)))[0]
 
 
 def span_logits(lattice: SpanLattice, found: Relevance, changes: Tensor) -> Tensor:
@@ -73,10 +101,3 @@ def best_clips_mean(cosine: Tensor, mask: Tensor) -> Tensor:
     best = cosine.masked_fill(~mask, -torch.inf).topk(min(_BEST_CLIPS, cosine.shape[-1])).values
     real = ~best.isneginf()
     return best.where(real, 0).sum(-1) / real.sum(-1)
-
-
-def standardised(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """(batch, steps) z-scores, which are 0 on padding, and the (batch, 1) standard deviation."""
-    centred = variation(x[..., None], mask)
-    spread = masked_mean(centred.square(), mask).add(_FLAT**2).sqrt()
-    return centred.squeeze(-1) / spread, spread

@@ -7,7 +7,7 @@ from vmr_zoo.losses.contrastive import (
 )
 from vmr_zoo.losses.dmi import DMILoss
 from vmr_zoo.losses.proposals import IntraVideoRankingLoss
-from vmr_zoo.losses.rank_weighted import RankWeightedContrastiveLoss
+from vmr_zoo.losses.contrastive import RankWeightedContrastiveLoss
 from vmr_zoo.losses.saliency import NegativePairLoss, SaliencyMarginLoss, SaliencyRankLoss, saliency_targets
 from vmr_zoo.losses.sets import HungarianMatcher, SetLoss
 

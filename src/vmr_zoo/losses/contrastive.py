@@ -1,12 +1,15 @@
-"""Contrast of clips with sentences, within a video and across a batch."""
+"""Contrast of clips with sentences and with each other, within a video and across a batch."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.errors import require
-from vmr_zoo.losses.reduction import mean_per_sample
+from vmr_zoo.components.masking import mean_per_sample
 from vmr_zoo.vectors import cosines, own_cosines
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 
 class _ContrastiveLoss(nn.Module):
@@ -28,11 +31,7 @@ class IntraVideoContrastiveLoss(_ContrastiveLoss):
             relevance: (batch, clips), 0 outside the moment, and higher for a better clip within it.
             mask: (batch, clips).
         """
-        return self.of_cosines(own_cosines(clips, sentences), relevance, mask)
-
-    def of_cosines(self, cosine: Tensor, relevance: Tensor, mask: Tensor) -> Tensor:
-        """The same, from each clip's (batch, clips) cosine with its sentence."""
-        logits = cosine / self.temperature
+        logits = own_cosines(clips, sentences) / self.temperature
         # In order of relevance a clip's negatives are a prefix, so a running sum replaces all pairs.
         ranked, order = relevance.float().masked_fill(~mask, torch.inf).sort(1)
         prefixes = F.pad(logits.gather(1, order).logcumsumexp(1), (1, 0), value=-torch.inf)
@@ -54,11 +53,7 @@ class InterVideoContrastiveLoss(_ContrastiveLoss):
             same_video: (batch, batch). Another sentence about the same video may be true of the same
                 clips, so it is no negative.
         """
-        return self.of_cosines(cosines(clips, sentences), foreground, mask, same_video)
-
-    def of_cosines(self, cosine: Tensor, foreground: Tensor, mask: Tensor, same_video: Tensor) -> Tensor:
-        """The same, from each clip's (batch, clips, batch) cosines with every sentence."""
-        logits = cosine / self.temperature
+        logits = cosines(clips, sentences) / self.temperature
         log_odds = logits.masked_fill(_others(same_video)[:, None], -torch.inf).log_softmax(-1)
         return mean_per_sample(-log_odds.diagonal(dim1=0, dim2=2).T, foreground * mask)
 
@@ -88,3 +83,45 @@ class VideoSentenceContrastiveLoss(_ContrastiveLoss):
 
 def _others(same_video: Tensor) -> Tensor:
     return same_video & ~torch.eye(len(same_video), dtype=torch.bool, device=same_video.device)
+
+
+_MARGIN = 1e-4
+
+
+class RankWeightedContrastiveLoss(nn.Module):
+    """DDCNet's eq. 13: push foregrounds from backgrounds, and pull each toward the most similar of its own kind.
+
+    It takes the arguments of `InterVideoContrastiveLoss`, so either can stand in for the other. A cosine is mapped
+    into (0, 1) before its log is taken. An empty foreground or background is in no pair.
+
+    Args:
+        positive: Whether to pull (DDCNet's eqs. 11 and 12).
+        negative: Whether to push (DDCNet's eq. 10).
+        decay: The weight of a sample's pair with its n-th most similar, from 0, is exp(-decay n).
+    """
+
+    def __init__(self, positive: bool = True, negative: bool = True, decay: float = 0.25) -> None:
+        super().__init__()
+        self.positive, self.negative, self.decay = positive, negative, decay
+
+    def forward(self, clips: Tensor, sentences: Tensor, foreground: Tensor, mask: Tensor, same_video: Tensor) -> Tensor:
+        """`foreground` may be soft. The sentences are not used, and pairs within one video are not pulled."""
+        weights = torch.stack([foreground.float(), 1 - foreground.float()]) * mask
+        present = weights.sum(-1) > 0
+        with torch.autocast(clips.device.type, enabled=False):
+            pooled = F.normalize((weights[:, :, None] @ clips.float()).squeeze(2), dim=-1, eps=_MARGIN)
+            alike, opposed = _unit(pooled @ pooled.mT), _unit(pooled[0] @ pooled[1].T)
+
+        pulled = present[:, :, None] & present[:, None] & ~same_video
+        rank = alike.masked_fill(~pulled, -1).argsort(dim=-1, descending=True, stable=True).argsort(-1)
+        pull = _mean(-(-self.decay * rank).exp() * alike.log(), pulled).sum()
+        push = _mean(-(1 - opposed).log(), present[0, :, None] & present[1])
+        return self.positive * pull + self.negative * push
+
+
+def _unit(cosine: Tensor) -> Tensor:
+    return ((1 + cosine) / 2).clamp(_MARGIN, 1 - _MARGIN)
+
+
+def _mean(values: Tensor, pairs: Tensor) -> Tensor:
+    return (values * pairs).sum((-2, -1)) / pairs.sum((-2, -1)).clamp(min=1)

@@ -4,20 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vmr_zoo.losses.reduction import mean_per_sample
-from vmr_zoo.spans import generalized_iou, intersection, length, to_centre_width
-
-
-def global_losses(spans: Tensor, windows: Tensor, window_mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The L1 and gIoU terms of DRNet's eq. 11, from each of (batch, tokens, 2) spans to its nearest window.
-
-    A sample with no window counts as 0.
-    """
-    distance = (to_centre_width(spans)[:, :, None] - to_centre_width(windows)[:, None]).abs().sum(-1)
-    l1, nearest = distance.masked_fill(~window_mask[:, None], torch.inf).min(2)
-    overlap = generalized_iou(spans, windows.take_along_dim(nearest[..., None], dim=1))
-    has_window = window_mask.any(1, keepdim=True)
-    return l1.where(has_window, 0).mean(), (1 - overlap).where(has_window, 0).mean()
+from vmr_zoo.components.masking import mean_per_sample
+from vmr_zoo.spans import generalized_iou, iou
 
 
 def boundary_losses(spans: Tensor, targets: Tensor, foreground: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,8 +27,7 @@ def temporal_map_loss(spans: Tensor, logits: Tensor, windows: Tensor, window_mas
     """
     padding = logits.isneginf()
     with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
-        shared = intersection(windows[:, :, None], spans[:, None])  # `iou` would take three times as long.
-        ious = shared / (length(windows)[..., None] + length(spans)[:, None] - shared).clamp(min=1e-9)
+        ious = iou(windows[:, :, None], spans[:, None])
         labels = (20 * ious + torch.where(padding, -torch.inf, 0)[:, None]).softmax(-1)
         mean_label = (window_mask / window_mask.sum(1, keepdim=True).clamp(min=1))[:, None] @ labels
     return -(mean_label.squeeze(1) * logits.log_softmax(-1).masked_fill(padding, 0)).sum(-1).mean()

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.errors import require
-from vmr_zoo.losses.reduction import sample_means
+from vmr_zoo.components.masking import sample_means
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.types import Batch
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vmr_zoo.losses.reduction import sample_means
+from vmr_zoo.components.masking import sample_means
 from vmr_zoo.types import Batch
 
 

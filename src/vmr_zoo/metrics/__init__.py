@@ -1,6 +1,7 @@
 """Scores in percent, equal to those of the official QVHighlights evaluator."""
 
 from vmr_zoo.metrics.corpus import CorpusRecallAtIoU, VideoRecall
+from vmr_zoo.metrics.evaluator import Evaluator
 from vmr_zoo.metrics.highlights import HighlightMAP, HitAtOne
 from vmr_zoo.metrics.moments import MeanIoU, MomentMAP, RecallAtIoU
 from vmr_zoo.metrics.rejection import PresenceAUROC, RejectionAccuracy
@@ -8,6 +9,7 @@ from vmr_zoo.metrics.scoring import evaluate
 
 __all__ = [
     "CorpusRecallAtIoU",
+    "Evaluator",
     "HighlightMAP",
     "HitAtOne",
     "MeanIoU",

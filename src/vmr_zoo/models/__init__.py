@@ -1,12 +1,13 @@
 """The zoo: a folder per model, on one base class."""
 
+from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.blind import FixedSpan, QueryOnly
-from vmr_zoo.models.core.model import MomentModel
-from vmr_zoo.models.core.optimisation import adamw
 from vmr_zoo.models.ddcnet import DDCNet
 from vmr_zoo.models.detr import CGDETR, QDDETR, TRDETR, MomentDETR
-from vmr_zoo.models.drnet import DRNet, DRNetCLIP, NoiseMask
-from vmr_zoo.models.io.loading import load
+from vmr_zoo.models.drnet import DRNet, NoiseMask
+from vmr_zoo.models.drnet_clip import DRNetCLIP
+from vmr_zoo.models.loading import load
+from vmr_zoo.models.optimizers import ScheduledAdamW, adamw
 from vmr_zoo.models.similarity import Similarity, SimilarityPlus
 from vmr_zoo.models.univtg import VMS, UniVTG
 
@@ -23,6 +24,7 @@ __all__ = [
     "MomentModel",
     "NoiseMask",
     "QueryOnly",
+    "ScheduledAdamW",
     "Similarity",
     "SimilarityPlus",
     "UniVTG",

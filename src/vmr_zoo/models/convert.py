@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 
 from vmr_zoo.errors import InputError
-from vmr_zoo.models.core.model import MomentModel
+from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.detr import originals as detr
-from vmr_zoo.models.io.original_inputs import metadata, with_time_last
-from vmr_zoo.models.io.originals import Original, read_original
+from vmr_zoo.io.original_inputs import metadata, with_time_last
+from vmr_zoo.io.originals import Original, read_original
 from vmr_zoo.models.univtg import originals as univtg
 
 FAMILIES: list[Callable[[Original], MomentModel | None]] = [univtg.from_original, detr.from_original]
@@ -23,7 +23,7 @@ def convert(checkpoint: str | PathLike[str], streams: Sequence[str] = ()) -> Mom
     """
     original = with_time_last(read_original(checkpoint))
     model = _build(original)
-    model.stamp = metadata(original, type(model).__name__, model.video_dim, model.text_dim, streams)
+    model.metadata = metadata(original, type(model).__name__, model.video_dim, model.text_dim, streams)
     return model.eval()
 
 

@@ -1,8 +1,8 @@
 """From a network's candidate spans to ranked moments."""
 
-from vmr_zoo.postprocessing.base import Candidates, PostProcessor
+from vmr_zoo.postprocessing.ranking import Candidates, PostProcessor
 from vmr_zoo.postprocessing.chunks import Chunking
-from vmr_zoo.postprocessing.nms import NMS
-from vmr_zoo.postprocessing.voting import Voting
+from vmr_zoo.postprocessing.ranking import NMS
+from vmr_zoo.postprocessing.ranking import Voting
 
 __all__ = ["NMS", "Candidates", "Chunking", "PostProcessor", "Voting"]

@@ -1,79 +1,120 @@
-"""The half of DDCNet that judges a mask, by filling in hidden words from the clips under it."""
+"""DDCNet's semantic completion: it judges a mask by filling in hidden words from the clips under it."""
 
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.components.alignment import Aligned, Aligner
-from vmr_zoo.components.embedding import LearnedPositions
-from vmr_zoo.components.hiding import hidden_words
-from vmr_zoo.components.linear import Linear
-from vmr_zoo.components.masking import masked_mean
-from vmr_zoo.components.pointwise import is_eager_cpu
-from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
-from vmr_zoo.components.words import UNKNOWN, WordEmbedding, Words
-from vmr_zoo.explanations import Reconstruction
-from vmr_zoo.losses.reconstruction import word_errors
-from vmr_zoo.losses.reduction import sample_means
-from vmr_zoo.types import Batch, Moment
+from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.inputs import LearnedPositions
+from vmr_zoo.components.masking import sample_means
+from vmr_zoo.components.words import UNKNOWN
+from vmr_zoo.models.ddcnet.hiding import hidden_words
+from vmr_zoo.models.ddcnet.network import Encoded
+from vmr_zoo.postprocessing import Candidates, PostProcessor
+from vmr_zoo.types import Batch, Prediction
+
+if TYPE_CHECKING:
+    from vmr_zoo.models.ddcnet.losses import DDCNetOutput
+
+_LEAST_WEIGHT = 1e-6
+_SHARPNESS = 30  # From a proposal's score to its logit, which only a vote among the proposals reads.
 
 
-class EncodedInputs(NamedTuple):
-    words: Words
+class Cloze(NamedTuple):
+    """A video, and its sentence with some words hidden."""
+
     video: Tensor  # (batch, clips, dim)
-    prompt: Tensor  # (batch, words, dim): a start token, then all words but the last, some of them hidden
-    aligned: Aligned  # The space in which DDCNet's eq. 14 compares clips with the sentence
+    video_mask: Tensor
+    prompt: Tensor  # (batch, words, dim): a start token, then all words but the last
+    ids: Tensor  # (batch, words), of the words to guess
+    hidden: Tensor  # (batch, words)
 
 
 class Reconstructor(nn.Module):
-    """Alpha_1 of DDCNet's eq. 18: the word vectors, the projections of both modalities, and the Transformer."""
+    """The `reconstructor`: a Transformer whose attention to each clip is multiplied by a mask (eqs. 6 and 7).
 
-    def __init__(
-        self, embedding: WordEmbedding, transformer: MaskConditionedReconstructor, aligner: Aligner, dim: int
-    ) -> None:
+    All its arguments come from the model.
+
+    Args:
+        input_dim: The width of the projected clips and words.
+        words: How many words there are to choose from.
+        depth: Layers of the encoder, and of the decoder.
+    """
+
+    def __init__(self, dim: int, input_dim: int, words: int, depth: int, heads: int, dropout: float) -> None:
         super().__init__()
-        self.embedding, self.transformer, self.aligner = embedding, transformer, aligner
-        self.resize = nn.Identity() if aligner.dim == dim else Linear(aligner.dim, dim)
         self.start, self.hidden = nn.Parameter(0.5 * torch.randn(dim)), nn.Parameter(0.5 * torch.randn(dim))
+        self.resize = nn.Identity() if input_dim == dim else nn.Linear(input_dim, dim)
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
+        self.encoder = nn.ModuleList(_Layer(dim, heads, dropout, reads_video=False) for _ in range(depth))
+        self.norm = nn.LayerNorm(dim)
+        self.decoder = nn.ModuleList(_Layer(dim, heads, dropout, reads_video=True) for _ in range(depth))
+        self.output = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, words))
 
-    def forward(self, batch: Batch) -> EncodedInputs:
-        words = self.embedding.read(batch)
-        clips, text = self.aligner.video(batch.video), self.aligner.words(words.vectors)
-        video = self.resize(clips) + self.video_positions(batch.relative(batch.clip_spans).mean(-1))
-
-        shown = torch.where(hidden_words(words, at_random=self.training)[..., None], self.hidden, self.resize(text))
+    def cloze(self, batch: Batch, encoded: Encoded) -> Cloze:
+        """Hide words: at random in training, and otherwise always the same ones."""
+        video = self.resize(encoded.clips) + self.video_positions(batch.relative(batch.clip_spans).mean(-1))
+        hidden = hidden_words(encoded.words, at_random=self.training)
+        shown = torch.where(hidden[..., None], self.hidden, self.resize(encoded.text))
         prompt = torch.cat([self.start.expand(len(batch), 1, -1), shown[:, :-1]], dim=1)
         # Not relative to the sentence's length, which would hint at the words to come.
         prompt = prompt + self.word_positions(torch.arange(prompt.shape[1], device=prompt.device) / 31)
+        return Cloze(video, batch.video_mask, prompt, encoded.words.ids, hidden)
 
-        spaces = self.aligner.complete(clips, masked_mean(text, words.mask), Aligned(*batch.shared_space))
-        return EncodedInputs(words, video, prompt, spaces.joined())
+    def forward(self, cloze: Cloze, masks: Tensor) -> Tensor:
+        """(batch, n, words, vocabulary) logits of each word, under each of (batch, n, clips) masks in [0, 1]."""
+        count = masks.shape[1]
+        # Adding the log to the logits is multiplying the attention and renormalising it.
+        log_weights = (masks + _LEAST_WEIGHT).log().masked_fill(~cloze.video_mask[:, None], -torch.inf).flatten(0, 1)
+        video, text = (x[:, None].expand(-1, count, -1, -1).flatten(0, 1) for x in (cloze.video, cloze.prompt))
+        for layer in self.encoder:
+            video = layer(video, log_weights)
+        video = self.norm(video)
+        for layer in self.decoder:
+            text = layer(text, log_weights, video)
+        return self.output(text).unflatten(0, (-1, count))
 
-    def errors(self, batch: Batch, encoded: EncodedInputs, masks: Tensor) -> Tensor:
-        """DDCNet's eq. 7 under each of (batch, n, clips) masks, as (batch, n). Unknown words are not asked for."""
-        states = self.transformer.states(encoded.video, batch.video_mask, masks, encoded.prompt).flatten(0, 1)
-        ids = encoded.words.ids.repeat_interleave(masks.shape[1], dim=0)
-        asked = ids != UNKNOWN
-        if not is_eager_cpu(states):
-            return word_errors(self.transformer.output(states), ids, asked).view(masks.shape[:2])
-        # About half the steps are padding or unknown words. Leaving them out would make a GPU wait for their count.
-        errors = F.cross_entropy(self.transformer.output(states[asked]).float(), ids[asked], reduction="none")
-        return sample_means(errors.new_zeros(ids.shape).masked_scatter(asked, errors), asked).view(masks.shape[:2])
+    def errors(self, cloze: Cloze, masks: Tensor) -> Tensor:
+        """Eq. 7 under each mask, as (batch, n). Unknown words are not asked for."""
+        ids = cloze.ids.repeat_interleave(masks.shape[1], dim=0)
+        # Not `cross_entropy`, which the ONNX exporter takes for a scalar whatever its reduction.
+        errors = -self(cloze, masks).flatten(0, 1).float().log_softmax(-1).gather(-1, ids[..., None]).squeeze(-1)
+        return sample_means(errors, ids != UNKNOWN).view(masks.shape[:2])
 
-    def explain(self, batch: Batch, encoded: EncodedInputs, masks: Tensor, moments: list[Moment]) -> Reconstruction:
-        """For a batch of one, with its (proposals, clips) masks."""
-        video, mask, prompt = encoded.video, batch.video_mask, encoded.prompt
-        vocabulary = list(self.embedding.vocabulary)
-        logits = self.transformer(video, mask, masks[None], prompt)[0, ..., UNKNOWN + 1 :][..., : len(vocabulary)]
-        return Reconstruction(
-            moments,
-            batch.clip_spans[0].cpu(),
-            masks.cpu(),
-            words=cast(list[list[str]], encoded.words.tokens)[0],
-            hidden=hidden_words(encoded.words, at_random=False)[0].tolist(),
-            guesses=[[vocabulary[index] for index in row] for row in logits.argmax(-1).tolist()],
-            attention=self.transformer.attention(video, mask, mask.float()[None], prompt)[0].cpu(),
+    def attention(self, cloze: Cloze) -> Tensor:
+        """(batch, words, clips): where the last layer looks to guess each word, when it is shown the whole video."""
+        calls: list[tuple[Tensor, ...]] = []
+        to_video = cast(_Layer, self.decoder[-1]).to_video
+        with to_video.register_forward_pre_hook(lambda _, arguments: calls.append(arguments)):
+            self(cloze, cloze.video_mask.float()[:, None])
+        return to_video.weights(*calls[0])
+
+
+class ReconstructionRanker(nn.Module):
+    """The paper's `ranker` (eq. 20). A proposal's score is the geometric mean of the words' probabilities under it."""
+
+    def scores(self, output: "DDCNetOutput", batch: Batch) -> Tensor:
+        """(batch, proposals). Training takes the best proposal by these too."""
+        asked = (output.encoded.words.ids != UNKNOWN).any(1, keepdim=True)  # Guessing no word at all is no success.
+        return asked * (-output.errors(output.proposals.masks)).exp()
+
+    def forward(self, output: "DDCNetOutput", batch: Batch, postprocessor: PostProcessor) -> Prediction:
+        """The moments."""
+        spans, scores = batch.in_seconds(output.proposals.relative_spans), self.scores(output, batch)
+        return postprocessor(Candidates(spans, _SHARPNESS * scores, scores), batch.duration)
+
+
+class _Layer(nn.Module):
+    def __init__(self, dim: int, heads: int, dropout: float, reads_video: bool) -> None:
+        super().__init__()
+        self.causal = MultiHeadAttention(dim, heads, dropout) if reads_video else None
+        self.to_video = MultiHeadAttention(dim, heads, dropout)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim), nn.Dropout(dropout)
         )
+
+    def forward(self, x: Tensor, log_weights: Tensor, video: Tensor | None = None) -> Tensor:
+        """The words' attention is causal, so padding at their end needs no mask."""
+        x = self.to_video(self.causal(x, None) if self.causal else x, log_weights, video)
+        return x + self.mlp(x)

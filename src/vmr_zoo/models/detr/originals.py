@@ -7,18 +7,20 @@ from vmr_zoo.models.detr.cg_detr import CGDETR
 from vmr_zoo.models.detr.moment_detr import MomentDETR
 from vmr_zoo.models.detr.qd_detr import QDDETR
 from vmr_zoo.models.detr.tr_detr import TRDETR
-from vmr_zoo.models.io.original_inputs import has_raw_text
-from vmr_zoo.models.io.originals import Original, load_renamed
+from vmr_zoo.io.original_inputs import has_raw_text
+from vmr_zoo.io.originals import Original, load_renamed
+
+_UNMATCHED = {"background_weight": "eos_coef"}  # TR-DETR has that option too, and its focal loss ignores it.
 
 
 class _Kind(NamedTuple):
     """Settings are given as our name and theirs. The sizes must be there; the rest matter to fine-tuning alone."""
 
     model: type[DETRModel]
-    telltale: str  # A weight that the kinds after it lack.
+    own_weight: str  # A weight that the kinds after it lack.
     renames: dict[str, str]
     sizes: dict[str, str] = {}  # noqa: RUF012
-    training: dict[str, str] = {}  # noqa: RUF012
+    training: dict[str, str] = _UNMATCHED
 
 
 _SIZES = {
@@ -36,7 +38,6 @@ _TRAINING = {
     "span_l1_weight": "span_loss_coef",
     "span_iou_weight": "giou_loss_coef",
     "foreground_weight": "label_loss_coef",
-    "background_weight": "eos_coef",
     "saliency_weight": "lw_saliency",
     "margin": "saliency_margin",
     "lr": "lr",
@@ -105,8 +106,8 @@ _CG = {
     r"^global_rep_token": "network.prompts",
     r"^token_type_embeddings\.weight": "network.modalities",
     r"^dummy_rep_|^txtproj_": "network.dummies.",
-    r"^moment_rep_|^network\.mcls_": "learner.moment.",
-    r"^sent_rep_|^scls_": "learner.sentence.",
+    r"^moment_rep_|^network\.mcls_": "loss.teacher.moment.",
+    r"^sent_rep_|^scls_": "loss.teacher.sentence.",
     r"\.token$": ".tokens",
     r"\.pos$": ".positions",
 }
@@ -119,7 +120,7 @@ _CG_SIZES = {
     "prompts": "total_prompts",
     "chosen_prompts": "num_prompts",
 }
-_CG_TRAINING = {
+_CG_TRAINING = _UNMATCHED | {
     "attention_weight": "lw_wattn",
     "alignment_weight": "lw_ms_align",
     "distillation_weight": "lw_distill",
@@ -144,7 +145,7 @@ _OF_LATER_LAYERS = {r"query_scale|bbox_embed": "a decoder of one layer refines n
 
 def from_original(original: Original) -> DETRModel | None:
     named = original.options.get("model_name")
-    kinds = (x for name, x in _KINDS.items() if named in (name, None) and x.telltale in original.weights)
+    kinds = (x for name, x in _KINDS.items() if named in (name, None) and x.own_weight in original.weights)
     if (kind := next(kinds, None)) is None:
         return None
     original.require_options(use_txt_pos=False, pre_norm=False, position_embedding="sine")

@@ -6,30 +6,56 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.components.anchor_decoder import AnchorDecoder
-from vmr_zoo.components.masking import masked_mean, masked_softmax, zero_padding
-from vmr_zoo.components.post_norm import BlockShape, Encoder, xavier
-from vmr_zoo.components.query_decoder import SpanSet
-from vmr_zoo.components.recurrence import GRU
-from vmr_zoo.losses.saliency import SaliencyTargets
-from vmr_zoo.models.detr.fusion import ContextQueryFusion
-from vmr_zoo.models.detr.inputs import Inputs
-from vmr_zoo.models.detr.query_dependent import CrossEncoder, QueryDependentModel, grouped
+from vmr_zoo.components import AnchorDecoder, BlockShape, SpanSet
+from vmr_zoo.components.masking import masked_softmax, zero_padding
+from vmr_zoo.components.post_norm import PostNormEncoder, xavier
+from vmr_zoo.components.projection import Projected
+from vmr_zoo.models.detr.base import SHORT_NAMES, DETRModel, DETROutput
+from vmr_zoo.models.detr.gru import GRU
+from vmr_zoo.models.detr.losses import TRDETRLoss
+from vmr_zoo.models.detr.qd_detr import CrossEncoder
+from vmr_zoo.parts import Part
+from vmr_zoo.settings import under
 from vmr_zoo.spans import from_centre_width
-from vmr_zoo.types import Batch
 
-_TEMPERATURE = 0.07
+
+class ContextQueryFusion(nn.Module):
+    """Context-query attention (Yu et al., 2018), which mixes the words into the clips."""
+
+    def __init__(self, dim: int, dropout: float = 0.1) -> None:
+        super().__init__()
+        self.clip_weight, self.word_weight, self.pair_weight, self.pooling = (
+            nn.Parameter(nn.init.xavier_uniform_(torch.empty(shape)))
+            for shape in ((dim, 1), (dim, 1), (1, 1, dim), (dim, 1))
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.mix, self.with_sentence = nn.Linear(4 * dim, dim), nn.Linear(2 * dim, dim)
+
+    def forward(self, x: Projected) -> Tensor:
+        """(batch, clips, dim)."""
+        clips, words = self.dropout(x.video), self.dropout(x.text)
+        affinity = clips @ self.clip_weight + (words @ self.word_weight).mT + (clips * self.pair_weight) @ words.mT
+        over_words = masked_softmax(affinity, x.text_mask[:, None])
+        over_clips = masked_softmax(affinity.mT, x.video_mask[:, None])
+        from_words, from_clips = over_words @ x.text, over_words @ (over_clips @ x.video)
+        mixed = self.mix(torch.cat([x.video, from_words, x.video * from_words, x.video * from_clips], dim=-1))
+        sentence = masked_softmax((x.text @ self.pooling).mT, x.text_mask[:, None]) @ x.text
+        return F.relu(self.with_sentence(torch.cat([mixed, sentence.expand_as(mixed)], dim=-1)))
 
 
 class TRNetwork(nn.Module):
-    def __init__(self, shape: BlockShape, layers: int, decoder: AnchorDecoder) -> None:
+    """The `network` of TR-DETR. All its arguments come from the model."""
+
+    def __init__(self, shape: BlockShape, encoder_layers: int, decoder_layers: int, queries: int) -> None:
         super().__init__()
         self.fusion = ContextQueryFusion(shape.dim)
-        self.cross_encoder, self.encoder = CrossEncoder(shape, layers), xavier(Encoder(shape, layers))
-        self.saliency_head, self.decoder = nn.Linear(shape.dim, shape.dim), decoder
+        self.cross_encoder = CrossEncoder(shape, encoder_layers)
+        self.encoder = xavier(PostNormEncoder(shape, encoder_layers))
+        self.saliency_head = nn.Linear(shape.dim, shape.dim)
+        self.decoder = AnchorDecoder(shape, decoder_layers, queries)
         self.moment_reader = GRU(shape.dim)
 
-    def forward(self, x: Inputs) -> tuple[SpanSet, Tensor]:
+    def forward(self, x: Projected, for_loss: bool = False) -> DETROutput:
         mask = x.video_mask
         video = self.cross_encoder(x._replace(video=self.fusion(x)))
         memory = self.encoder(video, mask, x.positions)
@@ -41,12 +67,12 @@ class TRNetwork(nn.Module):
 
         # From moments to highlights: clips that are like the best moment count for more.
         likeness = x.video @ self._best_moment(spans, x).mT
-        return spans, self._saliency(memory * (1 + likeness))
+        return DETROutput(x, memory, spans, self._saliency(memory * (1 + likeness)))
 
     def _saliency(self, memory: Tensor) -> Tensor:
         return self.saliency_head(memory).sum(-1) * memory.shape[-1] ** -0.5
 
-    def _best_moment(self, spans: SpanSet, x: Inputs) -> Tensor:
+    def _best_moment(self, spans: SpanSet, x: Projected) -> Tensor:
         """(batch, 1, dim): a GRU's state after the best span's clips, and then zeros up to the video's length."""
         best = spans.logits[-1].softmax(-1)[..., 0].argmax(1, keepdim=True)
         clips = x.video_mask.sum(1, keepdim=True)
@@ -61,13 +87,11 @@ class TRNetwork(nn.Module):
         return states[rows, clips - 1]
 
 
-class TRDETR(QueryDependentModel):
-    """TR-DETR (Sun et al., 2024). Its loss on whether a span is a moment is a focal one, with no `background_weight`.
+class TRDETR(DETRModel):
+    """TR-DETR (Sun et al., 2024), in which moment retrieval and highlight detection help each other."""
 
-    Args:
-        local_weight: The weight of the loss that aligns the moment's clips with the sentence, before they are fused.
-        global_weight: The weight of the loss that contrasts whole videos and sentences across the batch.
-    """
+    short_names = SHORT_NAMES | under("loss", "local_weight", "global_weight")
+    blocks = {"activation": "prelu"}  # noqa: RUF012
 
     def __init__(
         self,
@@ -75,32 +99,8 @@ class TRDETR(QueryDependentModel):
         text_dim: int = 0,
         hidden_dim: int = 256,
         *,
-        local_weight: float = 0.5,
-        global_weight: float = 0.3,
+        network: Part = TRNetwork,
+        loss: Part = TRDETRLoss,
         **kwargs: Any,
     ) -> None:
-        super().__init__(video_dim, text_dim, hidden_dim, **kwargs)
-        self.network = TRNetwork(self.shape, self.hparams["encoder_layers"], self.anchor_decoder())
-        self.set_loss.focal = True
-
-    def terms(self, batch: Batch, inputs: Inputs, targets: SaliencyTargets) -> dict[str, Tensor]:
-        spans, saliency = self.network(inputs)
-        terms = grouped("saliency", self.ranking_terms(saliency, batch.video_mask, targets))
-        if batch.windows.numel():
-            terms |= {"local": _local_alignment(inputs, targets.foreground), "global": _global_alignment(inputs)}
-        return self.set_terms(batch, spans) | terms
-
-
-def _local_alignment(x: Inputs, foreground: Tensor) -> Tensor:
-    sentence = masked_mean(F.normalize(x.text.float(), dim=-1), x.text_mask)
-    logits = (F.normalize(x.video.float(), dim=-1) * sentence[:, None]).sum(-1) / _TEMPERATURE
-    return (
-        F.binary_cross_entropy_with_logits(logits, foreground.float(), x.video_mask, reduction="sum")
-        / x.video_mask.sum()
-    )
-
-
-def _global_alignment(x: Inputs) -> Tensor:
-    sentences, videos = masked_mean(x.text.float(), x.text_mask), masked_mean(x.video.float(), x.video_mask)
-    logits = F.cosine_similarity(sentences[:, None], videos, dim=-1) / _TEMPERATURE
-    return -(logits.log_softmax(0) + logits.log_softmax(1)).diagonal().mean() / 2
+        super().__init__(video_dim, text_dim, hidden_dim, network=network, loss=loss, **kwargs)

@@ -1,7 +1,9 @@
 """DRNet: Liu et al., "Denoise-then-Retrieve: Text-Conditioned Video Denoising for Video Moment Retrieval"."""
 
-from vmr_zoo.models.drnet.clip_module import DRNetCLIP
+from vmr_zoo.models.drnet.losses import DRNetLoss
 from vmr_zoo.models.drnet.module import DRNet
+from vmr_zoo.models.drnet.network import DenseHead, DRNetOutput, HeadOutput
 from vmr_zoo.models.drnet.noise_mask import NoiseMask
+from vmr_zoo.models.drnet.temporal_map import TemporalMapHead
 
-__all__ = ["DRNet", "DRNetCLIP", "NoiseMask"]
+__all__ = ["DRNet", "DRNetLoss", "DRNetOutput", "DenseHead", "HeadOutput", "NoiseMask", "TemporalMapHead"]

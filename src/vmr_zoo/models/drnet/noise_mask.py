@@ -5,38 +5,41 @@ from typing import Any
 
 from torch import Tensor
 
+from vmr_zoo.components import DenoiserPlugin, InputEmbedding
 from vmr_zoo.components.denoiser import Denoised
-from vmr_zoo.components.plugins import DenoiserPlugin
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.losses.localisation import foreground_loss
 from vmr_zoo.losses.targets import clip_targets
-from vmr_zoo.models.drnet.module import DRNet
-from vmr_zoo.models.io.loading import load
+from vmr_zoo.models.drnet.losses import DRNetLoss
+from vmr_zoo.models.drnet.module import FRONT_NAMES, DRNet, build_denoiser, build_inputs
+from vmr_zoo.models.loading import load
+from vmr_zoo.parts import Part, accepted, is_a, parameters, unpacked
+from vmr_zoo.settings import Settings, checked, completed, merged
 from vmr_zoo.types import Batch
 
-_SETTINGS = (
-    *("hidden_dim", "vocabulary_size", "word_dim", "glove", "input_dropout", "centre_video", "similarity_input"),
-    *("denoiser_layers", "layer", "cross_attention", "dynamic_kernels", "global_tokens", "kernels", "pooled_words"),
-    *("noise_threshold", "neighbour_input", "dropout", "mask_weight", "mask_background_weight"),
-)
+_WEIGHTS = ("mask_weight", "mask_background_weight")
 
 
 class NoiseMask(DenoiserPlugin):
     """The front of a DRNet, up to its mask. It reads a `Batch`, so it can stand before a network of any width.
+
+    The arguments after `frozen` are `DRNet`'s and `DRNetLoss`'s. One that is None is taken from the `checkpoint`, or
+    else from the `defaults`, or else from those two classes.
 
     Args:
         video_dim: The width of a clip's features.
         text_dim: The width of a word's features. With 0 it embeds the words itself.
         checkpoint: A trained DRNet, as `vmr_zoo.load` takes it, whose settings and weights to copy and freeze.
             Without one, the mask trains with its network.
-        defaults: The network's own settings. Without a checkpoint, the mask takes those that it has too.
+        defaults: The settings of the network that it stands before.
         frozen: Whether the weights are a DRNet's. It is set for you, in `settings`.
-        settings: Those of `DRNet`'s arguments that bear on the mask, such as `hidden_dim` and `noise_threshold`.
 
     Attributes:
         settings: The arguments that build this mask again. Keep them among the network's hyperparameters, and its
             checkpoint opens without the DRNet's.
     """
+
+    short_names = FRONT_NAMES
 
     def __init__(
         self,
@@ -45,19 +48,30 @@ class NoiseMask(DenoiserPlugin):
         checkpoint: str | None = None,
         defaults: Mapping[str, Any] | None = None,
         frozen: bool = False,
-        **settings: Any,
+        *,
+        hidden_dim: int | None = None,
+        denoiser_layers: int | None = None,
+        kernels: int | None = None,
+        input_dropout: float | None = None,
+        dropout: float | None = None,
+        layer: Part | None = None,
+        inputs: Part | None = None,
+        denoiser: Part | None = None,
+        mask_weight: float | None = None,
+        mask_background_weight: float | None = None,
+        **short_names: Any,
     ) -> None:
+        given = {name: x for name, x in locals().items() if name in _own_names() and x is not None}
         super().__init__()
-        for name in settings:
-            require(name in _SETTINGS, f"A NoiseMask has no setting {name}. It has checkpoint, {', '.join(_SETTINGS)}.")
         trained = _trained_drnet(checkpoint, video_dim, text_dim) if checkpoint else None
-        settings = _relevant(trained.hparams if trained else defaults or {}) | settings
-        drnet = DRNet(video_dim, text_dim, feedback_layers=0, decoder_layers=0, **settings)
-        if drnet.network.denoiser is None:
-            raise InputError("With denoiser_layers 0, a DRNet has no noise mask to give.")
-        self.embedding, self.denoiser = drnet.network.embedding, drnet.network.denoiser
+        inherited = merged(NoiseMask, {}, _inherited(trained.hparams if trained else defaults or {}))
+        settings = checked(NoiseMask, _with_defaults(merged(NoiseMask, inherited, given, short_names)))
+        require(settings["denoiser_layers"] > 0, "With denoiser_layers 0, a DRNet has no noise mask to give.")
+
+        sized = settings | {"video_dim": video_dim, "text_dim": text_dim}
+        self.embedding, self.denoiser = build_inputs(sized), build_denoiser(sized)
         self.checkpoint, self.frozen = checkpoint, frozen or trained is not None
-        self.settings = _relevant(drnet.hparams) | {"frozen": self.frozen}
+        self.settings = settings | {"frozen": self.frozen}
 
         self._awaits_weights = self.frozen
         self.register_load_state_dict_post_hook(_weights_arrived)
@@ -88,23 +102,39 @@ class NoiseMask(DenoiserPlugin):
 
     @classmethod
     def restored(cls, chosen: dict[str, Any], saved: dict[str, Any], fine_tuning: bool) -> dict[str, Any]:
-        if chosen.get("checkpoint") and not fine_tuning:  # It is the saved mask, whose threshold need not be DRNet's.
-            return {"noise_threshold": saved["noise_threshold"]} | chosen
-        return super().restored(chosen, saved, fine_tuning)
+        if chosen.get("checkpoint"):  # Unless a run starts afresh, that is the saved mask, with its own threshold.
+            saved = {} if fine_tuning else {"denoiser": saved["denoiser"]}
+        return merged(cls, saved, chosen)
+
+
+def _own_names() -> list[str]:
+    return [name for name, x in parameters(NoiseMask).items() if x.kind is x.KEYWORD_ONLY]
+
+
+def _inherited(theirs: Mapping[str, Any]) -> Settings:
+    """What another model's settings say of a mask. Of another class of inputs, it takes the settings that it has too."""
+    offered = {**theirs, **unpacked(theirs.get("loss") or {})[1]}
+    found = {name: x for name, x in offered.items() if name in (*_own_names(), *FRONT_NAMES)}
+    if "inputs" in found and "head" not in theirs and not is_a(found["inputs"], InputEmbedding):
+        found["inputs"] = accepted(InputEmbedding, unpacked(found["inputs"])[1])
+    return found
+
+
+def _with_defaults(settings: Settings) -> Settings:
+    of_drnet = {name: x for name, x in settings.items() if name not in _WEIGHTS}
+    complete = completed(DRNet, merged(DRNet, {}, of_drnet)) | completed(DRNetLoss, {})
+    return {name: settings[name] if name in _WEIGHTS and name in settings else complete[name] for name in _own_names()}
 
 
 def _weights_arrived(mask: NoiseMask, _: Any) -> None:
     mask._awaits_weights = False
 
 
-def _relevant(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: settings[name] for name in _SETTINGS if name in settings}
-
-
 def _trained_drnet(checkpoint: str, video_dim: int, text_dim: int) -> DRNet:
     model = load(checkpoint)
     if not isinstance(model, DRNet):
         raise InputError(f"A NoiseMask needs a DRNet, but {checkpoint} holds a {type(model).__name__}.")
+    require(model.network.denoiser is not None, f"The DRNet in {checkpoint} has no denoiser of its own to give.")
     require(
         (model.video_dim, model.text_dim) == (video_dim, text_dim),
         f"{checkpoint} was trained on video and text features of widths {model.video_dim} and {model.text_dim}, "

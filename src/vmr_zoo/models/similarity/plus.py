@@ -1,20 +1,22 @@
-"""The training-free model, with what helped in cross-validation."""
+"""The best training-free model."""
 
 import logging
 from dataclasses import replace
 
 import torch
 
-from vmr_zoo.components.centring import Centring
-from vmr_zoo.components.parts import Part, build_part
+from vmr_zoo.components.zero_shot import Centring
+from vmr_zoo.parts import Part, build
 from vmr_zoo.components.span_lattice import SpanLattice
-from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, Variation, span_logits
+from vmr_zoo.components.zero_shot import USUAL_LENGTH, Variation, span_logits
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.samples import Needs
-from vmr_zoo.errors import InputError
-from vmr_zoo.models.core.shared_space import SharedSpaceModel
-from vmr_zoo.models.core.training_free import TrainingFreeModel
-from vmr_zoo.postprocessing import PostProcessor, Voting
+from vmr_zoo.errors import InputError, require_positive
+from vmr_zoo.models.shared_space import VOTING, SharedSpaceModel
+from vmr_zoo.models.training_free import TrainingFreeModel
+from vmr_zoo.postprocessing import PostProcessor
+from vmr_zoo.settings import under
+from typing import Any
 from vmr_zoo.types import Batch, Prediction
 
 log = logging.getLogger(__name__)
@@ -33,11 +35,12 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
         sentence_dim: The width of the shared space, if it is not `text_dim`.
         length: How long a moment usually is, in seconds. No answer is more than 16 times as long.
         bank: In a run, subtract the mean sentence and the mean clip of the train split, if there is one.
-        top_k: Spans per query.
-        postprocessor: A `PostProcessor` to use in place of the vote.
+        postprocessor: It ranks the spans.
+        short_names: `top_k`, which is a setting of the post-processor.
     """
 
-    inference_settings = ("length", "top_k", "postprocessor")
+    short_names = under("postprocessor", "top_k")
+    inference_settings = ("length", "postprocessor")
 
     def __init__(
         self,
@@ -47,16 +50,14 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
         sentence_dim: int | None = None,
         length: float = USUAL_LENGTH,
         bank: bool = True,
-        top_k: int = 10,
-        postprocessor: Part | None = None,
+        postprocessor: Part = VOTING,
+        **short_names: Any,
     ) -> None:
         super().__init__(video_dim, text_dim)
-        self.save_hyperparameters()
-        self.check_settings(positive=("video_dim", "sentence_dim", "length", "top_k"))
-        self.centring = Centring(sentence_dim or text_dim)
-        self.postprocessor = (
-            build_part(postprocessor, PostProcessor) if postprocessor else Voting(top_k, exactness=EXACTNESS)
-        )
+        settings = self.save_settings()
+        require_positive(video_dim=video_dim, sentence_dim=sentence_dim, length=length)
+        self.length, self.bank, self.centring = length, bank, Centring(sentence_dim or text_dim)
+        self.postprocessor = build(settings.postprocessor, PostProcessor)
 
     @property
     def needs(self) -> Needs:
@@ -65,25 +66,20 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
     def forward(self, batch: Batch) -> Prediction:
         with torch.autocast(self.device.type, enabled=False):
             aligned, mask = self.embed(batch), batch.video_mask
-            lattice, varying = SpanLattice(batch, self.hparams["length"]), Variation(aligned.clips, mask)
+            lattice, varying = SpanLattice(batch, self.length), Variation(aligned.clips, mask)
             found = varying.relevance(products := aligned.products)
             logits = span_logits(lattice, found, varying.boundaries())
             prediction = self.ranked(batch, lattice, logits, self.video_scores(products, mask))
         return replace(prediction, saliency=found.curve)
 
-    def on_validation_start(self) -> None:
-        super().on_validation_start()
-        self.take_bank(self._data)
-
     def on_test_start(self) -> None:
-        super().on_test_start()
-        self.take_bank(self._data)
+        self.take_bank(self.datamodule)
 
-    on_predict_start = on_test_start
+    on_validation_start = on_predict_start = on_test_start
 
     def take_bank(self, data: MomentDataModule | None) -> None:
         """Fit the means to the data's train split, unless a checkpoint has brought them."""
-        if self.centring.fitted or not self.hparams["bank"] or data is None:
+        if self.centring.fitted or not self.bank or data is None:
             return
         if not data.layout.labels["train"].search(data.root):
             log.info("There is no train split to take a bank of sentences and clips from, so none is used.")

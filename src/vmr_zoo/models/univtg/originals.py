@@ -1,22 +1,24 @@
 """The checkpoints of showlab/UniVTG."""
 
-from vmr_zoo.models.io.originals import Original, load_renamed
+from vmr_zoo.io.originals import Original, load_renamed
 from vmr_zoo.models.univtg.module import UniVTG
-from vmr_zoo.models.univtg.published import Highlights
+from vmr_zoo.models.univtg.network import Highlights
 
 _RENAMES = {
-    r"^input_vid_proj": "video",
-    r"^input_txt_proj": "text",
+    r"^input_vid_proj": "inputs.video",
+    r"^input_txt_proj": "inputs.text",
     r"\.LayerNorm\.": ".0.",
     r"\.net\.1\.": ".2.",
     r"^token_type_embeddings\.weight": "modalities",
     r"^weightedpool\.weight": "word_scores",
     r"^transformer\.encoder\.": "",
     r"\.self_attn\.": ".attention.",
-    r"\.norm1\.": ".attention_norm.",
-    r"\.linear1\.": ".mlp.0.",
-    r"\.linear2\.": ".mlp.2.",
-    r"\.norm2\.": ".mlp_norm.",
+    r"\.norm1\.": ".after_attention.norm.",
+    r"in_proj_": "inputs.",
+    r"out_proj": "output",
+    r"\.linear1\.": ".feedforward.up.",
+    r"\.linear2\.": ".feedforward.down.",
+    r"\.norm2\.": ".after_feedforward.norm.",
     r"^span_embed": "boundary_head",
     r"^class_embed": "foreground_head",
     r"_head\.layers\.0": "_head.first",
@@ -65,7 +67,7 @@ def from_original(original: Original) -> UniVTG | None:
         nms_threshold=1.0 if nms_threshold == -1 else float(nms_threshold),
         top_k=int(options.get("max_after_nms", 10)),
         round_to=float(clip_seconds) if options.get("round_multiple", -1) > 0 else None,
-        **{ours: float(options[theirs]) for theirs, ours in _OF_TRAINING.items() if theirs in options},  # type: ignore[arg-type]
+        **{ours: float(options[theirs]) for theirs, ours in _OF_TRAINING.items() if theirs in options},
     )
     load_renamed(model, original, _RENAMES, _UNUSED)
     return model

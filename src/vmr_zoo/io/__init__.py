@@ -1,0 +1,1 @@
+"""Stored models: checkpoints, saved folders, older formats, and other code bases' checkpoints."""

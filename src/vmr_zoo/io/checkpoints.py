@@ -1,0 +1,194 @@
+"""A checkpoint is Lightning's, with our metadata. A saved model is a folder with the same, but cannot resume."""
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import reduce
+from os import PathLike
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any, NamedTuple, Self
+
+import fsspec
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data.samples import Preprocessing
+from vmr_zoo.data.training_data import TrainingData
+from vmr_zoo.errors import InputError, check_format_version, require
+from vmr_zoo.files import atomic, make_folder, read_json
+from vmr_zoo.imports import SAVED_FILES
+from vmr_zoo.internals import LIGHTNINGS_ARGUMENTS
+from vmr_zoo.io.migrations import CHECKPOINT_VERSION, migrate_checkpoint
+from vmr_zoo.parts import accepted, construct, parameters
+from vmr_zoo.settings import Settings, differences, merged
+
+CONFIG, WEIGHTS = SAVED_FILES
+TRAINING = "vmr_zoo_training"
+"""Where a checkpoint of `fit` holds that run's settings and hashes."""
+
+_KEY = "vmr_zoo"
+_CONVERT = "If it is another code base's, first run `vmr-zoo convert`."
+
+
+class Metadata(NamedTuple):
+    """What a checkpoint says about itself beyond its weights and constructor arguments."""
+
+    model: str  # The class's name, without a module, so that code may move.
+    preprocessing: Preprocessing
+    longest_video: float | None  # In seconds, among the training videos.
+    trained_on: TrainingData | None = None
+
+    def write(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint[_KEY] = {
+            "format_version": CHECKPOINT_VERSION,
+            "model": self.model,
+            "preprocessing": asdict(self.preprocessing),
+            "longest_video": self.longest_video,
+            "trained_on": self.trained_on and self.trained_on.plain(),
+        }
+
+    @classmethod
+    def read(cls, checkpoint: Any, source: object = "This checkpoint") -> Self:
+        require(isinstance(checkpoint, dict) and _KEY in checkpoint, f"{source} was not saved by vmr-zoo. {_CONVERT}")
+        stored = checkpoint[_KEY]
+        try:
+            check_format_version(stored["format_version"], CHECKPOINT_VERSION, source)
+            preprocessing = Preprocessing(**stored["preprocessing"])
+            if preprocessing.stream_dims:  # JSON has no tuples.
+                preprocessing = replace(preprocessing, stream_dims=tuple(preprocessing.stream_dims))
+            trained_on = TrainingData.from_plain(stored["trained_on"]) if stored.get("trained_on") else None
+            return cls(stored["model"], preprocessing, stored.get("longest_video"), trained_on)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"The metadata of {source} is damaged, or is of a later vmr-zoo: {error}") from None
+
+
+@dataclass
+class StoredModel:
+    """A checkpoint or a saved model. Until it is `migrated`, only its metadata's `model` can be relied on.
+
+    Attributes:
+        content: In the form of a checkpoint.
+        source: For messages.
+    """
+
+    content: dict[str, Any]
+    source: object
+
+    def __post_init__(self) -> None:
+        self.metadata = Metadata.read(self.content, self.source)
+
+    @property
+    def settings(self) -> Settings:
+        stored = self.content.get("hyper_parameters", {})
+        return {name: x for name, x in stored.items() if name not in LIGHTNINGS_ARGUMENTS}
+
+    @property
+    def weights(self) -> dict[str, Any]:
+        return self.content["state_dict"]
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return "pytorch-lightning_version" in self.content
+
+    def migrated(self, cls: type) -> "StoredModel":
+        """In today's format, for a model of this class."""
+        return StoredModel(migrate_checkpoint(self.content, cls), self.source)
+
+    def build(self, cls: type, *changes: Settings, strict: bool = True) -> Any:
+        """The model, with these layers of changes to its settings, on the device of the weights."""
+        settings = reduce(lambda x, layer: merged(cls, x, layer), changes, accepted(cls, self.settings))
+        model = construct(cls, settings)
+        self.check_fixed(model)
+        # The hook would warn of the changes that were asked for.
+        model.on_load_checkpoint(content := self.content | {"hyper_parameters": dict(model.hparams)})
+        try:
+            model.load_state_dict(content["state_dict"], strict=strict)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())
+            raise InputError(f"The settings in {self.source} do not fit its weights: {reason:.300}") from None
+        return model.to(next((x.device for x in self.weights.values() if isinstance(x, Tensor)), "cpu"))
+
+    def check_known(self, model: Any) -> None:
+        """Refuse a model that lacks one of the stored settings. It might compute something else."""
+        unknown = [str(x) for x in self.settings if x not in model.hparams and x not in parameters(type(model))]
+        require(
+            not unknown,
+            f"{self.source} was trained with {', '.join(unknown)}, which this {type(model).__name__} does not take. "
+            "Upgrade vmr-zoo, or use the code that trained it.",
+        )
+
+    def check_fixed(self, model: Any) -> None:
+        """Likewise refuse a subclass that fixes a setting of its base class, at another value than was stored."""
+        self.check_known(model)
+        fixed = {name: x for name, x in self.settings.items() if name not in parameters(type(model))}
+        changes = differences(fixed, dict(model.hparams), free=(*model.inference_settings, "loss", "optimizer"))
+        require(
+            not changes,
+            f"{self.source} was trained with {', '.join(changes)}. Have {type(model).__name__} pass those values to its "
+            "base class, or hand on `**kwargs`.",
+        )
+
+
+def read_model(path: Path) -> StoredModel:
+    return _read_saved(path) if path.is_dir() else read_checkpoint(path)
+
+
+def read_checkpoint(source: Any, map_location: Any = "cpu") -> StoredModel:
+    """From a path, a URL or an open file. Only tensors and plain values are ever unpickled."""
+    if isinstance(source, str) and "://" in source:
+        with fsspec.open(source) as file:
+            return StoredModel(_unpickled(file, source, map_location), source)
+    if isinstance(source, str | PathLike):
+        source = Path(source).expanduser()
+        require(source.is_file(), f"There is no checkpoint file at {source}.")
+    return StoredModel(_unpickled(source, source, map_location), source)
+
+
+def _unpickled(file: Any, name: object, map_location: Any) -> Any:
+    try:
+        return torch.load(file, map_location, weights_only=True, mmap=isinstance(file, Path))
+    except (OSError, RuntimeError, EOFError, UnpicklingError):
+        raise InputError(
+            f"Cannot read {name}: it is truncated, not a checkpoint, or holds more than tensors and plain values. "
+            + _CONVERT
+        ) from None
+
+
+def write_saved(
+    folder: Path, metadata: Metadata, settings: Settings, weights: dict[str, Any], embeddings: Mapping[str, WordEmbedding]
+) -> None:
+    """The vocabularies of `embeddings` move from the weights to the config, where people can read them."""
+    require(not folder.is_file() and not any(folder.glob("*")), f"{folder} is not empty. Name a new folder.")
+    config: dict[str, Any] = {}
+    metadata.write(config)
+    config |= {"settings": settings, "vocabularies": {name: [*x.vocabulary] for name, x in embeddings.items()}}
+    text = json.dumps(config, indent=2, ensure_ascii=False, default=_plain)
+    weights = {name: x for name, x in weights.items() if name.removesuffix("._extra_state") not in embeddings}
+    make_folder(folder)
+    with atomic(folder / CONFIG) as config_draft, atomic(folder / WEIGHTS) as weights_draft:
+        # Its `save_file` would make a file that only its owner can read.
+        weights_draft.write_bytes(save({name: x.cpu().contiguous().clone() for name, x in weights.items()}))
+        config_draft.write_text(text + "\n", encoding="utf-8")
+
+
+def _read_saved(folder: Path) -> StoredModel:
+    for name in SAVED_FILES:
+        require((folder / name).is_file(), f"{folder} has no {name}. Give a saved model, or a .ckpt file.")
+    config = read_json(folder / CONFIG)
+    Metadata.read(config, folder / CONFIG)
+    try:
+        words = {f"{name}._extra_state": WordEmbedding.as_state(x) for name, x in config["vocabularies"].items()}
+        content = {"hyper_parameters": config["settings"], "state_dict": load_file(folder / WEIGHTS) | words}
+    except (SafetensorError, KeyError) as error:
+        raise InputError(f"The saved model {folder} is truncated or damaged: {error}") from None
+    return StoredModel({_KEY: config[_KEY], **content}, folder)
+
+
+def _plain(value: object) -> Any:
+    require(isinstance(value, Path | np.generic), f"Cannot save the setting {value!r:.60}. Use plain values only.")
+    return value.item() if isinstance(value, np.generic) else str(value)

@@ -1,0 +1,505 @@
+"""The base class of every model."""
+
+import logging
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from inspect import currentframe
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+from lightning import Callback, LightningModule
+from lightning.pytorch.utilities.parsing import AttributeDict
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from vmr_zoo.components.denoiser import Denoised
+from vmr_zoo.components.plugins import DenoiserPlugin
+from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data.arrays import as_features
+from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
+from vmr_zoo.data.training_data import TrainingData
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import read_mapping
+from vmr_zoo.internals import class_only_method, is_first_process, is_logging_step
+from vmr_zoo.io.checkpoints import Metadata, StoredModel, read_checkpoint, write_saved
+from vmr_zoo.metrics import Evaluator
+from vmr_zoo.metrics.scoring import HEADLINE
+from vmr_zoo.models.callbacks import CALLBACKS
+from vmr_zoo.models.optimizers import ScheduledAdamW
+from vmr_zoo.parts import Part, build, is_a
+from vmr_zoo.postprocessing import Chunking, PostProcessor
+from vmr_zoo.postprocessing.answers import answers
+from vmr_zoo.settings import ShortNames, changed, differences, of_constructor
+from vmr_zoo.tokens import tokenize
+from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP, Annotation, Answer, Batch, Moment, Prediction
+
+_LONG = 1.2  # Times the longest training video. Past this, the demo's DRNet soon misses most moments.
+
+log = logging.getLogger(__name__)
+
+
+class MomentModel(LightningModule):
+    """The base of every model: Lightning's steps, `retrieve()`, and the ways to and from disk.
+
+    A subclass either writes `forward`, `losses` and `configure_optimizers`, or is assembled from parts as the zoo's
+    models are. It then sets `network`, `loss` and `postprocessor`, and writes `predict_from`. Either way, its
+    constructor takes plain values or parts, and saves them, so that a checkpoint loads with no other argument.
+
+    Args:
+        video_dim: The width of a clip's features. With 0 the model is blind, and none are read.
+        text_dim: The width of a word's features. With 0 none are read, and the model has the sentence alone.
+
+    Attributes:
+        supervised: Whether training reads the ground-truth windows. If not, a training batch has none.
+        needs_checkpoint: False if `prepare` is all the training that the model needs.
+        inference_settings: The settings that may differ from a checkpoint's, with all that lies below them.
+        short_names: The flat names that lead to settings of its parts, such as `lr`.
+        denoiser: A noise mask in front of the network, if there is one.
+        evaluator: It scores each validation and test pass. Add a metric with `model.evaluator.add(name, metric)`.
+        preprocessing: How the training data was prepared. `retrieve()` does the same.
+        longest_video: The longest training video, in seconds. It is the length of `retrieve()`'s chunks.
+        trained_on: The streams, text features and queries of training, against which other data is checked.
+    """
+
+    supervised: ClassVar[bool] = True
+    needs_checkpoint: ClassVar[bool] = True
+    inference_settings: ClassVar[tuple[str, ...]] = ("postprocessor", "denoiser.denoiser.threshold")
+    short_names: ClassVar[ShortNames] = {}
+
+    network: Any
+    loss: Any
+    postprocessor: PostProcessor
+
+    def __init__(self, video_dim: int = 0, text_dim: int = 0) -> None:
+        super().__init__()
+        self.video_dim, self.text_dim = video_dim, text_dim
+        self.denoiser: DenoiserPlugin | None = None
+        self.evaluator = Evaluator()
+        self.metadata = Metadata(type(self).__name__, Preprocessing(), None)
+        self._settings = AttributeDict()
+        self._warned: set[str] = set()
+
+    # Assembling a model from parts
+
+    def save_settings(self) -> AttributeDict:
+        """`save_hyperparameters()` for a constructor that takes parts, or `**short_names`.
+
+        Returns:
+            The constructor's arguments, in which each part is complete, and ready for `vmr_zoo.parts.build`.
+        """
+        settings, stored = of_constructor(self, currentframe().f_back)  # type: ignore[union-attr,arg-type]
+        self._settings = AttributeDict(settings)
+        self.hparams.clear()
+        super().save_hyperparameters(stored)
+        return self._settings
+
+    def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:  # type: ignore[override]
+        """As Lightning's. After `save_settings`, which has saved a subclass's arguments too, it can only `ignore`."""
+        args = (dict(self.hparams),) if self._settings else args
+        super().save_hyperparameters(*args, frame=frame or currentframe().f_back, **options)  # type: ignore[union-attr]
+
+    def put_in_front(self, denoiser: Part | None) -> None:
+        """Build the noise mask that stands before the network, if there is to be one."""
+        if denoiser is not None:
+            defaults = {name: x for name, x in self._settings.items() if name not in ("layer", "denoiser")}
+            sizes = {"video_dim": self.video_dim, "text_dim": self.text_dim, "defaults": defaults}
+            self.denoiser = plugin = build(denoiser, DenoiserPlugin, **sizes)
+            if "denoiser" in self.hparams:
+                self.hparams["denoiser"] = self.hparams["denoiser"] | {"init_args": plugin.settings}
+
+    def warn_of_unused(self, reason: str, *names: str) -> None:
+        """Name those of these settings that were changed from their defaults, although they can have no effect."""
+        if unused := changed(type(self), self._settings, names):
+            self.warn_once([f"{reason}, so these settings have no effect: {', '.join(unused)}."])
+
+    # From a batch to its moments, and to its losses
+
+    def forward(self, batch: Batch) -> Prediction:
+        """Ranked spans in seconds. It must not read the batch's labels."""
+        batch, denoised = self.denoised(batch)
+        prediction = self.predict_from(self.outputs(batch), batch)
+        return prediction if denoised is None else replace(prediction, kept=denoised.kept)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The weighted terms by name. Their sum is minimised, and each is logged."""
+        batch, denoised = self.denoised(batch)
+        terms = self.losses_from(self.outputs(batch, for_loss=True), batch)
+        of_mask = self.denoiser.losses(batch, denoised) if self.denoiser and denoised else {}
+        return terms | {name: terms.get(name, 0) + term for name, term in of_mask.items()}
+
+    def denoised(self, batch: Batch) -> tuple[Batch, Denoised | None]:
+        """The batch with the `gate` of the noise mask in front, and that mask's output."""
+        if self.denoiser is None:
+            return batch, None
+        denoised = self.denoiser(batch)
+        return replace(batch, gate=denoised.gate), denoised
+
+    def outputs(self, batch: Batch, for_loss: bool = False) -> Any:
+        """The network's output. With `for_loss`, it includes what only the losses read."""
+        return self.network(batch, for_loss)
+
+    def predict_from(self, output: Any, batch: Batch) -> Prediction:
+        """Hand the network's candidate spans to the post-processor."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `forward`, or a `network` and `predict_from`.")
+
+    def losses_from(self, output: Any, batch: Batch) -> dict[str, Tensor]:
+        """The terms of `loss`."""
+        return self.loss(output, batch)
+
+    # Training
+
+    @property
+    def needs(self) -> Needs:
+        """What the DataModule must read for this model."""
+        prepared, is_converted = self.preprocessing, bool(self.trained_on and self.trained_on.is_converted)
+        reads = self.video_dim > 0, self.text_dim > 0, self.supervised
+        return Needs(
+            *reads,
+            prepared.scale_text,
+            prepared.clip_limit,
+            cut=is_converted,
+            shared_space=prepared.shared_stream is not None,
+        )
+
+    @property
+    def compares_features(self) -> bool:
+        """Whether the model was asked to take the cosine of its video and text features."""
+        inputs = self._settings.get("inputs") or {"init_args": self.hparams}
+        return bool(inputs["init_args"].get("similarity_input"))
+
+    @property
+    def word_embeddings(self) -> dict[str, WordEmbedding]:
+        return {name: x for name, x in self.named_modules() if isinstance(x, WordEmbedding)}
+
+    @property
+    def datamodule(self) -> MomentDataModule | None:
+        """The trainer's DataModule, if it is one of the zoo's."""
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, MomentDataModule) else None
+
+    def prepare(self, records: Sequence[Annotation]) -> None:
+        """Learn what the training records tell at a glance: here, the vocabulary of each `WordEmbedding`.
+
+        Training on a `MomentDataModule` calls it first. What a checkpoint has restored stays as it is.
+        """
+        for embedding in self.word_embeddings.values():
+            if not embedding.vocabulary:
+                embedding.build(record.query for record in records)
+
+    def optimised_parts(self) -> list[nn.Module]:
+        """The modules that each get an optimiser of their own."""
+        return [self]
+
+    def configure_optimizers(self) -> Any:
+        require("optimizer" in self._settings, f"{type(self).__name__} needs a `configure_optimizers`.")
+        optimizer, parts = self._settings.optimizer, self.optimised_parts()
+        if is_a(optimizer, Optimizer):
+            configs = [{"optimizer": build(optimizer, Optimizer, params=x.parameters())} for x in parts]
+        else:
+            configs = [build(optimizer, ScheduledAdamW)(self, x, len(parts)) for x in parts]
+        return configs if len(configs) > 1 else configs[0]
+
+    def configure_callbacks(self) -> list[Callback]:
+        """Those that check the data, record it and notice divergence, unless the trainer has them already."""
+        return [cls() for cls in self._missing_callbacks()]
+
+    def setup(self, stage: str) -> None:
+        require(not self._missing_callbacks(), "configure_callbacks must also return those of its base class.")
+
+    def _missing_callbacks(self) -> list[type[Callback]]:
+        present: list[Callback] = []
+        with suppress(RuntimeError):  # It has no trainer.
+            present = self.trainer.callbacks  # type: ignore[attr-defined]
+        return [cls for cls in CALLBACKS if not any(isinstance(x, cls) for x in present)]
+
+    def on_fit_start(self) -> None:
+        if data := self.datamodule:
+            self.prepare(data.dataset("train").annotations)
+        require(
+            all(x.vocabulary for x in self.word_embeddings.values()),
+            "The model has no vocabulary. Train on a MomentDataModule, or first call model.prepare(training_records).",
+        )
+
+    def on_train_epoch_start(self) -> None:
+        """Seed each epoch, so that a resumed run draws what the whole one would have."""
+        if data := self.datamodule:
+            seeds = np.random.SeedSequence([data.seed, self.current_epoch, self.global_rank])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
+        return self.log_losses(self.losses(batch))
+
+    def log_losses(self, *updates: dict[str, Tensor]) -> dict[str, Any]:
+        """Log the terms of a step's updates. The result is that of `training_step`, with their sum as `loss`."""
+        terms = {name: term for update in updates for name, term in update.items()}
+        require(bool(terms), "At least one loss needs a weight above 0.")
+        loss = torch.stack(list(terms.values())).sum()
+        self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
+        if is_logging_step(self.trainer):  # With prog_bar=True, it would wait for the device at every step.
+            self.trainer.progress_bar_metrics["train/loss"] = loss.item()
+        return {"loss": loss, "updates": [{name: x.detach() for name, x in update.items()} for update in updates]}
+
+    # Scoring
+
+    @property
+    def results(self) -> list[tuple[Annotation, Answer]]:
+        """Each query of the latest validation, test or prediction pass, with its answer, from all processes."""
+        return self.evaluator.results
+
+    @property
+    def reported_metrics(self) -> tuple[str, ...]:
+        """Those of the trainer's data set."""
+        return (self.datamodule and self.datamodule.metrics) or HEADLINE
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
+        loss = None if self.supervised else sum(self.losses(batch).values())
+        self.evaluator.update(batch, self(batch), loss)
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.evaluator.update(batch, self(batch))
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[Answer]:
+        self.evaluator.update(batch, self(batch))
+        return self.evaluator.latest(len(batch))
+
+    def on_validation_epoch_start(self) -> None:
+        self.evaluator.reset()
+
+    on_test_epoch_start = on_predict_epoch_start = on_validation_epoch_start
+
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test")
+
+    def on_predict_epoch_end(self) -> None:
+        self.evaluator.gather(self.trainer.world_size)
+
+    def _log_scores(self, split: str) -> None:
+        self.evaluator.gather(self.trainer.world_size)
+        self.evaluator.reported = self.reported_metrics
+        for name, value in self.evaluator.compute().items():
+            self.log(f"{split}/{name}", value, prog_bar=name in ("R1@0.5", "mAP", TVSUM_MAP, YOUTUBE_MAP))
+
+    # Answering one query, with no trainer
+
+    def retrieve(
+        self,
+        video: ArrayLike | Tensor | None,
+        text: str | ArrayLike | Tensor,
+        duration: float,
+        sentence: str = "",
+        long_videos: Literal["pool", "windows"] | Chunking = "pool",
+        sentence_vector: ArrayLike | Tensor | None = None,
+    ) -> list[Moment]:
+        """Find the moments of one video that one sentence describes, best first.
+
+        Args:
+            video: (clips, video_dim) features as extracted, with the streams joined in the training order. A
+                blind model ignores it.
+            text: The sentence, or for a model trained on text features, its (words, text_dim) features.
+            duration: The video's length in seconds.
+            sentence: The sentence, where `text` is its features and the model reads both, as DDCNet does.
+            long_videos: For a video longer than those of training. "pool" reads it in one pass, pooled to the
+                training data's `max_clips`, and warns past 1.2 times their length. "windows" is
+                `Chunking(longest_video)`, which finds short moments in hours of video.
+            sentence_vector: The sentence in the video's space, such as CLIP's `pooler_output`, for a model that
+                compares the two. It is not needed where `text` is that one row.
+        """
+
+        def find(clips: ArrayLike | Tensor | None, seconds: float) -> list[Moment]:
+            with self.one_query(clips, text, seconds, sentence, sentence_vector) as batch:
+                return answers(batch, self(batch))[0].moments
+
+        if isinstance(long_videos, str):
+            require(long_videos in ("pool", "windows"), f'long_videos is "pool" or "windows", not {long_videos!r}.')
+            if not (self.video_dim and self.needs_checkpoint):  # It has learned no length.
+                return find(video, duration)
+            if long_videos == "pool":
+                moments = find(video, duration)
+                if self.longest_video and duration > _LONG * self.longest_video:
+                    warnings.warn(
+                        f"The video is over {_LONG} times as long as any in training ({self.longest_video:g} s), so "
+                        'one pass may miss its moments. Pass long_videos="windows" to search it in chunks.',
+                        stacklevel=2,
+                    )
+                return moments
+            if self.longest_video is None:
+                raise InputError("Set model.longest_video to the chunks' length. Training on a MomentDataModule does.")
+            long_videos = Chunking(self.longest_video)
+        clips = as_features(video, "video")
+        return long_videos(find, clips, duration, self.preprocessing.covered(_query("", duration), clips) / len(clips))
+
+    def highlights(
+        self,
+        video: ArrayLike | Tensor | None,
+        text: str | ArrayLike | Tensor,
+        duration: float,
+        sentence: str = "",
+        sentence_vector: ArrayLike | Tensor | None = None,
+    ) -> list[Moment]:
+        """Each clip's span and its highlight score for one sentence, in order of time.
+
+        The arguments are those of `retrieve()`. The video is read in one pass, so past the training data's
+        `max_clips` the clips are pooled ones. Scores rank the clips of one video, on a scale that is the model's own.
+        """
+        with self.one_query(video, text, duration, sentence, sentence_vector) as batch:
+            saliency = self(batch).saliency
+        require(saliency is not None, f"{type(self).__name__} gives no highlight scores.")
+        clips = zip(batch.clip_spans[0].tolist(), saliency[0].tolist(), strict=True)
+        return [
+            Moment(round(start, 4), min(round(end, 4), duration), x) for (start, end), x in clips if start < duration
+        ]
+
+    @contextmanager
+    def one_query(
+        self,
+        video: ArrayLike | Tensor | None,
+        text: str | ArrayLike | Tensor,
+        duration: float,
+        sentence: str,
+        sentence_vector: ArrayLike | Tensor | None = None,
+    ) -> Iterator[Batch]:
+        """The arguments of `retrieve()` as a batch, with the model in evaluation mode and no gradients."""
+        video = as_features(video, "video") if self.video_dim else NO_FEATURES
+        sentence, text = (text, NO_FEATURES) if isinstance(text, str) else (sentence, as_features(text, "text"))
+        self.check_query(sentence, text.numel() > 0)
+        self._check_streams()
+        self.check_widths(video.shape[1], text.shape[1] or self.text_dim)
+        require(
+            self.dtype == torch.float32, f"Keep the model in float32, not {self.dtype}. Use torch.autocast for speed."
+        )
+        pooled = self._pooled(sentence_vector, text)
+        batch = collate([self.preprocessing(_query(sentence, duration), video, text, pooled)]).to(self.device)
+        if pooled is not None:
+            given, wanted = (x.shape[-1] for x in (pooled, batch.shared_space[0]))
+            require(given == wanted, f"The sentence's vector has width {given}, but its video stream has {wanted}.")
+        with self.evaluating():
+            yield batch
+
+    def _pooled(self, sentence_vector: ArrayLike | Tensor | None, text: Tensor) -> Tensor | None:
+        if sentence_vector is None:
+            require(
+                len(text) == 1 or not self.preprocessing.pooled_sentence,
+                "The model was trained with each sentence's pooler_output. Give it as sentence_vector.",
+            )
+            return text if self.preprocessing.pooled_sentence else None
+        given = sentence_vector if isinstance(sentence_vector, Tensor) else np.asarray(sentence_vector)
+        vector = as_features(given[None], "sentence_vector")
+        require(len(vector) == 1, f"sentence_vector must be one vector, but has shape {tuple(given.shape)}.")
+        return vector
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Evaluation mode and no gradients, after which each module has its own mode again."""
+        modes = {module: module.training for module in self.modules()}
+        try:
+            self.eval()
+            with torch.no_grad():
+                yield
+        finally:
+            for module, training in modes.items():
+                module.training = training
+
+    def check_query(self, sentence: str, has_features: bool) -> None:
+        """Refuse a query that `retrieve()` was given in a form that the model cannot read."""
+        if self.text_dim:
+            require(has_features, f"The model was trained on text features. Give them as (words, {self.text_dim}).")
+        elif self.word_embeddings:
+            require(bool(sentence.strip()), "The model reads the words themselves. Give the sentence as a string.")
+        self.check_words(sentence)
+
+    def check_words(self, sentence: str) -> None:
+        """Warn, once, of a sentence that is cut short, or of which no word is known."""
+        words, found = tokenize(sentence), []
+        for x in self.word_embeddings.values():
+            if len(words) > (x.max_words or len(words)):
+                found.append(f'The model reads just {x.max_words} of the {len(words)} words of "{sentence:.40}…".')
+            if not self.text_dim and x.vocabulary.keys().isdisjoint(words):
+                found.append(f'The model knows no word of "{sentence:.40}", so its answer is a guess.')
+        self.warn_once(found)
+
+    def check_widths(self, video_dim: int, text_dim: int) -> None:
+        """Refuse features of another width than those that the model reads."""
+        require(
+            self.video_dim in (0, video_dim) and self.text_dim in (0, text_dim),
+            f"The model takes video features of width {self.video_dim} and text features of width "
+            f"{self.text_dim}, but got {video_dim} and {text_dim}. Use the features it was trained on.",
+        )
+
+    def _check_streams(self) -> None:
+        """Refuse joined features that cannot be taken apart to scale each stream."""
+        names = [x.name for x in self.trained_on.video] if self.trained_on else []
+        require(
+            len(names) < 2 or bool(self.preprocessing.stream_dims),
+            "The model scales each video stream alone, and its checkpoint did not give their widths. Convert it again "
+            f"with --streams {' '.join(f'{name}=WIDTH' for name in names)}.",
+        )
+
+    def warn_once(self, messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in self._warned and is_first_process():
+                log.warning(message)
+            self._warned.add(message)
+
+    # To and from disk
+
+    @property
+    def metadata(self) -> Metadata:
+        """What is stored beside the weights and the settings."""
+        return Metadata(type(self).__name__, self.preprocessing, self.longest_video, self.trained_on)
+
+    @metadata.setter
+    def metadata(self, metadata: Metadata) -> None:
+        self.preprocessing: Preprocessing = metadata.preprocessing
+        self.longest_video: float | None = metadata.longest_video
+        self.trained_on: TrainingData | None = metadata.trained_on
+
+    def save_pretrained(self, folder: str | PathLike[str]) -> None:
+        """Write `model.safetensors` and `config.json` into a new folder, which `vmr_zoo.load` opens."""
+        write_saved(Path(folder).expanduser(), self.metadata, dict(self.hparams), self.state_dict(), self.word_embeddings)
+
+    @class_only_method
+    def load_from_checkpoint(
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = None,
+        hparams_file: str | PathLike[str] | None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **settings: Any,
+    ) -> Self:
+        """As Lightning's, but it only ever unpickles tensors and plain values. `settings` change the stored ones."""
+        stored = read_checkpoint(checkpoint_path, map_location or (None if torch.cuda.is_available() else "cpu"))
+        held = stored.metadata.model
+        fits = held in (x.__name__ for x in cls.__mro__)
+        require(fits, f"{checkpoint_path} holds a {held}, not a {cls.__name__}. vmr_zoo.load() opens any model.")
+        layers = [read_mapping(Path(hparams_file)), settings] if hparams_file else [settings]
+        return stored.migrated(cls).build(cls, *layers, strict=strict is not False)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.metadata.write(checkpoint)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """A trainer's `ckpt_path` loads the weights into the model as it was built."""
+        stored = StoredModel(checkpoint, "The checkpoint").migrated(type(self))
+        checkpoint.update(stored.content)
+        self.metadata = stored.metadata
+        stored.check_known(self)
+        if changes := differences(stored.settings, dict(self.hparams), self.inference_settings):
+            self.warn_once([f"The checkpoint was trained with {', '.join(changes)}. vmr_zoo.load() takes its settings too."])
+
+
+def _query(sentence: str, duration: float) -> Annotation:
+    require(0 < duration < math.inf, f"duration must be positive, in seconds, but is {duration}.")
+    return Annotation(0, "given", sentence, float(duration))

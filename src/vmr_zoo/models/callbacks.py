@@ -1,0 +1,181 @@
+"""The callbacks that every model brings to its trainer, whoever made that."""
+
+from collections.abc import Iterator, Mapping
+from itertools import compress
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from vmr_zoo.data import MomentDataModule, converted, differences
+from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data.published import CLIP_TEXT, usual_name
+from vmr_zoo.data.samples import collate
+from vmr_zoo.data.training_data import TrainingData
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.internals import is_logging_step
+from vmr_zoo.postprocessing.answers import check_saliency
+from vmr_zoo.types import HighlightAnnotation
+
+if TYPE_CHECKING:
+    from vmr_zoo.models.base import MomentModel
+
+
+class DataChecks(Callback):
+    """Refuses data that the model would misread, and warns where it differs from the model's training data."""
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        model = cast("MomentModel", pl_module)
+        check_precision(trainer)
+        if data := model.datamodule:
+            model.check_widths(model.video_dim and data.video_dim, model.text_dim and data.text_dim)
+            if model.compares_features:
+                model.warn_once(cosine_warnings(data, model.video_dim, model.text_dim, model.needs.shared_space))
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model = cast("MomentModel", pl_module)
+        if data := model.datamodule:
+            check_data(model, data, "fit" if trainer.ckpt_path else "fine-tune")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
+        if (data := model.datamodule) and model.trained_on and model.needs_checkpoint and trainer.enable_validation:
+            model.warn_once(differences.seen_queries(model.trained_on, data, "val"))
+        if dataset and isinstance(dataset.annotations[0], HighlightAnnotation):  # Before a loss meets no windows.
+            batch = collate([dataset[0]]).to(model.device)
+            with model.evaluating():
+                check_saliency(batch, model(batch))
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Unlike in `setup`, the trainer has restored any checkpoint by now."""
+        model, stage = cast("MomentModel", pl_module), trainer.state.fn.value  # type: ignore[union-attr]
+        if stage == "fit":
+            return
+        if data := model.datamodule:
+            check_data(model, data, stage)
+        elif dataset := dataset_of(getattr(trainer, f"{'val' if stage == 'validate' else stage}_dataloaders")):
+            names = [store.path.stem for store in dataset.video]
+            if model.trained_on and (problem := differences.misplaced(model.trained_on, names, dataset.video)):
+                raise InputError(problem)
+            if model.preprocessing.stream_dims:
+                model.warn_once(differences.of_preparation(model.preprocessing, dataset.preprocessing))
+
+    on_predict_start = on_validation_start = on_test_start
+
+
+class Provenance(Callback):
+    """Records in the model what it is trained on, and how that was prepared, for `retrieve()` and later checks."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        model = cast("MomentModel", pl_module)
+        if data := model.datamodule:
+            model.preprocessing = converted.after_training(model.trained_on, model.preprocessing, data)
+            model.trained_on = TrainingData.of(data, model.trained_on)
+            model.longest_video = max(x.duration for x in data.dataset("train").annotations)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A bare data loader tells only how its features were prepared."""
+        model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
+        if dataset and model.video_dim and not model.datamodule:
+            model.preprocessing = dataset.preprocessing
+            model.longest_video = max(x.duration for x in dataset.annotations)
+
+
+class Divergence(Callback):
+    """Stops training at a loss or a weight that is not finite, before a checkpoint is saved.
+
+    It waits for the device on logging steps alone. So it remembers which terms went first, since one update later the
+    weights are spoilt, and every term with them.
+    """
+
+    _REMEDY = "The checkpoints are from before. Try a lower learning rate."
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, ...], Tensor] = {}
+        self._spoilt: Tensor | bool = False
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+        if isinstance(outputs, Mapping) and "loss" in outputs:
+            for terms in outputs.get("updates", [{"loss": outputs["loss"]}]):
+                bad = ~torch.stack([term.detach() for term in terms.values()]).isfinite()
+                self._first[tuple(terms)] = (bad > self._spoilt) | self._first.get(tuple(terms), False)
+                self._spoilt = bad.any() | self._spoilt
+        if is_logging_step(trainer):
+            self._check_losses()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A finite loss can have a gradient that is not."""
+        self._check_losses()
+        finite = torch.stack([x.isfinite().all() for x in pl_module.parameters()]).all()
+        require(bool(finite), f"Training stopped at weights that are not finite. {self._REMEDY}")
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.state.fn == "fit":
+            self.on_train_epoch_end(trainer, pl_module)
+
+    def _check_losses(self) -> None:
+        seen, spoilt, self._first, self._spoilt = self._first, self._spoilt, {}, False
+        if spoilt:
+            names = [name for names, first in seen.items() for name in compress(names, first.tolist())]
+            raise InputError(f"Training stopped at a loss that is not finite: {', '.join(names)}. {self._REMEDY}")
+
+
+CALLBACKS = DataChecks, Provenance, Divergence
+"""In this order, since the checks compare the data with what was recorded before."""
+
+
+def check_precision(trainer: Trainer) -> None:
+    require(
+        trainer.precision in ("32-true", "bf16-mixed", "16-mixed"),
+        f"Times must stay in float32. Use precision 32-true, bf16-mixed or 16-mixed, not {trainer.precision}.",
+    )
+
+
+def check_data(model: "MomentModel", data: MomentDataModule, stage: str) -> None:
+    """Refuse streams in another order than that of training, and warn once of every other difference.
+
+    Args:
+        stage: "validate", "test" or "predict", "fit" to resume, or "fine-tune", which may learn any order.
+    """
+    trained, prepared = model.trained_on, model.preprocessing
+    problem = differences.reordering(trained, prepared, data)
+    if problem and stage != "fine-tune":
+        raise InputError(problem)
+    if trained and trained.is_converted and not problem:
+        model.warn_once(converted.of_original(trained, prepared, model.longest_video, data, stage))
+        return
+    found = [problem] if problem else [*differences.of_features(trained, data)] if trained else []
+    if stage != "fine-tune" and prepared.stream_dims:
+        ours = data.preprocessing
+        require(
+            None in (prepared.fingerprint, ours.fingerprint) or prepared.fingerprint == ours.fingerprint,
+            f"The model was trained on features of {prepared.encoder}, but this data has those of {ours.encoder}.",
+        )
+        found += differences.of_preparation(prepared, ours)
+    if trained and stage == "fit":
+        found += differences.of_training_split(trained, data)
+    elif trained and stage in ("validate", "test") and model.needs_checkpoint:
+        found += differences.seen_queries(trained, data, *data.splits(stage))
+    model.warn_once(found)
+
+
+def cosine_warnings(data: MomentDataModule, video_dim: int, text_dim: int, reads_vector: bool) -> Iterator[str]:
+    """A model that does not ask for the sentence's vector takes equal widths for a shared space."""
+    meaningless = "The model's cosine of clips and words is likely to be meaningless"
+    if video_dim != text_dim and not reads_vector:
+        text = f"the text features {text_dim}" if text_dim else "no text features are read"
+        yield (
+            f"similarity_input has no effect: the video is {video_dim} wide, and {text}. If a stream shares the "
+            "sentence's space, as CLIP's does, drnet_clip_small can use it."
+        )
+    elif data.pooled_stream:
+        if not (reads_vector or data.shared_stream):
+            yield (
+                f"{meaningless}: the text files hold pooler_output, and in CLIP only that lies in the video's space. "
+                f"To use it, give --data.shared_stream {data.video_names[0]}."
+            )
+    elif data.text_stream and usual_name((store := data.text_stream.store).path.name) == CLIP_TEXT:
+        words, _ = store.shape(next(x.qid for x in data.all_records if x.qid in store))
+        if words > 1:
+            yield f"{meaningless}: {store.path} has no pooler_output, and CLIP's tokens are not in the video's space."

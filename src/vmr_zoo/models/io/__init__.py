@@ -1,1 +1,0 @@
-"""Models on disk: checkpoints, saved models, and migrations of older ones."""

@@ -1,0 +1,72 @@
+"""AdamW with its schedule, as a function and as a model's `optimizer`."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from lightning import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
+from torch.nn import Module, Parameter
+from torch.optim import AdamW
+from torch.optim.lr_scheduler import LambdaLR
+
+
+Schedule = Literal["constant", "cosine"]
+
+
+@dataclass(frozen=True)
+class ScheduledAdamW:
+    """The default `optimizer` of every model. A subclass, or any class of `torch.optim`, can take its place.
+
+    Args:
+        lr: The highest learning rate.
+        weight_decay: It spares biases, norms and Mamba's `A_log` and `D`.
+        schedule: What the learning rate does over the run.
+        warmup_steps: Batches over which the learning rate first rises.
+    """
+
+    lr: float = 3e-4
+    weight_decay: float = 1e-4
+    schedule: Schedule = "constant"
+    warmup_steps: int = 0
+
+    def __call__(self, model: LightningModule, part: Module, turns: int) -> OptimizerLRSchedulerConfig:
+        """Lightning's configuration of one optimiser. `adamw` explains the arguments."""
+        return adamw(model, self.lr, self.weight_decay, self.schedule, self.warmup_steps, part, turns)
+
+
+def adamw(
+    model: LightningModule,
+    lr: float,
+    weight_decay: float = 0.0,
+    schedule: Schedule = "constant",
+    warmup_steps: int = 0,
+    part: Module | None = None,
+    turns: int = 1,
+) -> OptimizerLRSchedulerConfig:
+    """AdamW with a linear warm-up, for the model or one `part` of it.
+
+    Weight decay spares biases, norms and Mamba's `A_log` and `D`.
+
+    Args:
+        turns: How many optimisers step on each batch. The trainer's `max_steps` counts them all.
+    """
+    decayed: list[Parameter] = []
+    spared: list[Parameter] = []
+    for name, parameter in (part or model).named_parameters():
+        (decayed if parameter.ndim > 1 and not name.endswith("A_log") else spared).append(parameter)
+    groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": spared, "weight_decay": 0.0}]
+    # Set on the whole optimiser, `fused` would also take over unscaling, and Lightning would then refuse to clip.
+    fused = {"fused": True} if model.device.type in ("cpu", "cuda") else {}
+    optimizer = AdamW([group | fused for group in groups], lr=lr)
+    steps = max(model.trainer.estimated_stepping_batches, 1) if schedule == "cosine" else math.inf
+    if schedule == "cosine" and model.trainer.max_steps > 0:
+        steps = min(steps, math.ceil(model.trainer.max_steps / turns))
+
+    def factor(step: int) -> float:
+        return min(1, (step + 1) / (warmup_steps + 1)) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+
+    return {
+        "optimizer": optimizer,
+        "lr_scheduler": {"scheduler": LambdaLR(optimizer, factor), "interval": "step"},
+    }
