@@ -121,6 +121,7 @@ class Answer(NamedTuple):
         saliency: A highlight score for each of the label's `rated_clips`, usually of 2 s, if the model gives them.
         vid: The video that the answer is about, if that is known.
         query: The sentence that a file's line names, if it does.
+        corpus: The best moments among all of the split's videos, if they were searched.
     """
 
     qid: int | str
@@ -128,24 +129,7 @@ class Answer(NamedTuple):
     saliency: list[float] | None = None
     vid: str | None = None
     query: str | None = None
-
-    @property
-    def corpus(self) -> list[CorpusMoment] | None:
-        """The best moments among all of the split's videos, if they were searched."""
-        return getattr(self, "found", None)
-
-    def with_corpus(self, moments: list[CorpusMoment] | None) -> "Answer":
-        if moments is None:
-            return Answer(*self)
-        answer = _CorpusAnswer(*self)
-        answer.found = moments
-        return answer
-
-
-class _CorpusAnswer(Answer):
-    """A sixth field would break programs that unpack an answer."""
-
-    found: list[CorpusMoment]
+    corpus: list[CorpusMoment] | None = None
 
 
 @dataclass

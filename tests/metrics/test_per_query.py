@@ -24,7 +24,7 @@ def test_the_means_are_every_score_of_evaluate_and_each_query_has_its_own(min_sc
         label = Annotation(n, f"v{n % 4}", "q", 100, windows if n % 5 else ((0, 0),), {n: (4, 2)} if n % 2 else {})
         moments = [Moment(start + 1, end + n, rng.random()) for start, end in windows[:3]]
         answer = Answer(n, moments, [rng.random() for _ in range(50)])
-        results.append((label, answer.with_corpus([CorpusMoment("v1", *x) for x in moments])))
+        results.append((label, answer._replace(corpus=[CorpusMoment("v1", *x) for x in moments])))
     table = per_query(results, min_score=min_score)
     assert means(table) == known(evaluate([y for _, y in results], [x for x, _ in results], min_score=min_score))
     for label, answer in results[1:4]:

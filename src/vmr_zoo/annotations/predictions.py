@@ -68,7 +68,7 @@ def _answer(row: dict[str, Any]) -> Answer:
     saliency = None if saliency is None else list(numbers(saliency, SALIENCY))
     vid, query = (None if row.get(key) is None else str(row[key]) for key in ("vid", "query"))
     corpus = None if row.get(CORPUS) is None else _corpus_moments(field(row, CORPUS, list), qid)
-    return Answer(qid, moments, saliency, vid, query).with_corpus(corpus)
+    return Answer(qid, moments, saliency, vid, query, corpus)
 
 
 def _moments(windows: list[Any], qid: int | str, form: str) -> list[Moment]:

@@ -57,7 +57,7 @@ def by_sentence(
                 strays += claims
             elif _any_order_will_do(claims, candidates) and not any(str(x.qid) in matched for x in candidates):
                 for label, answer in zip(candidates, claims, strict=False):
-                    matched[str(label.qid)] = answer._replace(qid=label.qid, vid=label.vid).with_corpus(answer.corpus)
+                    matched[str(label.qid)] = answer._replace(qid=label.qid, vid=label.vid)
             else:
                 unsure += claims
     problems = {

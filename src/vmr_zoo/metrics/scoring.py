@@ -112,7 +112,7 @@ def after_rejection(
 ) -> list[tuple[Annotation, Answer]]:
     """An answer that is rejected loses its moments."""
     refused = zip(results, rejected(confidences([answer.moments for _, answer in results]), min_score), strict=True)
-    return [(x, y._replace(moments=[]).with_corpus(y.corpus) if no else y) for (x, y), no in refused]
+    return [(x, y._replace(moments=[]) if no else y) for (x, y), no in refused]
 
 
 def means(per_query: dict[str, Tensor]) -> Scores:

@@ -33,7 +33,7 @@ class PredictionWriter(Callback):
             results = model.results
             if self.corpus:
                 found = self.corpus()
-                results = [(x, answer.with_corpus(found[x.qid])) for x, answer in results]
+                results = [(x, answer._replace(corpus=found[x.qid])) for x, answer in results]
                 print_corpus_scores(
                     means(corpus_scores([x for x in results if x[0].windows and not x[0].has_no_moment]))
                 )
