@@ -3,7 +3,7 @@ import json
 import pytest
 
 from vmr_zoo import InputError
-from vmr_zoo.data.origin import Origin
+from vmr_zoo.data.provenance import Origin
 from vmr_zoo.files import atomic, read_mapping
 
 

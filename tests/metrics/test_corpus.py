@@ -67,8 +67,8 @@ def test_videos_under_other_names_bring_a_warning(labels, write_jsonl, caplog):
     assert evaluate(file, labels)["VR@1"] == 0 and "a.mp4" in caplog.text
 
 
-def test_an_answer_keeps_its_five_fields_and_a_rejection_its_corpus(labels, write_jsonl):
+def test_an_answer_has_its_corpus_and_a_rejection_keeps_it(labels, write_jsonl):
     rows = [{"qid": n, "pred_relevant_windows": [[0, 10, n]], "pred_corpus_moments": x} for n, x in enumerate(PREDS)]
     answers = read_predictions(write_jsonl("found.jsonl", rows))
-    assert len(answers[0]) == 5 and answers[0].corpus == PREDS[0]
+    assert answers[0].corpus == PREDS[0]
     assert evaluate(answers, labels, min_score=0.5)["VR@1"] == pytest.approx(100 / 3)

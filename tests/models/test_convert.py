@@ -16,7 +16,7 @@ from torch import nn
 
 from vmr_zoo import InputError, UniVTG, load
 from vmr_zoo.data import CharadesSTA, QVHighlights
-from vmr_zoo.data.published import CLIP_ENCODER
+from vmr_zoo.data.streams import CLIP_ENCODER
 from vmr_zoo.models.convert import convert
 from vmr_zoo.models.io.original_inputs import metadata, with_time_last
 from vmr_zoo.models.io.originals import Original, load_renamed, read_original

@@ -10,7 +10,7 @@ import pytest
 from vmr_zoo import InputError, evaluate, from_recipe, load
 from vmr_zoo.annotations import read_annotations, read_predictions
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.origin import Origin
+from vmr_zoo.data.provenance import Origin
 
 CLIP, BOTH = "--data.video_features=[clip]", "--data.video_features=[motion,clip]"
 BRIEF = "--trainer.max_epochs=1", "--model.hidden_dim=16"

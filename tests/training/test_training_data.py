@@ -14,8 +14,9 @@ import torch
 from lightning import Trainer
 
 from vmr_zoo import InputError, UniVTG, evaluate, load
-from vmr_zoo.data import MomentDataModule, fingerprints
+from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.features import video_store
+from vmr_zoo.data.provenance import sample_hashes
 from vmr_zoo.data.synthetic import write_synthetic_data
 from vmr_zoo.training.callbacks import provenance
 from vmr_zoo.training.code import describe_code
@@ -205,11 +206,11 @@ def test_the_sample_of_features_is_bounded_and_ignores_order_and_format(root, mo
     (root / "wide").mkdir()
     for vid in vids:
         np.save(root / f"wide/{vid}.npy", np.load(root / f"video/{vid}.npz")["features"].astype(float))
-    monkeypatch.setattr(fingerprints, "SAMPLED_ARRAYS", 4)
-    sample = fingerprints.sample_hashes(video_store(root / "video"), vids)
-    assert len(sample) == 4 and sample == fingerprints.sample_hashes(video_store(root / "wide"), vids[::-1])
-    monkeypatch.setattr(fingerprints, "SAMPLED_VALUES", 1)
-    assert len(fingerprints.sample_hashes(video_store(root / "video"), vids)) == 1
+    monkeypatch.setattr("vmr_zoo.data.provenance.SAMPLED_ARRAYS", 4)
+    sample = sample_hashes(video_store(root / "video"), vids)
+    assert len(sample) == 4 and sample == sample_hashes(video_store(root / "wide"), vids[::-1])
+    monkeypatch.setattr("vmr_zoo.data.provenance.SAMPLED_VALUES", 1)
+    assert len(sample_hashes(video_store(root / "video"), vids)) == 1
 
 
 def test_bare_loaders_keep_the_preparation_and_refuse_another_order(model, root):

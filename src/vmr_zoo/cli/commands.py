@@ -143,9 +143,8 @@ def _demo(options: Namespace) -> None:
 
 
 def _evaluate(options: Namespace) -> None:
-    from vmr_zoo.metrics.breakdown import breakdown
     from vmr_zoo.metrics.pairing import read_results
-    from vmr_zoo.metrics.scoring import evaluate
+    from vmr_zoo.metrics.scoring import breakdown, evaluate
     from vmr_zoo.metrics.tables import print_all_scores, print_columns
 
     if options.by:

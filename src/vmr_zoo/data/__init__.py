@@ -1,9 +1,17 @@
 """DataModules: labels and features on disk to batches."""
 
 from vmr_zoo.annotations import read_annotations
-from vmr_zoo.data.benchmarks import ActivityNetCaptions, CharadesCD, CharadesCNM, CharadesSTA, QVHighlights, TACoS
+from vmr_zoo.data.benchmarks import (
+    ActivityNetCaptions,
+    CharadesCD,
+    CharadesCNM,
+    CharadesSTA,
+    QVHighlights,
+    TACoS,
+    TVSum,
+    YouTubeHighlights,
+)
 from vmr_zoo.data.datamodule import MomentDataModule
-from vmr_zoo.data.highlights import TVSum, YouTubeHighlights
 from vmr_zoo.data.synthetic import write_synthetic_data
 
 __all__ = [

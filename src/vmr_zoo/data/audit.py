@@ -1,59 +1,29 @@
-"""Whether a data set's features are all there, and fit each other and the labels."""
+"""Whether a data set's features are all there, and fit each other and the labels.
+
+A run makes an `Audit` of the headers of the splits that it uses. `vmr-zoo check` makes a `Survey` of everything.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
-from statistics import median
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
+from vmr_zoo.annotations.checks import usable_windows
 from vmr_zoo.data.features import FeatureStore
-from vmr_zoo.data.layout import Source
 from vmr_zoo.data.samples import CLIP_TOLERANCE, clip_mismatch
+from vmr_zoo.data.splits import SPLITS, check_qids, overlaps
+from vmr_zoo.data.streams import Id, Stream
 from vmr_zoo.errors import InputError
-from vmr_zoo.types import Annotation
+from vmr_zoo.types import Annotation, HighlightAnnotation
 
-Id = int | str
-_SAMPLED_VIDEOS = 200
+if TYPE_CHECKING:
+    from vmr_zoo.data.datamodule import MomentDataModule
+
 _UNEVEN = "Most videos have clips of that length. If some rightly have others, add --data.uneven_clips true."
 _OTHER_RATE = "If one has another rate, name it in --data.resample."
 
-
-class Stream(NamedTuple):
-    store: FeatureStore
-    source: Source
-    resampled: bool = False  # To the other streams' clips, so that its own count is free.
-
-    def width(self, ids: Iterable[Id]) -> int:
-        """The commonest among the first few arrays, so that one odd file gets the blame."""
-        ids, widths = list(dict.fromkeys(ids)), Counter[int]()
-        present = list(islice(filter(self.store.__contains__, ids), 9))
-        if not present:
-            raise InputError(self.missing(ids))
-        for id_ in present:
-            with suppress(InputError):
-                widths[self.store.shape(id_)[1]] += 1
-        return widths.most_common(1)[0][0] if widths else self.store.shape(present[0])[1]
-
-    def usual_clip_seconds(self, records: Iterable[Annotation]) -> float | None:
-        """None if the videos are too few to tell, disagree, or were all sampled to one count."""
-        durations, videos = [*{x.vid: x.duration for x in records if x.duration > 0}.items()], []
-        for vid, duration in durations[:: len(durations) // _SAMPLED_VIDEOS + 1]:
-            with suppress(InputError):
-                videos.append((self.store.shape(vid)[0], duration))
-        if len(videos) < 5 or len({clips for clips, _ in videos}) == 1:
-            return None
-        length = median(duration / clips for clips, duration in videos)
-        agreeing = sum(abs(duration / length - clips) <= CLIP_TOLERANCE + clips / 50 for clips, duration in videos)
-        return length if agreeing >= 0.8 * len(videos) else None
-
-    def missing(self, ids: Sequence[Id]) -> str:
-        others = f", and {len(ids) - 1} more like it" if len(ids) > 1 else ""
-        missing = f"Missing: {self.store.locate(ids[0])}{others}."
-        stem, _, suffix = str(ids[0]).rpartition(".")
-        if stem and suffix[:1].isalpha() and stem in self.store:
-            return f"{missing} There is {self.store.locate(stem).name}, so drop .{suffix} from the ids in the labels."
-        return f"{missing} It is part of {self.source.what}. {self.source.origin}"
+SAMPLED_VIDEOS = 16
+"""How many a run looks at for blank clips. Padding is in most videos or in none, and `check` reads them all."""
 
 
 class Audit:
@@ -125,3 +95,105 @@ class Audit:
         if self.problems:
             others = f" `vmr-zoo check` lists all {len(self.problems)} problems." if len(self.problems) > 1 else ""
             raise InputError(self.problems[0] + others)
+
+
+def blank_clips(store: FeatureStore, vids: Sequence[str]) -> Iterator[str]:
+    """A warning of zeros from a failed extraction, or of padding, which would be spread over the video as clips."""
+    blank = []
+    for vid in vids:
+        with suppress(InputError):  # Whoever needs a damaged file will say so.
+            if not store.read(vid)[-CLIP_TOLERANCE - 1 :].any():
+                blank.append(vid)
+    if blank:
+        yield (
+            f"{len(blank)} of {len(vids)} videos that were read are all zeros or end in zeros, such as "
+            f"{store.locate(blank[0])}. Extract them again, or remove the padding, which shifts every clip's time."
+        )
+
+
+def other_clip_lengths(stream: Stream, splits: Mapping[str, Sequence[Annotation]]) -> Iterator[str]:
+    """A warning of splits that each keep to a clip length, and not to the same."""
+    lengths = {name: x for name, records in splits.items() if (x := stream.usual_clip_seconds(records))}
+    if lengths and max(lengths.values()) > 1.2 * min(lengths.values()):
+        listed = " and ".join(f"{x:.3g} s in {name}" for name, x in lengths.items())
+        yield f"The clips of {stream.store.path} last {listed}. Were the splits extracted alike?"
+
+
+class Survey:
+    """Reads every label and every feature that a model with `data.needs` would, and stops at no problem.
+
+    Attributes:
+        splits: The records of each split that could be read.
+        clips: For each valid video.
+        features: A line on each kind.
+        problems: What would stop a run.
+        notes: What would not, but may spoil its result.
+    """
+
+    def __init__(self, data: "MomentDataModule") -> None:
+        self.splits: dict[str, list[Annotation]] = {}
+        self.clips: dict[str, int] = {}
+        self.features: list[str] = []
+        self.notes: list[str] = []
+        self.audit = Audit(deep=True)
+        for split in SPLITS:
+            absent = split == "test" and not data.layout.labels[split].present(data.root)
+            with self._noting(self.notes if absent else self.audit.problems):
+                self.splits[split] = data.annotations(split)
+        self._compare_splits(data)
+        if records := [x for members in self.splits.values() for x in members]:
+            self._read_features(data, records)
+
+    @property
+    def problems(self) -> list[str]:
+        return list(dict.fromkeys(self.audit.problems))
+
+    @contextmanager
+    def _noting(self, messages: list[str]) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            messages.append(str(error))
+
+    def _compare_splits(self, data: "MomentDataModule") -> None:
+        self.notes += overlaps(self.splits) + overlaps(self.splits, "qid", "qids")
+        for split, records in self.splits.items():
+            if repeats := [key for key, n in Counter((x.vid, x.query, x.windows) for x in records).items() if n > 1]:
+                self.notes.append(
+                    f"{split} has {len(repeats)} queries more than once, such as one about {repeats[0][0]}."
+                )
+        if data.needs.windows:
+            usable = (isinstance(x, HighlightAnnotation) or usable_windows(x) for x in self.splits.get("train", []))
+            if "train" in self.splits and not any(usable):
+                self.audit.problems.append(
+                    "No training query has a usable window. DDCNet is the model that needs none."
+                )
+            if "val" in self.splits and not any(x.is_labelled for x in self.splits["val"]):
+                self.audit.problems.append("No validation query has a window, so no checkpoint can be chosen.")
+
+    def _read_features(self, data: "MomentDataModule", records: Sequence[Annotation]) -> None:
+        if data.needs.video:
+            with self._noting(self.audit.problems):
+                widths = {x: x.width(record.vid for record in records) for x in data.video_streams}
+                self.clips = self.audit.videos(widths, records, data.clip_seconds, data.usual_clip_seconds)
+                self._describe("video", " + ".join(map(str, widths.values())), [*self.clips.values()], "clips")
+                data.warn_of_features([*self.clips])
+        with self._noting(self.audit.problems):
+            if data.needs.text and (text := data.text_stream):
+                with self._noting(self.audit.problems):
+                    check_qids(self.splits)
+                textless = data.without_text_features(self.splits.get("train", []))
+                qids = [x.qid for x in records if x.qid not in textless]
+                width = text.width(qids)
+                self._describe("text", str(width), [*self.audit.arrays(text, qids, width).values()], "words")
+                if data.preprocessing.pooled_sentence and (pooled := data.pooled_stream):
+                    count = len(self.audit.arrays(pooled, qids, data.sentence_dim))
+                    self.features.append(f"{count:,} valid sentence vectors (pooler_output), {data.sentence_dim} wide.")
+            elif data.needs.text:
+                self.features.append("No text features are read, so the model embeds the words.")
+
+    def _describe(self, kind: str, width: str, steps: list[int], unit: str) -> None:
+        if steps:
+            self.features.append(
+                f"{len(steps):,} valid {kind} arrays, {width} wide, of {min(steps)} to {max(steps)} {unit}."
+            )

@@ -3,17 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from vmr_zoo.annotations.charades import UNNUMBERED
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.layout import DATA_FOLDER, Layout, Source, text_features, video_features
 from vmr_zoo.data.splits import SPLITS, hold_out
-from vmr_zoo.errors import require
-from vmr_zoo.types import Annotation
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP, Annotation, HighlightAnnotation
 
 _MOMENT_DETR = "https://github.com/jayleicn/moment_detr"
-LIGHTHOUSE = "https://github.com/line/lighthouse"
+_LIGHTHOUSE = "https://github.com/line/lighthouse"
 _UNIVTG = "https://github.com/showlab/UniVTG"
 _CPL = "https://github.com/minghangz/cpl"
 _LGI = "https://github.com/JonghwanMun/LGI4temporalgrounding"
@@ -24,16 +24,16 @@ def _labels(what: str, names: Sequence[str], origin: str) -> Source:
     return Source(what, [folder + name for name in names for folder in folders], origin)
 
 
-def published_layout(name: str, labels: Mapping[str, Sequence[str]]) -> Layout:
+def _published_layout(name: str, labels: Mapping[str, Sequence[str]]) -> Layout:
     """SlowFast and CLIP features under UniVTG's or Lighthouse's names, or in a checkout of Lighthouse.
 
     Args:
         name: Of the data set's folders in that checkout.
         labels: Each split's file names, with Lighthouse's first.
     """
-    origin = f"Published at {LIGHTHOUSE} and {_UNIVTG}."
+    origin = f"Published at {_LIGHTHOUSE} and {_UNIVTG}."
     files = {
-        split: _labels(f"the {split} split", x, f"Published in data/{name}/ of {LIGHTHOUSE}.")
+        split: _labels(f"the {split} split", x, f"Published in data/{name}/ of {_LIGHTHOUSE}.")
         for split, x in labels.items()
     }
     streams = {x: video_features(x, [x, f"vid_{x}", f"features/{name}/{x}"], origin) for x in ("slowfast", "clip")}
@@ -78,7 +78,7 @@ class QVHighlights(MomentDataModule):
     )
 
 
-_CHARADES_FEATURES = f"Published at {LIGHTHOUSE} and {_UNIVTG}."
+_CHARADES_FEATURES = f"Published at {_LIGHTHOUSE} and {_UNIVTG}."
 _CHARADES_STREAMS = {
     "slowfast": video_features("slowfast", ["slowfast", "vid_slowfast", "slowfast_features"], _CHARADES_FEATURES),
     "clip": video_features("clip", ["clip", "vid_clip", "clip_features"], _CHARADES_FEATURES),
@@ -108,7 +108,7 @@ class CharadesSTA(MomentDataModule):
     the training videos are held out as one.
     """
 
-    _LABELS = f"Published at https://github.com/jiyanggao/TALL, and as JSON Lines at {LIGHTHOUSE}."
+    _LABELS = f"Published at https://github.com/jiyanggao/TALL, and as JSON Lines at {_LIGHTHOUSE}."
 
     # JSON Lines come first: text features are filed under the ids of the release that they came with.
     layout = Layout(
@@ -182,7 +182,7 @@ class TACoS(MomentDataModule):
     """TACoS (Regneri et al., 2013), from the JSON Lines of UniVTG or Lighthouse, with `slowfast` and `clip`."""
 
     metrics = ("R1@0.3", "R1@0.5", "R1@0.7", "mIoU")
-    layout = published_layout("tacos", {x: [f"tacos_{x}_release.jsonl", f"{x}.jsonl"] for x in SPLITS})
+    layout = _published_layout("tacos", {x: [f"tacos_{x}_release.jsonl", f"{x}.jsonl"] for x in SPLITS})
 
 
 class ActivityNetCaptions(MomentDataModule):
@@ -203,4 +203,89 @@ class ActivityNetCaptions(MomentDataModule):
         },
         {"c3d": video_features("c3d", ["sub_activitynet_v1-3.c3d.hdf5", "c3d"], _FEATURES)},
         "c3d",
+    )
+
+
+def _highlight_layout(name: str, train: Sequence[str], val: Sequence[str]) -> Layout:
+    """The one scored split serves as val and as test."""
+    layout = _published_layout(name, {"train": train, "val": val})
+    return replace(layout, labels={**layout.labels, "test": layout.labels["val"]})
+
+
+class HighlightDataModule(MomentDataModule):
+    """One domain of a highlight benchmark, which has a rating for every clip, no windows, and a model per domain."""
+
+    domains: ClassVar[tuple[str, ...]]
+
+    def __init__(self, root: str | Path, *, domain: str | None = None, **kwargs: Any) -> None:
+        """
+        Args:
+            domain: The one to train and score on. It must be given.
+        """
+        require(
+            domain in self.domains,
+            f"{type(self).__name__} has a model for each domain. Give --data.domain as one of "
+            f"{', '.join(self.domains)}" + (f", not {domain!r}." if domain else "."),
+        )
+        self.domain = domain
+        super().__init__(root, **kwargs)
+        require(
+            self.fold is None or not self._validates_on_test,
+            f"The val split of {type(self).__name__} is its test split, so a fold would train on test videos. "
+            "Leave out --data.fold, or name other videos with --data.val_labels.",
+        )
+
+    @property
+    def _validates_on_test(self) -> bool:
+        return self.layout.labels["val"] is self.layout.labels["test"]
+
+    def annotations(self, split: str) -> list[Annotation]:
+        records, path = super().annotations(split), self.layout.labels[split].find(self.root)
+        rated = [x for x in records if isinstance(x, HighlightAnnotation) and x.metric in self.metrics]
+        require(bool(rated), f"{path} does not hold a 'label' and a 'domain' for each video, as {type(self).__name__}.")
+        if not (chosen := [x for x in rated if x.domain == self.domain]):
+            raise InputError(f"{path} has no video of the domain {self.domain}.")
+        return [*chosen]
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit" and self._validates_on_test:
+            warning = (
+                f"{type(self).__name__} has one scored split, which is both val and test. Choosing best.ckpt on it is "
+                "the published protocol, and flatters the score. Report that of last.ckpt beside it."
+            )
+            self._labels.say([warning])
+
+
+_TVSUM = _highlight_layout(
+    "tvsum", ["tvsum_train_release.jsonl", "tvsum_train.jsonl"], ["tvsum_val_release.jsonl", "tvsum_val.jsonl"]
+)
+_I3D = video_features("i3d", ["i3d", "features/tvsum/i3d"], f"Published at {_LIGHTHOUSE}.")
+
+
+class TVSum(HighlightDataModule):
+    """TVSum (Song et al., 2015): 20 annotators rate each 2 s clip from 1 to 5. The query is the video's title.
+
+    The streams are `slowfast` and `clip`, or `i3d`. A domain has four videos to train on and one to score, which is
+    both val and test.
+    """
+
+    domains = ("BK", "BT", "DS", "FM", "GA", "MS", "PK", "PR", "VT", "VU")
+    metrics = (TVSUM_MAP,)
+    default_clip_seconds = 2.0
+    layout = replace(_TVSUM, streams={**_TVSUM.streams, "i3d": replace(_I3D, parts=("_rgb", "_opt"))})
+
+
+class YouTubeHighlights(HighlightDataModule):
+    """YouTube Highlights (Sun et al., 2014): each clip is a highlight or not. The query is the domain's name.
+
+    The streams are `slowfast` and `clip`. The one scored split is both val and test.
+    """
+
+    domains = ("dog", "gymnastics", "parkour", "skating", "skiing", "surfing")
+    metrics = (YOUTUBE_MAP,)
+    layout = _highlight_layout(
+        "youtube_highlight",
+        ["youtube_highlight_train_release.jsonl", "youtube_train.jsonl"],
+        ["youtube_highlight_val_release.jsonl", "youtube_valid.jsonl"],
     )

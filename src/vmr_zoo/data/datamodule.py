@@ -1,40 +1,43 @@
 """The DataModule for a data folder, which the benchmarks build on."""
 
 import math
+import multiprocessing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
+import torch
+from lightning import LightningDataModule
+from torch.utils.data import DataLoader, DistributedSampler
+
 from vmr_zoo.annotations.checks import check_labels
-from vmr_zoo.data.audit import Audit, Stream
-from vmr_zoo.data.cache import FeatureCache
-from vmr_zoo.data.dataset import MomentDataset
-from vmr_zoo.data.doubts import SAMPLED_VIDEOS, blank_clips, other_clip_lengths
+from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, blank_clips, other_clip_lengths
+from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import text_store, video_store
-from vmr_zoo.data.fingerprints import digest, sample_hashes
-from vmr_zoo.data.labels import LabelFiles
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
-from vmr_zoo.data.loaders import SeededLoaders
-from vmr_zoo.data.origin import Origin
-from vmr_zoo.data.samples import Needs, Preprocessing
-from vmr_zoo.data.shared_space import pooled_sentences, shared_place
-from vmr_zoo.data.splits import check_qids, check_split, fold_of, of_other_videos, repaired
+from vmr_zoo.data.provenance import Origin, digest, sample_hashes
+from vmr_zoo.data.samples import Needs, Preprocessing, Sample, collate
+from vmr_zoo.data.splits import SplitFiles, check_qids, check_split, fold_of, of_other_videos, repaired
+from vmr_zoo.data.streams import Stream, pooled_sentences, shared_index
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.types import Annotation, HighlightAnnotation
+from vmr_zoo.internals import epochs_done
+from vmr_zoo.types import Annotation, Batch, HighlightAnnotation
+
+_STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
 
 FeatureSamples = tuple[list[dict[str, str]], dict[str, str] | None]
 
 
-class MomentDataModule(SeededLoaders):
+class MomentDataModule(LightningDataModule):
     """A data folder: `train`, `val` and `test` label files of any kind, with `video` and `text` features.
 
     Args:
         root: The data folder.
         video_features: The video streams to join, each a folder or an HDF5 file under `root`, or a name
-            that the benchmark knows. By default `video`, or the benchmark's usual streams.
+            that the benchmark knows. By default `video`, or the benchmark's default streams.
         text_features: The folder or HDF5 file of text features under `root`. The default is `text`, or the benchmark's
-            usual one. If this is false, or if a data folder has none, the model learns its own word vectors.
+            own. If this is false, or if a data folder has none, the model learns its own word vectors.
         clip_seconds: The length of a clip, in seconds. The default is the length that `vmr-zoo extract` recorded.
             Without either, the clips are spread evenly over each video.
         max_clips: Longer videos are average-pooled to this many clips. Nothing is cut off.
@@ -52,10 +55,10 @@ class MomentDataModule(SeededLoaders):
         folds: The number of folds in cross-validation.
         resample: The streams in `video_features` that have a different rate from the rest, as audio may. Their steps
             are averaged or repeated to fit the other streams' clips.
-        train_labels: A label file to read in place of the usual one for the train split. The path is relative to
+        train_labels: A label file to read in place of the default one for the train split. The path is relative to
             `root`, or absolute.
-        val_labels: A label file to read in place of the usual one for the val split.
-        test_labels: A label file to read in place of the usual one for the test split.
+        val_labels: A label file to read in place of the default one for the val split.
+        test_labels: A label file to read in place of the default one for the test split.
         shared_stream: The stream in `video_features` that shares an embedding space with the sentence, as CLIP's does.
             Each batch then carries the sentence's vector, which is the text files' `pooler_output`, or else the mean
             word. By default, a model that needs such a stream takes the only stream, or the one named `clip`.
@@ -93,12 +96,16 @@ class MomentDataModule(SeededLoaders):
         test_labels: str | None = None,
         shared_stream: str | None = None,
     ) -> None:
-        super().__init__(batch_size, num_workers)
+        super().__init__()
+        require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
+        require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
         for name, value in {"clip_seconds": clip_seconds, "max_clips": max_clips}.items():
             require(value is None or value > 0, f"{name} must be positive, but is {value}.")
         require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
         require(folds > 1, f"folds must be at least 2, but is {folds}.")
         require(fold is None or 0 <= fold < folds, f"Of {folds} folds, fold is from 0 to {folds - 1}, not {fold}.")
+        self.batch_size, self.num_workers, self.needs = batch_size, num_workers, Needs()
+        self.seed = self._first_epoch = 0
         self.root = Path(root).expanduser()
         self.video_names = list(video_features or self.layout.default_streams)
         self.resample = set(resample or ())
@@ -114,8 +121,11 @@ class MomentDataModule(SeededLoaders):
         self.shared_stream = shared_stream
         self.video_sources = [self.layout.stream(x) for x in self.video_names]
         self.text_source = self.layout.text_at(self.root, text_features)
-        is_usual = not isinstance(text_features, str) or text_features in ("", *self.layout.text.present(self.root)[:1])
-        self.text_name = None if is_usual else str(text_features)
+        is_default = not isinstance(text_features, str) or text_features in (
+            "",
+            *self.layout.text.present(self.root)[:1],
+        )
+        self.text_name = None if is_default else str(text_features)
         self._origin = Origin.read(self.root) if self.video_names == ["video"] else None
         self.clip_seconds = clip_seconds or (self._origin.clip_seconds if self._origin else self.default_clip_seconds)
         self.max_clips = max_clips or self.default_max_clips
@@ -123,7 +133,7 @@ class MomentDataModule(SeededLoaders):
         self.fold, self.folds = fold, folds
         self._even_clips = self.layout is DATA_FOLDER and not uneven_clips
         self.layout = self.layout.with_labels({"train": train_labels, "val": val_labels, "test": test_labels})
-        self._labels = LabelFiles(self.root, self.layout.labels)
+        self._labels = SplitFiles(self.root, self.layout.labels)
         self._cache = FeatureCache(cache_gb * 1e9)
         self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
         self._samples: dict[tuple[str, Needs], FeatureSamples] = {}
@@ -192,8 +202,8 @@ class MomentDataModule(SeededLoaders):
         encoder = (self._origin.encoder, self._origin.fingerprint) if self._origin else (None, None)
         prepared = Preprocessing(self._stream_dims, self.clip_seconds, self.max_clips, *encoder)
         if self.needs.shared_space or (self.shared_stream and self.needs.text):
-            place = shared_place(self.video_names, self._stream_dims, self.shared_stream, self.sentence_dim)
-            prepared = replace(prepared, shared_stream=place, pooled_sentence=self.pooled_stream is not None)
+            index = shared_index(self.video_names, self._stream_dims, self.shared_stream, self.sentence_dim)
+            prepared = replace(prepared, shared_stream=index, pooled_sentence=self.pooled_stream is not None)
         return replace(prepared, scale_text=self.needs.scaled_text, clip_limit=self.needs.clip_limit)
 
     def dataset(self, split: str) -> MomentDataset:
@@ -201,6 +211,64 @@ class MomentDataModule(SeededLoaders):
         if (split, self.needs) not in self._datasets:
             self._datasets[split, self.needs] = self._build(split)
         return self._datasets[split, self.needs]
+
+    def setup(self, stage: str) -> None:
+        if self.trainer:
+            self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
+            if stage == "fit":
+                self.needs = self.needs._replace(cut=False)
+                self._first_epoch = epochs_done(self.trainer)
+                self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
+        for split in self.splits(stage):
+            self.dataset(split)
+
+    @staticmethod
+    def splits(stage: str) -> tuple[str, ...]:
+        """The splits that "fit", "validate", "test" or "predict" reads."""
+        return _STAGE_SPLITS[stage]
+
+    def state_dict(self) -> dict[str, int]:
+        return {"seed": self.seed, "epoch": epochs_done(self.trainer) if self.trainer else 0}
+
+    def load_state_dict(self, state_dict: dict[str, int]) -> None:
+        self.seed, self._first_epoch = state_dict["seed"], state_dict["epoch"]
+
+    def train_dataloader(self) -> DataLoader[Sample]:
+        return self._loader("train")
+
+    def val_dataloader(self) -> DataLoader[Sample]:
+        return self._loader("val")
+
+    def test_dataloader(self) -> DataLoader[Sample]:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> DataLoader[Sample]:
+        return self._loader("test")
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        """Lightning would wait for each copy, unless a batch is a bare tensor."""
+        return batch.to(device, non_blocking=device.type == "cuda")
+
+    def _loader(self, split: str) -> DataLoader[Sample]:
+        if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
+            self.dataset(split).preload()  # Workers share only what is there when they start.
+        sampler: DistributedSampler[int] | None = None
+        if (trainer := self.trainer) and (split == "train" or trainer.world_size > 1):
+            sampler = DistributedSampler(
+                self.dataset(split), trainer.world_size, trainer.global_rank, shuffle=split == "train", seed=self.seed
+            )
+            sampler.set_epoch(self._first_epoch)  # Workers start to fetch before Lightning has restored the epoch.
+        return DataLoader(
+            self.dataset(split),
+            batch_size=self.batch_size,
+            shuffle=split == "train" and sampler is None,
+            sampler=sampler,
+            generator=torch.Generator() if self.trainer else None,  # Or it would draw on the model's random numbers.
+            num_workers=self.num_workers,
+            collate_fn=collate,
+            pin_memory=torch.cuda.is_available(),
+            persistent_workers=self.num_workers > 0,
+        )
 
     def _build(self, split: str) -> MomentDataset:
         records = self._training_records() if split == "train" else self._records(split)

@@ -1,19 +1,47 @@
 """The queries of one split, with their features."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
-from vmr_zoo.data.cache import Entry, FeatureCache
 from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing, Sample
 from vmr_zoo.types import Annotation, HighlightAnnotation
+
+Entry = tuple[Tensor, ...]
+
+
+class FeatureCache:
+    """Keeps what it is asked for until `limit` bytes are taken, and evicts nothing.
+
+    Each epoch reads everything once, in a new order, so no entry is more worth keeping than another. A forked
+    data-loader worker shares the entries of its parent. It adds none, or each worker would hold its own copies.
+    """
+
+    def __init__(self, limit: float) -> None:
+        self.limit, self.size, self.full = limit, 0, limit == 0
+        self._entries: dict[Hashable, Entry] = {}
+
+    def get(self, key: Hashable, make: Callable[[], Entry]) -> Entry:
+        """The entry, which the caller must not change."""
+        if (entry := self._entries.get(key)) is None:
+            entry = make()
+            size = sum(x.untyped_storage().nbytes() for x in entry)
+            self.full = self.full or self.size + size > self.limit
+            if not self.full and get_worker_info() is None:
+                self._entries[key] = entry
+                self.size += size
+        return entry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process that is spawned starts empty."""
+        return FeatureCache, (self.limit,)
 
 
 @dataclass
@@ -60,8 +88,8 @@ class MomentDataset(Dataset[Sample]):
         shared = self.preprocessing.shared(text, self._pooled(query))
         return Sample(replace(labels, query=query.query), video, text, clip_spans, *shared)
 
-    def subset(self, places: Sequence[int]) -> Self:
-        annotations, queries, videos = ([x[n] for n in places] for x in (self.annotations, self.queries, self.videos))
+    def subset(self, indices: Sequence[int]) -> Self:
+        annotations, queries, videos = ([x[n] for n in indices] for x in (self.annotations, self.queries, self.videos))
         return replace(self, annotations=annotations, queries=queries, videos=videos)
 
     def preload(self) -> None:
@@ -112,3 +140,9 @@ def _within_ratings(
             return features, preprocessing
         return features[:count], replace(preprocessing, clip_seconds=seconds)
     return features[: max(math.ceil(record.duration / preprocessing.clip_seconds - 0.5), 1)], preprocessing
+
+
+def dataset_of(loader: Any) -> MomentDataset | None:
+    """That of a trainer's data loader, if it is the zoo's."""
+    dataset = getattr(loader, "dataset", None)
+    return dataset if isinstance(dataset, MomentDataset) else None

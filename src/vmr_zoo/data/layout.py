@@ -59,7 +59,7 @@ class Layout:
     text_is_optional: bool = False
 
     def with_labels(self, files: Mapping[str, str | None]) -> Self:
-        """With these files, by split, in place of the usual ones."""
+        """With these files, by split, in place of the default ones."""
         origin = "A label file is named from the root, or by an absolute path."
         named = {
             x: Source(f"the {x} split", [str(Path(file).expanduser())], origin) for x, file in files.items() if file

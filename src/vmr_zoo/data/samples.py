@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.errors import InputError
 from vmr_zoo.types import Annotation, Batch
@@ -55,7 +56,7 @@ class Preprocessing:
         scale_text: Whether each word is scaled to unit length. Some converted models were trained without that.
         clip_limit: The clips at which a converted model's original cut a video. The one or two that an extractor
             may give beyond them are dropped. Only a scoring run cuts a longer video, as the original did.
-        shared_stream: The place of the stream that shares a space with the sentence's vector, if the model reads that.
+        shared_stream: The index of the stream that shares a space with the sentence's vector, if the model reads that.
         pooled_sentence: Whether that vector was stored beside the words, as `pooler_output`. If not, it is their mean.
     """
 
@@ -119,11 +120,16 @@ class Preprocessing:
         return clips * self.clip_seconds
 
 
+def clips_fit(clips: Any, clip_seconds: Any, duration: Any, slack: float = 0) -> Any:
+    """Whether so many clips can be those of a video of this duration. It takes numbers, or a traced graph's tensors."""
+    return abs(clips * clip_seconds - duration) < (CLIP_TOLERANCE + 1) * clip_seconds + slack
+
+
 def clip_mismatch(clips: int, clip_seconds: float, duration: float, slack: float = 0) -> str | None:
-    """What is wrong, if so many clips cannot be those of a video of this duration. `slack` is in seconds."""
-    covered = clips * clip_seconds
-    if abs(covered - duration) < (CLIP_TOLERANCE + 1) * clip_seconds + slack:
+    """What is wrong, unless `clips_fit`. `slack` is in seconds."""
+    if clips_fit(clips, clip_seconds, duration, slack):
         return None
+    covered = clips * clip_seconds
     return f"lasts {duration:g} s, but its {clips} clips of {clip_seconds:.3g} s cover {covered:.5g} s."
 
 
@@ -151,12 +157,9 @@ def collate(samples: Sequence[Sample]) -> Batch:
 
 
 def _pad(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
-    lengths = [len(row) for row in rows]
-    shape = len(rows), max(lengths), *rows[0].shape[1:]
-    padded = torch.empty(shape, dtype=torch.float32)  # `pad_sequence` would write every value twice.
-    for target, row in zip(padded.numpy(), rows, strict=True):
-        target[: len(row)], target[len(row) :] = row.numpy(), 0
-    return padded, torch.arange(shape[1]) < torch.tensor(lengths)[:, None]
+    """The rows stacked in float32 and padded with 0, and their mask."""
+    padded = pad_sequence([row.float() for row in rows], batch_first=True)
+    return padded, torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
 
 
 def _clip_ratings(sample: Sample) -> Tensor:

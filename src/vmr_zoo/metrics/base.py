@@ -50,20 +50,20 @@ class QueryMean(Metric):
 
 
 def by_size(preds: PerQuery, target: PerQuery) -> Iterator[tuple[Tensor, list[Any], list[Any]]]:
-    """Groups of queries of about one size, so that a long one pads no short one: their places, preds and target."""
+    """Groups of queries of about one size, so that a long one pads no short one: their indices, preds and target."""
     classes = defaultdict(list)
-    for place, (pred, truth) in enumerate(zip(preds, target, strict=True)):
-        classes[max(len(pred) + len(truth), 8).bit_length()].append(place)
+    for index, (pred, truth) in enumerate(zip(preds, target, strict=True)):
+        classes[max(len(pred) + len(truth), 8).bit_length()].append(index)
     for bits, members in classes.items():
         step = max(_GROUP_ROWS >> bits, 1)
-        for places in (members[first : first + step] for first in range(0, len(members), step)):
-            yield torch.tensor(places), [preds[x] for x in places], [target[x] for x in places]
+        for indices in (members[first : first + step] for first in range(0, len(members), step)):
+            yield torch.tensor(indices), [preds[x] for x in indices], [target[x] for x in indices]
 
 
 def in_order(groups: Iterable[tuple[Tensor, dict[str, Tensor]]]) -> dict[str, Tensor]:
-    """Join each group's places and its scores by name, with the queries in their first order."""
-    places, parts = zip(*groups, strict=True)
-    order = torch.cat(places).argsort()
+    """Join each group's indices and its scores by name, with the queries in their first order."""
+    indices, parts = zip(*groups, strict=True)
+    order = torch.cat(indices).argsort()
     return {name: torch.cat([part.pop(name) for part in parts])[order] for name in [*parts[0]]}
 
 

@@ -61,7 +61,7 @@ class CorpusRecallAtIoU(_CorpusMetric):
                 moments.append([x[1:] for x in rows[: self.n] if str(x[0]) == vid])
                 windows.append([x[1:] for x in truth if str(x[0]) == vid])
         groups = Windows.groups(moments, windows)
-        hits = in_order((x.places, {"hit": x.hits(self.n, self.threshold)}) for x in groups)["hit"]
+        hits = in_order((x.indices, {"hit": x.hits(self.n, self.threshold)}) for x in groups)["hit"]
         return hits.new_zeros(len(preds)).scatter_reduce(0, torch.tensor(queries), hits, "amax")
 
 

@@ -31,14 +31,14 @@ def has_other_ids(answers: Mapping[str, Answer], labels: Mapping[str, Annotation
         return False
     if answers.keys().isdisjoint(labels):
         return True
-    doubtful = {qid: x for qid, x in answers.items() if qid not in labels or not _is_same_query(x, labels[qid])}
-    known = {*map(_key, labels.values())} if doubtful else set()
+    mismatched = {qid: x for qid, x in answers.items() if qid not in labels or not _is_same_query(x, labels[qid])}
+    known = {*map(_key, labels.values())} if mismatched else set()
     # An answer beyond the labels may repeat the sentence of one that has its own answer already.
-    unanswered = {_key(x) for qid, x in labels.items() if qid not in answers or qid in doubtful}
-    misplaced = sum(_key(x) in unanswered for x in doubtful.values())
+    unanswered = {_key(x) for qid, x in labels.items() if qid not in answers or qid in mismatched}
+    misplaced = sum(_key(x) in unanswered for x in mismatched.values())
     # A paraphrase or a shuffled sentence keeps its id and its video, and a few of those equal another label by chance.
     reworded = sum(
-        _key(x) not in known and qid in labels and _key(x)[0] == _key(labels[qid])[0] for qid, x in doubtful.items()
+        _key(x) not in known and qid in labels and _key(x)[0] == _key(labels[qid])[0] for qid, x in mismatched.items()
     )
     return misplaced > reworded
 
@@ -51,8 +51,8 @@ def by_sentence(
     strays: list[Answer] = []
     unsure: list[Answer] = []
     for key, group in _grouped(answers).items():
-        for places, claims in _claims(group, labelled.get(key, [])).items():
-            candidates = [labelled[key][place] for place in places]
+        for indices, claims in _claims(group, labelled.get(key, [])).items():
+            candidates = [labelled[key][index] for index in indices]
             if not candidates:
                 strays += claims
             elif _any_order_will_do(claims, candidates) and not any(str(x.qid) in matched for x in candidates):
@@ -96,12 +96,12 @@ def _grouped(queries: Sequence[T]) -> dict[tuple[str, str], list[T]]:
 
 
 def _claims(answers: Sequence[Answer], labels: Sequence[Annotation]) -> dict[tuple[int, ...], list[Answer]]:
-    """The answers, by the places of the labels that each could be for. A sentence as it was typed comes first."""
+    """The answers, by the indices of the labels that each could be for. A sentence as it was typed comes first."""
     claims = defaultdict(list)
     for answer in answers:
-        places = [n for n, x in enumerate(labels) if same_video(x.vid, answer.vid or "")]
-        exact = [n for n in places if labels[n].query.strip() == (answer.query or "").strip()]
-        claims[tuple(exact or places)].append(answer)
+        indices = [n for n, x in enumerate(labels) if same_video(x.vid, answer.vid or "")]
+        exact = [n for n in indices if labels[n].query.strip() == (answer.query or "").strip()]
+        claims[tuple(exact or indices)].append(answer)
     return claims
 
 

@@ -23,7 +23,7 @@ MAP_TOP_K = 10
 class Windows(NamedTuple):
     """The predicted moments and ground-truth windows of a group of queries, padded."""
 
-    places: Tensor  # (queries,), among all that are scored
+    indices: Tensor  # (queries,), among all that are scored
     preds: Tensor  # (queries, k, 3)
     pred_mask: Tensor
     truth: Tensor  # (queries, windows, 2)
@@ -31,8 +31,8 @@ class Windows(NamedTuple):
 
     @classmethod
     def groups(cls, preds: PerQuery, target: PerQuery) -> Iterator[Self]:
-        for places, moments, truth in by_size(preds, target):
-            group = cls(places, *pad(moments, "[start, end, score] rows", 3), *pad(truth, "true [start, end] rows", 2))
+        for indices, moments, truth in by_size(preds, target):
+            group = cls(indices, *pad(moments, "[start, end, score] rows", 3), *pad(truth, "true [start, end] rows", 2))
             require(bool((spans.length(group.preds) >= 0).all()), "A predicted moment ends before it starts.")
             require(bool(group.truth_mask.any(1).all()), "A query has no ground-truth window to score against.")
             yield group
@@ -90,9 +90,9 @@ def _per_query(preds: PerQuery, target: PerQuery, bucket: str | None, score: Cal
     for group in Windows.groups(preds, target):
         padding = group.truth_mask & (spans.length(group.truth) == 0) & (group.truth[..., 1] <= 0)
         if padding.any():
-            place, window = int(group.places[padding.any(1)][0]), group.truth[padding][0].tolist()
+            index, window = int(group.indices[padding.any(1)][0]), group.truth[padding][0].tolist()
             raise InputError(
-                f"Query {place} has the ground-truth window {window}, which looks like padding. Give each query a "
+                f"Query {index} has the ground-truth window {window}, which looks like padding. Give each query a "
                 "list of its own windows alone."
             )
         if (group.truth_mask & (spans.length(group.truth) < 0)).any():
@@ -101,7 +101,7 @@ def _per_query(preds: PerQuery, target: PerQuery, bucket: str | None, score: Cal
         if (blank.any(1) & (group.preds[..., 2] < 0).any(1)).any():
             warnings.warn("Some moments look like padding, [0, 0, 0], and outrank negative scores.", stacklevel=1)
         kept = group.within(bucket)
-        scores.append((kept.places, {"score": score(kept)}))
+        scores.append((kept.indices, {"score": score(kept)}))
     return in_order(scores)["score"]
 
 

@@ -18,7 +18,7 @@ Predictions = str | PathLike[str] | Iterable[Answer] | Iterable[Iterable[Answer]
 Labels = str | PathLike[str] | Iterable[Annotation]
 T = TypeVar("T", Answer, Annotation)
 
-_BY_PLACE = "A label file with no qids is numbered by place, so it must be whole and in its order."
+_BY_POSITION = "A label file with no qids is numbered by place, so it must be whole and in its order."
 
 log = logging.getLogger(__name__)
 
@@ -141,16 +141,16 @@ def _pair(
         refuse(single, f"{predictions} has no pred_corpus_moments", "Give them for all queries or none.")
     results = [(label, answers[qid]) for qid, label in labels.items()]
     elsewhere = [str(x.qid) for x, y in results if y.vid and not _may_be_one_video(x.vid, y.vid)]
-    refuse(elsewhere, f"{predictions} names another video than {annotations}", _BY_PLACE)
+    refuse(elsewhere, f"{predictions} names another video than {annotations}", _BY_POSITION)
     if windowless and single:
         require(
             any(label.ratings or isinstance(label, HighlightAnnotation) for label in labels.values()),
             f"{predictions} holds highlight scores alone, but {annotations} has no saliency_scores. Give rated labels.",
         )
-    doubts = check_labels([*labels.values()], annotations, refuse_ratings=not silent)
-    doubts += check_answers(results, predictions, moments_expected=not windowless)
-    doubts += _unknown_videos(results, predictions)
-    warn(doubts + _reworded(results, predictions) + _unscored(results, predictions))
+    warnings = check_labels([*labels.values()], annotations, refuse_ratings=not silent)
+    warnings += check_answers(results, predictions, moments_expected=not windowless)
+    warnings += _unknown_videos(results, predictions)
+    warn(warnings + _reworded(results, predictions) + _unscored(results, predictions))
     return Paired(results, windowless, predictions)
 
 
@@ -203,6 +203,6 @@ def _unknown_videos(results: Sequence[tuple[Annotation, Answer]], source: object
 def _reworded(results: Sequence[tuple[Annotation, Answer]], source: object) -> list[str]:
     reworded = [x.qid for x, y in results if y.query and y.query != x.query and letters(y.query) != letters(x.query)]
     return [
-        f"{source} has other sentences for {len(reworded)} queries, such as qid {qid}. {_BY_PLACE}"
+        f"{source} has other sentences for {len(reworded)} queries, such as qid {qid}. {_BY_POSITION}"
         for qid in reworded[:1]
     ]

@@ -7,12 +7,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from vmr_zoo.metrics.breakdown import binned
 from vmr_zoo.metrics.corpus import corpus_scores
-from vmr_zoo.metrics.domains import Rated, rated_videos, video_scores
+from vmr_zoo.metrics.highlights import Rated, rated_videos, video_scores
 from vmr_zoo.metrics.moments import BUCKETS
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
-from vmr_zoo.metrics.scoring import after_rejection, highlight_scores, moment_scores, window_groups
+from vmr_zoo.metrics.scoring import after_rejection, binned, highlight_scores, moment_scores, window_groups
 from vmr_zoo.types import Annotation, Answer
 
 Results = Sequence[tuple[Annotation, Answer]]
@@ -49,7 +48,7 @@ def _parts(results: Results, windowless: bool, by: Iterable[str], min_score: flo
         bins = {f"-{bucket}" if bucket else "": [x.within(bucket) for x in groups] for bucket in (None, *BUCKETS)}
         bins |= {f"-{name}": within for kind in by for name, within in binned(kept, kind).items()}
         for suffix, within in bins.items():
-            counted = [kept[place] for place in sorted(torch.cat([x.places for x in within]).tolist())]
+            counted = [kept[index] for index in sorted(torch.cat([x.indices for x in within]).tolist())]
             yield counted, {name + suffix: x for name, x in moment_scores(within).items()}
     if present:
         yield [(x, y) for x, y in present if x.ratings and y.saliency is not None], highlight_scores(present)
@@ -67,5 +66,5 @@ def _by_domain(results: Rated) -> Iterator[Part]:
     sizes = Counter(label.domain for label, _ in results)
     yield results, {name: scores * scores.new_tensor([len(results) / len(sizes) / sizes[x.domain] for x, _ in results])}
     for domain in sorted(sizes):
-        places = [place for place, (label, _) in enumerate(results) if label.domain == domain]
-        yield [results[place] for place in places], {f"{name}-{domain}": scores[places]}
+        indices = [index for index, (label, _) in enumerate(results) if label.domain == domain]
+        yield [results[index] for index in indices], {f"{name}-{domain}": scores[indices]}

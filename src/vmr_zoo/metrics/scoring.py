@@ -1,18 +1,19 @@
-"""Every metric at once, for a file or for a model's answers."""
+"""Every metric at once, for a file or for a model's answers: overall, or by the true moments' length or position."""
 
-import gc
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from math import inf
+from typing import Literal
 
+import torch
 from torch import Tensor
 
-from vmr_zoo import limits
+from vmr_zoo import limits, spans
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.base import in_order
 from vmr_zoo.metrics.corpus import corpus_scores
-from vmr_zoo.metrics.domains import domain_scores, rated_videos, video_scores
-from vmr_zoo.metrics.highlights import LEVELS, Highlights
+from vmr_zoo.metrics.highlights import LEVELS, Highlights, domain_scores, rated_videos, video_scores
 from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
 from vmr_zoo.metrics.pairing import Labels, Predictions, has_scores, pair, read_answers
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
@@ -28,22 +29,13 @@ HEADLINE = (
 )
 """The scores that a run logs where they apply, unless its data set names others."""
 
+
+EDGES = {"length": (0, 5, 10, 30, 60, inf), "position": (0, 20, 40, 60, 80, 100)}
+"""The edges of the bins of `breakdown`."""
+
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """A file's many small lists would set off a sweep over all that torch has imported, and find nothing."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_cycle_collection()
 def evaluate(
     predictions: Predictions,
     annotations: Labels,
@@ -150,7 +142,7 @@ def highlight_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, 
     groups = Highlights.groups([saliency for saliency, _ in rated], [x.rating_table() for _, x in rated])
     metrics = {"mAP": Highlights.average_precision, "Hit1": Highlights.hits}
     return in_order(
-        (x.places, {highlight_name(level, name): metrics[name](x, level) for level in LEVELS for name in metrics})
+        (x.indices, {highlight_name(level, name): metrics[name](x, level) for level in LEVELS for name in metrics})
         for x in groups
     )
 
@@ -160,7 +152,7 @@ def highlight_name(level: str, metric: str) -> str:
 
 
 def moment_scores(groups: Iterable[Windows]) -> dict[str, Tensor]:
-    return in_order((group.places, _group_scores(group)) for group in groups)
+    return in_order((group.indices, _group_scores(group)) for group in groups)
 
 
 def _group_scores(windows: Windows) -> dict[str, Tensor]:
@@ -171,4 +163,36 @@ def _group_scores(windows: Windows) -> dict[str, Tensor]:
         "mIoU": first,
         "mAP": precision.mean(1),
         **{f"mAP@{threshold}": x for threshold, x in zip(THRESHOLDS, precision.T, strict=True)},
+    }
+
+
+def breakdown(results: Sequence[tuple[Annotation, Answer]], by: Literal["length", "position"]) -> dict[str, Scores]:
+    """For each bin, the count of its `queries` and their scores. As in the official buckets, only its windows count.
+
+    A bin includes its upper edge. Lengths are in seconds, and a position is a window's centre, in percent of its video.
+    """
+    return {
+        name: {"queries": sum(len(x.indices) for x in within), **means(moment_scores(within))}
+        for name, within in binned(results, by).items()
+    }
+
+
+def bin_names(by: str) -> list[str]:
+    require(by in EDGES, f"Break scores down by length or position, not {by!r}.")
+    unit = "s" if by == "length" else "%"
+    return [f"{low}{unit}+" if high == inf else f"{low}-{high}{unit}" for low, high in pairwise(EDGES[by])]
+
+
+def binned(results: Sequence[tuple[Annotation, Answer]], by: str) -> dict[str, list[Windows]]:
+    """For each bin, its ground-truth windows with their queries' moments."""
+    names, groups = bin_names(by), window_groups(results)
+    durations = torch.tensor([label.duration for label, _ in results], dtype=torch.float64)
+    require(by == "length" or not durations.isnan().any(), "Positions need labels that give each video's duration.")
+    values = [
+        spans.length(x.truth) if by == "length" else 100 * x.truth.mean(-1) / durations[x.indices, None] for x in groups
+    ]
+    bins = [torch.bucketize(x, torch.tensor(EDGES[by][1:-1], dtype=torch.float64)) for x in values]
+    return {
+        name: [group.keeping(x == index) for group, x in zip(groups, bins, strict=True)]
+        for index, name in enumerate(names)
     }

@@ -1,10 +1,11 @@
 """Scores as tables on standard output."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
+from rich.text import Text
 
 from vmr_zoo.metrics.corpus import RANKS, THRESHOLDS, recall_name
 from vmr_zoo.metrics.highlights import LEVELS
@@ -45,9 +46,22 @@ def print_corpus_scores(scores: Scores) -> None:
 
 
 def _print(corner: str, header: Sequence[str], rows: Mapping[str, Sequence[float | None]]) -> None:
-    table = Table(corner, box=box.SIMPLE_HEAD)
-    for title in header:
-        table.add_column(title, justify="right")
-    for name, values in rows.items():
-        table.add_row(name, *("n/a" if x is None else f"{x}" if isinstance(x, int) else f"{x:.2f}" for x in values))
-    Console(markup=False).print(table)
+    lines = [[name, *map(_figure, values)] for name, values in rows.items()]
+    print(terminal_grid([corner, *header], lines, left={0}), end="")
+
+
+def _figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value}" if isinstance(value, int) else f"{value:.2f}"
+
+
+def terminal_grid(header: Sequence[str], rows: Sequence[Sequence[str | Text]], left: Collection[int]) -> str:
+    """A table as text. The columns whose indices are in `left` are aligned left, and the others right."""
+    columns = [Column(x, justify="left" if n in left else "right", overflow="fold") for n, x in enumerate(header)]
+    grid, console = Table(*columns, box=box.SIMPLE_HEAD), Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000  # A file or a pipe has no edge to wrap at.
+    for row in rows:
+        grid.add_row(*row)
+    with console.capture() as capture:
+        console.print(grid)
+    return capture.get()

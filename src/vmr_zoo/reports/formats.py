@@ -5,8 +5,9 @@ from collections.abc import Callable
 import pandas as pd
 
 from vmr_zoo.files import inert
+from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
-from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line, terminal_grid
+from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line
 
 
 def _cells(table: pd.DataFrame) -> list[list[str]]:

@@ -3,12 +3,7 @@
 import logging
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
-
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from collections.abc import Sequence
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"
 _SYMBOLS = {
@@ -56,16 +51,3 @@ def markdown_text(text: str) -> str:
 def markdown_grid(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Of cells that are Markdown already."""
     return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *rows))
-
-
-def terminal_grid(header: Sequence[str], rows: Sequence[Sequence[str | Text]], left: Collection[int]) -> str:
-    """The columns at the places `left` are aligned left, and the others right."""
-    columns = [Column(x, justify="left" if n in left else "right", overflow="fold") for n, x in enumerate(header)]
-    grid, console = Table(*columns, box=box.SIMPLE_HEAD), Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 10_000  # A file or a pipe has no edge to wrap at.
-    for row in rows:
-        grid.add_row(*row)
-    with console.capture() as capture:
-        console.print(grid)
-    return capture.get()

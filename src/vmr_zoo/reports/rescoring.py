@@ -11,10 +11,9 @@ import pandas as pd
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import read_predictions
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.metrics.breakdown import EDGES, bin_names
 from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all
 from vmr_zoo.metrics.per_query import per_query
-from vmr_zoo.metrics.scoring import HEADLINE, check_min_score
+from vmr_zoo.metrics.scoring import EDGES, HEADLINE, bin_names, check_min_score
 from vmr_zoo.reports.groups import Group
 from vmr_zoo.training import runs
 
@@ -25,7 +24,7 @@ def default_split(roots: Sequence[Path], annotations: Labels | None) -> str:
     """That whose labels these are, by the runs' records. Otherwise test, or val if no run was tested."""
     found = {x: [path.parent for root in roots for path in root.rglob(runs.query_scores(x))] for x in ("test", "val")}
     if annotations is not None and all(found.values()):
-        from vmr_zoo.data.fingerprints import labels_hash  # It imports Lightning, which files alone do not need.
+        from vmr_zoo.data.provenance import labels_hash  # It imports Lightning, which files alone do not need.
 
         is_file = isinstance(annotations, str | PathLike)
         given = labels_hash(parse_labels(Path(annotations), False).records if is_file else annotations)  # type: ignore[arg-type]

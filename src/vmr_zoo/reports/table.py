@@ -10,8 +10,8 @@ import pandas as pd
 
 from vmr_zoo.errors import require
 from vmr_zoo.files import short_names
-from vmr_zoo.metrics.breakdown import bin_names
 from vmr_zoo.metrics.pairing import Labels
+from vmr_zoo.metrics.scoring import bin_names
 from vmr_zoo.reports.cost import costs
 from vmr_zoo.reports.domains import domain_means
 from vmr_zoo.reports.groups import Group, grouped

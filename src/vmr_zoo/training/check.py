@@ -12,10 +12,10 @@ from typing import Self
 
 from vmr_zoo.annotations.checks import usable_windows
 from vmr_zoo.components.words import tokenize
+from vmr_zoo.data.audit import Survey
 from vmr_zoo.data.samples import Needs
-from vmr_zoo.data.survey import Survey
 from vmr_zoo.errors import require
-from vmr_zoo.metrics.breakdown import EDGES
+from vmr_zoo.metrics.scoring import EDGES
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models.core.shared_space import SharedSpaceModel
 from vmr_zoo.models.io.arguments import constructor_parameters

@@ -15,8 +15,8 @@ from torch import Tensor
 from vmr_zoo.components import Plugin
 from vmr_zoo.components.parts import part_class, unpacked
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.differences import listed
-from vmr_zoo.data.fingerprints import digest, labels_hash
+from vmr_zoo.data.checks import listed
+from vmr_zoo.data.provenance import digest, labels_hash
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.io.arguments import accepted, check_arguments

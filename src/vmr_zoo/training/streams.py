@@ -11,10 +11,10 @@ from jsonargparse import Namespace
 import vmr_zoo.data
 from vmr_zoo.components import Plugin
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.differences import listed, of_features, reordering, seen_queries
+from vmr_zoo.data.checks import feature_differences, listed, reordering, seen_queries
 from vmr_zoo.data.layout import Layout
-from vmr_zoo.data.shared_space import shared_candidates
-from vmr_zoo.data.training_data import Features, TrainingData
+from vmr_zoo.data.provenance import Features, TrainingData
+from vmr_zoo.data.streams import shared_candidates
 from vmr_zoo.errors import require
 from vmr_zoo.models import MomentModel, load
 from vmr_zoo.models.io.checkpoint import Metadata
@@ -67,7 +67,10 @@ def check_lenders(model: MomentModel, data: MomentDataModule, command: str) -> N
         problem = reordering(lender.trained_on, lender.preprocessing, data)
         require(not problem, f"{path}: {problem}")
         if trained := lender.trained_on:
-            for message in (*of_features(trained, data), *seen_queries(trained, data, data.splits(command)[-1])):
+            for message in (
+                *feature_differences(trained, data),
+                *seen_queries(trained, data, data.splits(command)[-1]),
+            ):
                 log.warning(f"{path}: {message}")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vmr_zoo.annotations.checks import check_durations, check_labels
 from vmr_zoo.annotations.labels import parse_labels
-from vmr_zoo.data.origin import FILE, Origin
+from vmr_zoo.data.provenance import ORIGIN_FILE, Origin
 from vmr_zoo.data.splits import SPLITS
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import make_folder
@@ -103,7 +103,9 @@ def _start(
     out: Path, encoder: Encoder | str | PathLike[str] | None, clip_seconds: float | None, device: str | None
 ) -> tuple[Encoder, Origin]:
     earlier = Origin.read(out)
-    require(bool(earlier) or not any(out.glob("[!.]*")), f"{out} is not empty, and has no {FILE}. Name a new folder.")
+    require(
+        bool(earlier) or not any(out.glob("[!.]*")), f"{out} is not empty, and has no {ORIGIN_FILE}. Name a new folder."
+    )
     if clip_seconds is None:
         clip_seconds = earlier.clip_seconds if earlier else features.DEFAULT_CLIP_SECONDS
     features.check_clip_seconds(clip_seconds)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.published import CLIP_TEXT, usual_name
+from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
 
 _MEANINGLESS = "The model's cosine of clips and words is likely to be meaningless"
 
@@ -22,7 +22,7 @@ def cosine_doubts(data: MomentDataModule, video_dim: int, text_dim: int, reads_v
                 f"{_MEANINGLESS}: the text files hold pooler_output, and in CLIP only that lies in the video's space. "
                 f"To use it, give --data.shared_stream {data.video_names[0]}."
             )
-    elif data.text_stream and usual_name((store := data.text_stream.store).path.name) == CLIP_TEXT:
+    elif data.text_stream and canonical_name((store := data.text_stream.store).path.name) == CLIP_TEXT:
         words, _ = store.shape(next(x.qid for x in data.all_records if x.qid in store))
         if words > 1:
             yield f"{_MEANINGLESS}: {store.path} has no pooler_output, and CLIP's tokens are not in the video's space."

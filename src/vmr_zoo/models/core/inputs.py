@@ -9,10 +9,10 @@ import torch
 from lightning import LightningModule, Trainer
 
 from vmr_zoo.components.words import WordEmbedding
-from vmr_zoo.data import MomentDataModule, converted, differences
-from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data import MomentDataModule, checks
+from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Needs, Preprocessing
-from vmr_zoo.data.training_data import TrainingData
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.models.core.cosine_checks import cosine_doubts
@@ -128,24 +128,24 @@ class InputChecks(LightningModule):
             stage: "validate", "test" or "predict", "fit" to resume, or "fine-tune", which may learn any order.
         """
         trained, prepared = self.trained_on, self.preprocessing
-        problem = differences.reordering(trained, prepared, data)
+        problem = checks.reordering(trained, prepared, data)
         if problem and stage != "fine-tune":
             raise InputError(problem)
         if trained and trained.is_converted and not problem:
-            self._warn_once(converted.of_original(trained, prepared, self.longest_video, data, stage))
+            self._warn_once(checks.converted_differences(trained, prepared, self.longest_video, data, stage))
             return
-        found = [problem] if problem else [*differences.of_features(trained, data)] if trained else []
+        found = [problem] if problem else [*checks.feature_differences(trained, data)] if trained else []
         if stage != "fine-tune" and prepared.stream_dims:
             ours = data.preprocessing
             require(
                 None in (prepared.fingerprint, ours.fingerprint) or prepared.fingerprint == ours.fingerprint,
                 f"The model was trained on features of {prepared.encoder}, but this data has those of {ours.encoder}.",
             )
-            found += differences.of_preparation(prepared, ours)
+            found += checks.preprocessing_differences(prepared, ours)
         if trained and stage == "fit":
-            found += differences.of_training_split(trained, data)
+            found += checks.training_split_differences(trained, data)
         elif trained and stage in ("validate", "test") and self.needs_checkpoint:
-            found += differences.seen_queries(trained, data, *data.splits(stage))
+            found += checks.seen_queries(trained, data, *data.splits(stage))
         self._warn_once(found)
 
     def _warn_once(self, messages: Iterable[str]) -> None:
@@ -161,10 +161,10 @@ class InputChecks(LightningModule):
             self.check_data(data, stage)
         elif dataset := dataset_of(getattr(self.trainer, f"{'val' if stage == 'validate' else stage}_dataloaders")):
             names = [store.path.stem for store in dataset.video]
-            if self.trained_on and (problem := differences.misplaced(self.trained_on, names, dataset.video)):
+            if self.trained_on and (problem := checks.misplaced(self.trained_on, names, dataset.video)):
                 raise InputError(problem)
             if self.preprocessing.stream_dims:
-                self._warn_once(differences.of_preparation(self.preprocessing, dataset.preprocessing))
+                self._warn_once(checks.preprocessing_differences(self.preprocessing, dataset.preprocessing))
 
     on_predict_start = on_validation_start = on_test_start
 

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo import internals
-from vmr_zoo.data.converted import after_training
-from vmr_zoo.data.differences import seen_queries
-from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data.checks import after_training, seen_queries
+from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import collate
-from vmr_zoo.data.training_data import TrainingData
 from vmr_zoo.errors import require
 from vmr_zoo.models.core.answers import check_saliency
 from vmr_zoo.models.core.divergence import DivergenceWatch

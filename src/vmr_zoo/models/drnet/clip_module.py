@@ -18,7 +18,7 @@ from vmr_zoo.components.parts import Part, build_part
 from vmr_zoo.components.presence import Presence
 from vmr_zoo.components.span_lattice import LONGEST
 from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH
-from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data.dataset import dataset_of
 from vmr_zoo.losses.adaptation import adaptation_losses
 from vmr_zoo.losses.localisation import foreground_loss, temporal_map_loss
 from vmr_zoo.losses.targets import clip_targets, padded_windows

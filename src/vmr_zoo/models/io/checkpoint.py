@@ -9,8 +9,8 @@ from typing import IO, Any, NamedTuple, Self
 
 import torch
 
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Preprocessing
-from vmr_zoo.data.training_data import TrainingData
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.internals import CLASS_PATH
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import torch
 
-from vmr_zoo.data.published import CLIP_ENCODER, CLIP_TEXT, WIDTHS, usual_name
+from vmr_zoo.data.provenance import Features, TrainingData
 from vmr_zoo.data.samples import Preprocessing
-from vmr_zoo.data.training_data import Features, TrainingData
+from vmr_zoo.data.streams import CLIP_ENCODER, CLIP_TEXT, WIDTHS, canonical_name
 from vmr_zoo.errors import require
 from vmr_zoo.models.io.checkpoint import Metadata
 from vmr_zoo.models.io.originals import Original
@@ -77,16 +77,16 @@ def has_raw_text(original: Original) -> bool:
 
 def _text_name(original: Original) -> str:
     folders = original.options.get("v_feat_dirs")
-    is_vgg = isinstance(folders, list) and [usual_name(str(x)) for x in folders[:1]] == ["vgg"]
+    is_vgg = isinstance(folders, list) and [canonical_name(str(x)) for x in folders[:1]] == ["vgg"]
     if is_vgg and original.options.get("t_feat_dim") == WIDTHS["glove"]:  # CG-DETR then ignores its folder of text.
         return "glove"
-    return usual_name(str(original.options.get("t_feat_dir") or "")) or CLIP_TEXT
+    return canonical_name(str(original.options.get("t_feat_dir") or "")) or CLIP_TEXT
 
 
 def _named(original: Original, video_dim: int) -> tuple[Features, ...]:
     """The options give the streams' folders and their total width. Published features have known widths."""
     folders = original.options.get("v_feat_dirs")
-    names = [usual_name(str(x)) for x in folders] if isinstance(folders, list) else []
+    names = [canonical_name(str(x)) for x in folders] if isinstance(folders, list) else []
     require(
         bool(names) and all(names) and len(set(names)) == len(names),
         f"{original.path} has v_feat_dirs={folders!r:.100}, which does not tell its video streams. Name them in the "

@@ -9,8 +9,9 @@ import pandas as pd
 from rich.text import Text
 
 from vmr_zoo.files import inert
+from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
-from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line, terminal_grid
+from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line
 from vmr_zoo.reports.paper.description import Description, Row
 
 _MARKS = {"†": r"\dagger", "‡": r"\ddagger", "§": r"\S", "¶": r"\P"}

@@ -15,8 +15,8 @@ from lightning.pytorch.callbacks import Timer
 
 from vmr_zoo import __version__
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.fingerprints import labels_hash
-from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.provenance import labels_hash
 from vmr_zoo.files import atomic
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs

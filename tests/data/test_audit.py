@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.survey import Survey
+from vmr_zoo.data.audit import Survey
 from vmr_zoo.data.synthetic import write_synthetic_data
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from vmr_zoo.data.audit import Stream
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.features import FeatureStore
-from vmr_zoo.data.fingerprints import labels_hash, sample_hashes
-from vmr_zoo.data.published import usual_name
-from vmr_zoo.data.samples import Preprocessing
-from vmr_zoo.data.training_data import Features, TrainingData
+from vmr_zoo.data.provenance import Features, TrainingData, labels_hash, sample_hashes
+from vmr_zoo.data.samples import Preprocessing, clip_mismatch
+from vmr_zoo.data.streams import CLIP_TEXT, Stream, canonical_name
 from vmr_zoo.errors import InputError
+
+_SAMPLED_VIDEOS = 16
 
 
 def listed(names: Sequence[object]) -> str:
@@ -34,8 +35,8 @@ def reordering(trained: TrainingData | None, prepared: Preprocessing, data: Mome
 
 def misplaced(trained: TrainingData, names: Sequence[str], stores: Sequence[FeatureStore]) -> str | None:
     """`reordering`, for streams that may have no DataModule."""
-    places = [_places(trained.video, name, store) for name, store in zip(names, stores, strict=True)]
-    if not any(found and place not in found for place, found in enumerate(places)):
+    positions = [_positions(trained.video, name, store) for name, store in zip(names, stores, strict=True)]
+    if not any(found and position not in found for position, found in enumerate(positions)):
         return None
     theirs = listed([x.name for x in trained.video])
     return (
@@ -44,7 +45,7 @@ def misplaced(trained: TrainingData, names: Sequence[str], stores: Sequence[Feat
     )
 
 
-def of_features(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
+def feature_differences(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
     if data.needs.video and trained.video:
         pairs = list(zip(trained.video, _streams(data), strict=False))
         same = [_same_values(theirs, stream.store) for theirs, (_, stream) in pairs]
@@ -64,13 +65,13 @@ def of_features(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
             yield _changed(data.text_stream.store)
 
 
-def of_preparation(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:
+def preprocessing_differences(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:
     for before, now in zip(_described(theirs), _described(ours), strict=True):
         if before != now:
             yield f"The model was trained with {before}, but this data has {now}."
 
 
-def of_training_split(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
+def training_split_differences(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
     """For a run that resumes."""
     mixed = "have changed since the checkpoint, so this run mixes two versions of the data."
     if trained.labels != labels_hash(data.annotations("train")):
@@ -93,11 +94,11 @@ def _streams(data: MomentDataModule) -> list[tuple[str, Stream]]:
     return list(zip(data.video_names, data.video_streams, strict=True))
 
 
-def _places(trained: Sequence[Features], name: str, store: FeatureStore) -> list[int]:
+def _positions(trained: Sequence[Features], name: str, store: FeatureStore) -> list[int]:
     """Where this stream stood in training."""
-    by_values = [place for place, x in enumerate(trained) if _same_values(x, store)]
-    by_name = [place for place, x in enumerate(trained) if x.name == name]
-    return by_values or by_name or [place for place, x in enumerate(trained) if x.name == usual_name(name)]
+    by_values = [position for position, x in enumerate(trained) if _same_values(x, store)]
+    by_name = [position for position, x in enumerate(trained) if x.name == name]
+    return by_values or by_name or [position for position, x in enumerate(trained) if x.name == canonical_name(name)]
 
 
 def _same_values(trained: Features, store: FeatureStore) -> bool | None:
@@ -126,3 +127,59 @@ def _described(x: Preprocessing) -> list[str]:
         "features of a recorded encoder" if x.fingerprint else "features of an unknown encoder",
         "no shared_stream" if x.shared_stream is None else f"stream {x.shared_stream + 1} in the space of {sentence}",
     ]
+
+
+def converted_differences(
+    trained: TrainingData, prepared: Preprocessing, longest: float | None, data: MomentDataModule, stage: str
+) -> Iterator[str]:
+    """All differences for a converted model, whose options give no hashes, and may not give its streams' widths."""
+    theirs, ours = [str(x.name) for x in trained.video], data.preprocessing
+    if not _same_streams(trained, data):
+        yield f"The model was trained on the video streams {listed(theirs)}, but reads {listed(data.video_names)} here."
+    elif prepared.stream_dims not in (None, ours.stream_dims):
+        widths = listed(prepared.stream_dims or ()), listed(ours.stream_dims or ())
+        yield f"The model was trained on video streams of widths {widths[0]}, but this data has {widths[1]}."
+    if stage in ("validate", "fine-tune") and ("val" not in data.layout.labels or data.fold is not None):
+        yield (
+            "This val split holds videos of the published train split. If the original was trained on that, val "
+            "scores are too high, so score it with `test`."
+        )
+    if stage == "fine-tune":
+        return
+    if ours.fingerprint:
+        yield "The model was trained on a vector per token, but `vmr-zoo extract` gave this data one per sentence."
+    elif not _same_text(trained, data):
+        name = (trained.text and trained.text.name) or CLIP_TEXT
+        yield f"The model was trained on the text features {name}, but reads {data.text_name or 'the usual ones'} here."
+    if ours.max_clips:
+        yield f"The model was trained on videos that are not pooled, but this data has max_clips {ours.max_clips}."
+
+    videos = {x.vid: x.duration for x in data.dataset(data.splits(stage)[-1]).annotations}
+    seconds, store = prepared.clip_seconds or 0, data.video_streams[0].store
+    sample = list(videos)[:: len(videos) // _SAMPLED_VIDEOS + 1] if seconds else []
+    problems = [(vid, x) for vid in sample if (x := clip_mismatch(store.shape(vid)[0], seconds, videos[vid]))]
+    if len(problems) > len(sample) / 2:
+        yield f"The model was trained on clips of {seconds:g} s, but video {' '.join(problems[0])}"
+    if longest and (longer := sum(duration > longest + seconds for duration in videos.values())):
+        yield (
+            f"{longer} of the {len(videos)} videos are longer than the {longest:g} s that the model was trained on."
+            + bool(prepared.clip_limit) * " As in its own code, it answers from their start alone."
+        )
+
+
+def after_training(trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule) -> Preprocessing:
+    """That of the data. A converted model that goes on with the features of its original keeps their encoder."""
+    ours = data.preprocessing
+    if prepared.token_features and trained and not ours.encoder:
+        known = _same_streams(trained, data) and _same_text(trained, data)
+        return replace(ours, token_features=True, encoder=prepared.encoder if known else None)
+    return ours
+
+
+def _same_streams(trained: TrainingData, data: MomentDataModule) -> bool:
+    return [canonical_name(str(x.name)) for x in trained.video] == [canonical_name(name) for name in data.video_names]
+
+
+def _same_text(trained: TrainingData, data: MomentDataModule) -> bool:
+    theirs = trained.text and trained.text.name
+    return canonical_name(theirs or CLIP_TEXT) == canonical_name(data.text_name or CLIP_TEXT)

@@ -1,0 +1,111 @@
+"""Feature streams: their widths, their names in the field, and the one that shares the sentence's space."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
+from statistics import median
+from typing import NamedTuple
+
+from vmr_zoo.data.features import POOLED, FeatureStore, text_store
+from vmr_zoo.data.layout import Source
+from vmr_zoo.data.samples import CLIP_TOLERANCE
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.types import Annotation
+
+CLIP_ENCODER = "openai/clip-vit-base-patch32"
+"""It made the published `clip` stream, and the text features beside it."""
+
+CLIP_TEXT = "clip_text"
+WIDTHS = {"clip": 512, "slowfast": 2304, "resnet": 2048, "pann": 2048, "glove": 300}
+
+_SPELLINGS = {
+    CLIP_TEXT: r"clip_text(_subs_train|_asr)?|txt_clip|query",
+    "vgg": r"(vgg_)?rgb|vgg",
+    **{name: name for name in (*WIDTHS, "i3d", "c3d")},
+}
+
+_TIMED_VIDEOS = 200  # Enough to tell the usual length of a clip.
+
+Id = int | str
+
+_PROBED = 9  # Files. A damaged one among them must not hide that the others hold the vector.
+
+
+class Stream(NamedTuple):
+    """A store of features, with what the data set says of it."""
+
+    store: FeatureStore
+    source: Source
+    resampled: bool = False  # To the other streams' clips, so that its own count is free.
+
+    def width(self, ids: Iterable[Id]) -> int:
+        """The commonest among the first few arrays, so that one odd file gets the blame."""
+        ids, widths = list(dict.fromkeys(ids)), Counter[int]()
+        present = list(islice(filter(self.store.__contains__, ids), 9))
+        if not present:
+            raise InputError(self.missing(ids))
+        for id_ in present:
+            with suppress(InputError):
+                widths[self.store.shape(id_)[1]] += 1
+        return widths.most_common(1)[0][0] if widths else self.store.shape(present[0])[1]
+
+    def usual_clip_seconds(self, records: Iterable[Annotation]) -> float | None:
+        """None if the videos are too few to tell, disagree, or were all sampled to one count."""
+        durations, videos = [*{x.vid: x.duration for x in records if x.duration > 0}.items()], []
+        for vid, duration in durations[:: len(durations) // _TIMED_VIDEOS + 1]:
+            with suppress(InputError):
+                videos.append((self.store.shape(vid)[0], duration))
+        if len(videos) < 5 or len({clips for clips, _ in videos}) == 1:
+            return None
+        length = median(duration / clips for clips, duration in videos)
+        agreeing = sum(abs(duration / length - clips) <= CLIP_TOLERANCE + clips / 50 for clips, duration in videos)
+        return length if agreeing >= 0.8 * len(videos) else None
+
+    def missing(self, ids: Sequence[Id]) -> str:
+        others = f", and {len(ids) - 1} more like it" if len(ids) > 1 else ""
+        missing = f"Missing: {self.store.locate(ids[0])}{others}."
+        stem, _, suffix = str(ids[0]).rpartition(".")
+        if stem and suffix[:1].isalpha() and stem in self.store:
+            return f"{missing} There is {self.store.locate(stem).name}, so drop .{suffix} from the ids in the labels."
+        return f"{missing} It is part of {self.source.what}. {self.source.origin}"
+
+
+def canonical_name(folder: str) -> str:
+    """Our name for a folder of features: `clip` for `data/vid_clip/`. An unknown folder keeps its own."""
+    own = re.split(r"[/\\]", folder.rstrip("/\\"))[-1].strip(".")
+    for name, spelling in _SPELLINGS.items():
+        if re.fullmatch(rf"(umt_|vid_)?({spelling})(_features)?(\.hdf5|\.h5)?", own):
+            return name
+    return own
+
+
+def pooled_sentences(text: Stream, records: Sequence[Annotation]) -> Stream | None:
+    """The same files' `pooler_output`, if they hold it."""
+    store = text_store(text.store.path, POOLED)
+    for qid in islice((x.qid for x in records if x.qid in store), _PROBED):
+        with suppress(InputError):
+            store.shape(qid)
+            return Stream(store, text.source)
+    return None
+
+
+def shared_candidates(names: Sequence[str], chosen: str | None) -> list[str]:
+    """The chosen stream, or else the only one, or else those that are CLIP's."""
+    return [chosen] if chosen else [x for x in names if len(names) == 1 or canonical_name(x) == "clip"]
+
+
+def shared_index(names: Sequence[str], widths: Sequence[int], chosen: str | None, sentence_dim: int) -> int:
+    """The index of the stream that shares the sentence's space."""
+    need = "A sentence can only be compared with clips in a space that they share, as CLIP's features do"
+    require(sentence_dim > 0, f"{need}, but no text features are read. Name them with --data.text_features.")
+    found = shared_candidates(names, chosen)
+    require(len(found) == 1, f"{need}. Say which of {list(names)} is in that space, with --data.shared_stream.")
+    index = names.index(found[0])
+    require(
+        widths[index] == sentence_dim,
+        f"{need}, but the stream {found[0]} has width {widths[index]} and the sentence {sentence_dim}. Choose the "
+        "same encoder's with --data.text_features, or a recipe that needs no shared space, such as drnet_plus_small.",
+    )
+    return index
