@@ -12,8 +12,8 @@ from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 from vmr_zoo import InputError
 from vmr_zoo.annotations import read_annotations, write_annotations
-from vmr_zoo.annotations.leftovers import Leftovers
-from vmr_zoo.annotations.workbooks import read_workbook
+from vmr_zoo.annotations.names import UnreadFields
+from vmr_zoo.annotations.sheets import read_workbook
 from vmr_zoo.types import Annotation
 
 EXPECTED = [
@@ -229,7 +229,7 @@ def test_formatting_in_far_cells_adds_no_row_and_no_column(tmp_path, monkeypatch
         return rows
 
     monkeypatch.setattr(ReadOnlyWorksheet, "iter_rows", watched)
-    sheet = read_workbook(path, Leftovers())
+    sheet = read_workbook(path, UnreadFields())
     assert sheet.rows == {2: ["a", "q", "1", "5", "", ""], 1048576: 6 * [""]}
     assert sum(len(row) > 6 for row in made.values()) <= 50  # Those in which the header is sought.
 

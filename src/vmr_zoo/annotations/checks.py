@@ -1,4 +1,4 @@
-"""Whether the times of labels and answers can be meant. `check`, runs, `evaluate` and `extract` all ask here.
+"""Whether labels and answers can be meant as they stand. `check`, runs, `evaluate` and `extract` all ask here.
 
 Each check gives warnings for its caller to log, and changes no time. An unknown duration is NaN, so that every
 comparison with it is false.
@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, Answer, HighlightAnnotation
 
 _DURATION_TOLERANCE = 2.0  # Seconds.
@@ -85,6 +85,14 @@ def check_labels(
         )
     rated = [x for x in records if x.ratings]
     return warnings + _check_ratings(rated, source, refuse_ratings) + _check_scale(rated, source)
+
+
+def check_one_kind(records: Sequence[Annotation], source: object) -> None:
+    """One metric must fit all the queries."""
+    kinds = {x.metric if isinstance(x, HighlightAnnotation) else "windows": x.qid for x in reversed(records)}
+    if len(kinds) > 1:
+        listed = " and ".join(f"qid {qid} is scored by {kind}" for kind, qid in kinds.items())
+        raise InputError(f"In {source}, {listed}. Give each kind of label a file of its own.")
 
 
 def check_durations(records: Sequence[Annotation], measured: Mapping[str, float], source: object) -> list[str]:

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 
 from vmr_zoo.annotations.charades import read_charades_sta
 from vmr_zoo.annotations.checks import check_labels
-from vmr_zoo.annotations.documents import read_document
-from vmr_zoo.annotations.frames import Frames
-from vmr_zoo.annotations.leftovers import Leftovers
-from vmr_zoo.annotations.objects import read_objects
+from vmr_zoo.annotations.json_labels import read_document, read_objects
+from vmr_zoo.annotations.names import UnreadFields
 from vmr_zoo.annotations.rows import json_lines
 from vmr_zoo.annotations.tables import read_table
+from vmr_zoo.annotations.times import Frames
 from vmr_zoo.errors import require
 from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation, HighlightAnnotation
@@ -48,19 +47,19 @@ def read_annotations(path: str | PathLike[str], need_durations: bool = True) -> 
 
 def parse_labels(path: Path, need_durations: bool) -> LabelFile:
     """`read_annotations` with nothing logged, for a caller that checks the times once it knows the durations."""
-    suffix, frames, leftovers = path.suffix.lower(), Frames(), Leftovers()
+    suffix, frames, unread_fields = path.suffix.lower(), Frames(), UnreadFields()
     require(suffix not in (".xls", ".ods", ".numbers"), f"Cannot read {path}. Save it as .xlsx or .csv.")
     if suffix in (".csv", ".tsv", ".xlsx"):
-        records = read_table(path, frames, leftovers)
+        records = read_table(path, frames, unread_fields)
     elif suffix == ".txt":
         records = read_charades_sta(path, need_durations)
     elif suffix == ".json":
-        records = read_document(path, need_durations, frames, leftovers)
+        records = read_document(path, need_durations, frames, unread_fields)
     else:
-        records = read_objects(path, json_lines(path), need_durations, frames, leftovers)
+        records = read_objects(path, json_lines(path), need_durations, frames, unread_fields)
     require(bool(records), f"{path} holds no queries.")
     records, warnings = frames.in_seconds(records, path)
-    return LabelFile(records, leftovers.warnings(path) + warnings)
+    return LabelFile(records, unread_fields.warnings(path) + warnings)
 
 
 def write_annotations(path: Path, records: Iterable[Annotation]) -> None:

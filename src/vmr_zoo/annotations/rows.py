@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from vmr_zoo import limits
-from vmr_zoo.annotations.names import listed
+from vmr_zoo.annotations.names import quoted
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import numbered_lines, parse_json
 from vmr_zoo.types import Annotation, Answer
 
 T = TypeVar("T", Annotation, Answer)
 Row = tuple[str, Any]
-"""A place in a file, such as `line 3`, and the JSON value that stands there."""
+"""A location in a file, such as `line 3`, and the JSON value that stands there."""
 
 
 @contextmanager
-def located(path: Path, place: str) -> Iterator[None]:
-    """Put the file and the place in it in front of any complaint."""
+def located(path: Path, location: str) -> Iterator[None]:
+    """Put the file and the location in it in front of any complaint."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}, {place}: {error}") from None
+        raise InputError(f"{path}, {location}: {error}") from None
 
 
 def json_lines(path: Path) -> Iterator[Row]:
@@ -46,12 +46,12 @@ def parse_rows(path: Path, rows: Iterable[Row], parse: Callable[[dict[str, Any]]
     records = []
     first_seen: dict[str, str] = {}
     repeats = []
-    for place, row in rows:
-        with located(path, place):
+    for location, row in rows:
+        with located(path, location):
             require(isinstance(row, dict), "expected one JSON object per query.")
             records.append(parse(row))
-        if (earlier := first_seen.setdefault(str(records[-1].qid), place)) != place:
-            repeats.append(f"{place}: qid {records[-1].qid} is on {earlier} too")
+        if (earlier := first_seen.setdefault(str(records[-1].qid), location)) != location:
+            repeats.append(f"{location}: qid {records[-1].qid} is on {earlier} too")
     others = f"; and {len(repeats) - 5:,} more" if len(repeats) > 5 else ""
     require(not repeats, f"{path}, {'; '.join(repeats[:5])}{others}. Give each query one line.")
     return records
@@ -59,7 +59,7 @@ def parse_rows(path: Path, rows: Iterable[Row], parse: Callable[[dict[str, Any]]
 
 def field(row: dict[str, Any], key: str, *kinds: type) -> Any:
     if key not in row:
-        raise InputError(f'"{key}" is missing.' + (f" The keys are {listed([*row])}." if row else ""))
+        raise InputError(f'"{key}" is missing.' + (f" The keys are {quoted([*row])}." if row else ""))
     if type(row[key]) not in kinds:
         names = " or ".join(kind.__name__ for kind in kinds)
         raise InputError(f'"{key}" must be of type {names}, but is {row[key]!r:.60}.')

@@ -7,14 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from vmr_zoo import limits
-from vmr_zoo.annotations.delimited import read_delimited
-from vmr_zoo.annotations.frames import Frames
-from vmr_zoo.annotations.leftovers import Leftovers
-from vmr_zoo.annotations.names import plain, query_fields
+from vmr_zoo.annotations.names import UnreadFields, plain, query_fields
 from vmr_zoo.annotations.rows import located, numbers, positive_duration
-from vmr_zoo.annotations.sheets import Sheet
-from vmr_zoo.annotations.times import decimal_marks, seconds
-from vmr_zoo.annotations.workbooks import read_workbook
+from vmr_zoo.annotations.sheets import Sheet, read_delimited, read_workbook
+from vmr_zoo.annotations.times import Frames, decimal_marks, seconds
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
@@ -24,24 +20,24 @@ _ROUNDING = 0.05  # Seconds by which two durations may differ and be the same.
 _WHOLE = "The duration is the whole video's length, not the moment's."
 
 
-def read_table(path: Path, frames: Frames, leftovers: Leftovers) -> list[Annotation]:
+def read_table(path: Path, frames: Frames, unread_fields: UnreadFields) -> list[Annotation]:
     """Rows with one qid are one query with several windows. Without that column, each row is a query: `vid_0`."""
-    sheet = read_workbook(path, leftovers) if path.suffix.lower() == ".xlsx" else read_delimited(path)
+    sheet = read_workbook(path, unread_fields) if path.suffix.lower() == ".xlsx" else read_delimited(path)
     with located(path, "header"):
         names = query_fields(sheet.header, "columns")
         _check_header(sheet.header, names)
-    places = {field.removesuffix("_frame"): sheet.header.index(name) for field, name in names.items()}
-    unread = [place for place in range(len(sheet.header)) if place not in places.values()]
-    times = [places[name] for name in _TIMES if name in places]
+    columns = {field.removesuffix("_frame"): sheet.header.index(name) for field, name in names.items()}
+    unread = [column for column in range(len(sheet.header)) if column not in columns.values()]
+    times = [columns[name] for name in _TIMES if name in columns]
     marks = decimal_marks((row[x].strip() for row in sheet.rows.values() for x in times), sheet.delimiter)
     window_marks = set() if "start_frame" in names else marks  # A frame 1.250 is likely the 1,250th in any table.
     if sheet.delimiter == "," and "start" in names:
-        _refuse_split_decimals(path, sheet, places)
+        _refuse_split_decimals(path, sheet, columns)
 
     queries: dict[int | str, Annotation] = {}
     seen: Counter[str] = Counter()
     for number, row in sheet.rows.items():
-        cells = {name: row[place].strip() for name, place in places.items()}
+        cells = {name: row[column].strip() for name, column in columns.items()}
         if not any(text for name, text in cells.items() if name not in ("fps", "num_frames")):
             continue
         with located(path, f"row {number}"):
@@ -49,7 +45,7 @@ def read_table(path: Path, frames: Frames, leftovers: Leftovers) -> list[Annotat
             queries[record.qid] = _merged(queries[record.qid], record) if record.qid in queries else record
         seen[record.vid] += 1
         frames.add(record.vid, cells.get("fps"), cells.get("num_frames"))
-        leftovers.add(((sheet.header[x], row[x].strip()) for x in unread), bool(record.windows))
+        unread_fields.add(((sheet.header[x], row[x].strip()) for x in unread), bool(record.windows))
     if "start_frame" in names:
         frames.named.update(queries)
     return _with_durations(path, list(queries.values()))
@@ -63,18 +59,18 @@ def _check_header(header: list[str], names: dict[str, str]) -> None:
         raise InputError(f"it has the column {' and '.join(alike)}, but none named {missing}. Give both, in seconds.")
 
 
-def _refuse_split_decimals(path: Path, sheet: Sheet, places: dict[str, int]) -> None:
+def _refuse_split_decimals(path: Path, sheet: Sheet, columns: dict[str, int]) -> None:
     """A start of 3,5 with no quotes is two cells. That pushes the last time into the next column, which is for text."""
-    last = max(places[name] for name in _TIMES if name in places)
-    if last + 1 == len(sheet.header) or last + 1 in (places["vid"], places.get("qid")):
+    last = max(columns[name] for name in _TIMES if name in columns)
+    if last + 1 == len(sheet.header) or last + 1 in (columns["vid"], columns.get("qid")):
         return
     name, number = sheet.header[last + 1], re.compile(r"\s*\d+(\.\d+)?\s*")
     filled = [row[last + 1] for row in sheet.rows.values() if row[last + 1].strip()]
-    prose = last + 1 == places["query"] or _PROSE.search(plain(name))
+    prose = last + 1 == columns["query"] or _PROSE.search(plain(name))
     if not prose and sum(bool(number.fullmatch(x)) for x in filled) > len(filled) / 2:
         return
     for index, row in sheet.rows.items():
-        whole, part = row[places["start"]], row[places["start"] + 1]
+        whole, part = row[columns["start"]], row[columns["start"] + 1]
         spilled = all(map(number.fullmatch, row[last : last + 2])) and whole.isdecimal() and part.isdecimal()
         if spilled and any(number.fullmatch(x) and float(x) >= float(row[last]) for x in row[last + 1 : last + 4]):
             raise InputError(

@@ -1,21 +1,21 @@
 """Argument parsing. Each command imports what it needs when it runs, so that `--help` is instant."""
 
 import errno
-import json
 import logging
 import os
+import re
+import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from itertools import groupby, takewhile
 from pathlib import Path
 
 from vmr_zoo import __version__
-from vmr_zoo.catalogue import find_config, with_config_paths
-from vmr_zoo.cli.convert import add_convert_command
-from vmr_zoo.cli.export import add_export_command
+from vmr_zoo.catalogue import find_config, packaged, with_config_paths
+from vmr_zoo.cli.models import add_convert_command, add_export_command
 from vmr_zoo.cli.plot import add_plot_command
-from vmr_zoo.cli.recipes import add_recipes_command
-from vmr_zoo.cli.report import add_report_command
+from vmr_zoo.cli.scores import add_evaluate_command, add_report_command
 from vmr_zoo.cli.video import add_video_commands
 from vmr_zoo.errors import InputError, require
 
@@ -92,22 +92,16 @@ def _parser() -> ArgumentParser:
 
     commands.add_parser("check", help="read all of a recipe's data and say what is wrong; it takes the flags of fit")
 
-    add_recipes_command(commands)
+    recipes = commands.add_parser("recipes", help="list the packaged recipes, overlays and sweeps, or copy one out")
+    recipes.add_argument("name", nargs="?", help="the one to copy")
+    recipes.add_argument("--out", type=Path, default=Path(), metavar="PATH", help="a new file, or a folder; default: .")
+    recipes.set_defaults(run=lambda options: _copy_recipe(options) if options.name else _list_recipes())
 
     demo = commands.add_parser("demo", help="train DRNet on a small synthetic data set, and draw one result")
     demo.add_argument("--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: %(default)s")
     demo.set_defaults(run=_demo)
 
-    evaluate = commands.add_parser("evaluate", help="score a prediction file from any model")
-    evaluate.add_argument("predictions", type=Path, help="JSON Lines, or one JSON document")
-    evaluate.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
-    evaluate.add_argument("--json", action="store_true", help="print every score, as one flat JSON object")
-    evaluate.add_argument("--by", choices=["length", "position"], help="break the scores down by the true moments'")
-    evaluate.add_argument("--subset", action="store_true", help="score just the queries that both files have")
-    evaluate.add_argument("--negatives", type=Path, metavar="FILE", help="predictions for queries that have no moment")
-    evaluate.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
-    evaluate.set_defaults(run=_evaluate)
-
+    add_evaluate_command(commands)
     add_convert_command(commands)
     add_export_command(commands)
     add_video_commands(commands)
@@ -136,32 +130,32 @@ def _parser() -> ArgumentParser:
     return parser
 
 
+def _list_recipes() -> None:
+    for folder, paths in groupby(packaged().values(), key=lambda path: path.parent):
+        print(f"{folder.name}:")
+        for path in paths:
+            comment = takewhile(lambda line: line.startswith("#"), path.read_text(encoding="utf-8").splitlines())
+            summary = " ".join(line.lstrip("# ") for line in comment)
+            first_sentence = re.split(r"(?<!eq\.)(?<!eqs\.)(?<=\.) ", summary)[0]
+            print(f"  {path.stem:<26} {first_sentence}")
+
+
+def _copy_recipe(options: Namespace) -> None:
+    from vmr_zoo.files import atomic, make_folder
+
+    source = find_config(options.name)
+    target = options.out if options.out.suffix and not options.out.is_dir() else options.out / source.name
+    require(not target.exists(), f"{target} exists already. Name another file with --out.")
+    make_folder(target.parent)
+    with atomic(target) as draft:
+        shutil.copyfile(source, draft)
+    print(target)
+
+
 def _demo(options: Namespace) -> None:
     from vmr_zoo.training.demo import run_demo
 
     run_demo(options.out)
-
-
-def _evaluate(options: Namespace) -> None:
-    from vmr_zoo.metrics.pairing import read_results
-    from vmr_zoo.metrics.scoring import breakdown, evaluate
-    from vmr_zoo.metrics.tables import print_all_scores, print_columns
-
-    if options.by:
-        require(options.negatives is None and options.min_score is None, "--by takes no --negatives or --min_score.")
-        results = read_results(options.predictions, options.annotations, options.subset, options.by == "position")
-        bins = breakdown(results, options.by)
-        scores = {f"{name}-{bin_}": x for bin_, column in bins.items() for name, x in column.items()}
-    else:
-        scores = evaluate(
-            options.predictions, options.annotations, options.subset, options.negatives, options.min_score
-        )
-    if options.json:
-        print(json.dumps({name: value and round(value, 2) for name, value in scores.items()}))
-    elif options.by:
-        print_columns(bins, ["queries", "R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "mIoU", "mAP"])
-    else:
-        print_all_scores(scores)
 
 
 def _sweep(options: Namespace) -> None:

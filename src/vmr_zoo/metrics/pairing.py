@@ -6,8 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from vmr_zoo.annotations.checks import check_answers, check_labels
-from vmr_zoo.annotations.highlights import check_one_kind
+from vmr_zoo.annotations.checks import check_answers, check_labels, check_one_kind
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import parse_predictions
 from vmr_zoo.errors import InputError, require

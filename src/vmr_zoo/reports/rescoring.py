@@ -58,9 +58,9 @@ def check_metrics(metrics: Sequence[str], groups: Sequence[Group]) -> None:
     for name in (x for x in metrics if x not in known):
         close = get_close_matches(name.lower(), spellings := {x.lower(): x for x in known}, n=1)
         guess = f" Did you mean {spellings[close[0]]}?" if close else ""
-        usual = [x for x in known if x in HEADLINE] or known
-        others = ", and the others that `evaluate --json` lists" if len(usual) < len(known) else ""
-        raise InputError(f"No row has the metric {name}.{guess} Choose among {', '.join(usual)}{others}.")
+        headline = [x for x in known if x in HEADLINE] or known
+        others = ", and the others that `evaluate --json` lists" if len(headline) < len(known) else ""
+        raise InputError(f"No row has the metric {name}.{guess} Choose among {', '.join(headline)}{others}.")
 
 
 def _against(

@@ -13,13 +13,12 @@ from vmr_zoo.files import short_names
 from vmr_zoo.metrics.pairing import Labels
 from vmr_zoo.metrics.scoring import bin_names
 from vmr_zoo.reports.cost import costs
-from vmr_zoo.reports.domains import domain_means
 from vmr_zoo.reports.groups import Group, grouped
 from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
-from vmr_zoo.reports.statistics import ENOUGH_VIDEOS, paired_bootstrap
+from vmr_zoo.reports.statistics import ENOUGH_VIDEOS, domain_means, paired_bootstrap
 from vmr_zoo.training import runs
 
-_USUAL_METRICS = ("R1@0.5", "R1@0.7", "mAP")
+_DEFAULT_METRICS = ("R1@0.5", "R1@0.7", "mAP")
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,7 @@ def report(
         split: Which split of the runs to report. By default that of `annotations`, or else test, or val if no run was
             tested.
         metrics: The columns, among those that `evaluate` gives. Rows are compared on the first. By default R1@0.5,
-            R1@0.7 and mAP, or what the data set reports in their place.
+            R1@0.7 and mAP, or what the data set reports in their position.
         against: The number of the row to compare with.
         cost: Add the parameters, the minutes of a `fit`, and the FLOPs, latency and peak memory of one query.
         annotations: A label file, or its records. Files need it, and runs are then scored against it too.
@@ -100,17 +99,17 @@ def _groups(paths: Sequence[Path], split: str) -> list[Group]:
         if not any(folder.rglob(runs.query_scores(split))):
             log.warning(f"Nothing under {folder} has scored the {split} split. --split chooses between val and test.")
 
-    def place(group: Group) -> int:
+    def position(group: Group) -> int:
         own = [run for folds in group.runs for run in folds]
         return min(
             n for n, x in enumerate(paths) if x in group.files or any(y.is_relative_to(x.resolve()) for y in own)
         )
 
     of_files = [Group(name, files=[file]) for name, file in zip(short_names(files), files, strict=True)]
-    return sorted([*groups, *of_files], key=place)
+    return sorted([*groups, *of_files], key=position)
 
 
 def _default_metrics(groups: Sequence[Group]) -> list[str]:
     shared = [name for name in groups[0].seeds[0] if all(name in x for group in groups for x in group.seeds)]
     require(bool(shared), "These rows share no metric. Report each data set's runs apart, or choose with --metrics.")
-    return [*_USUAL_METRICS] if {*_USUAL_METRICS} <= {*shared} else shared
+    return [*_DEFAULT_METRICS] if {*_DEFAULT_METRICS} <= {*shared} else shared

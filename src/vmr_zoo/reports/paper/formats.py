@@ -89,7 +89,7 @@ def terminal(table: pd.DataFrame, description: Description) -> str:
 
 
 def _starts(columns: list[tuple[str, str]]) -> list[bool]:
-    return [place == 0 or name != columns[place - 1][0] for place, (name, _) in enumerate(columns)]
+    return [index == 0 or name != columns[index - 1][0] for index, (name, _) in enumerate(columns)]
 
 
 def markdown(table: pd.DataFrame, description: Description) -> str:

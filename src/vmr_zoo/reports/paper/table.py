@@ -10,10 +10,10 @@ import pandas as pd
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.reports.cost import COSTS, costs
-from vmr_zoo.reports.domains import domain_means
 from vmr_zoo.reports.groups import Group, grouped
 from vmr_zoo.reports.paper.description import DataSet, Description, Row, read_description, within
 from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
+from vmr_zoo.reports.statistics import domain_means
 
 log = logging.getLogger(__name__)
 

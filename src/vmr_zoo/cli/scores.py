@@ -1,5 +1,6 @@
-"""`vmr-zoo report`."""
+"""The commands that print scores: `evaluate` for one file, and `report` for many."""
 
+import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,40 @@ from typing import Any
 from vmr_zoo.errors import require
 
 _OF_A_LIST = ("annotations", "split", "metrics", "by", "against", "subset", "min_score", "cost")
+
+
+def add_evaluate_command(commands: Any) -> None:
+    evaluate = commands.add_parser("evaluate", help="score a prediction file from any model")
+    evaluate.add_argument("predictions", type=Path, help="JSON Lines, or one JSON document")
+    evaluate.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
+    evaluate.add_argument("--json", action="store_true", help="print every score, as one flat JSON object")
+    evaluate.add_argument("--by", choices=["length", "position"], help="break the scores down by the true moments'")
+    evaluate.add_argument("--subset", action="store_true", help="score just the queries that both files have")
+    evaluate.add_argument("--negatives", type=Path, metavar="FILE", help="predictions for queries that have no moment")
+    evaluate.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
+    evaluate.set_defaults(run=_evaluate)
+
+
+def _evaluate(options: Namespace) -> None:
+    from vmr_zoo.metrics.pairing import read_results
+    from vmr_zoo.metrics.scoring import breakdown, evaluate
+    from vmr_zoo.metrics.tables import print_all_scores, print_columns
+
+    if options.by:
+        require(options.negatives is None and options.min_score is None, "--by takes no --negatives or --min_score.")
+        results = read_results(options.predictions, options.annotations, options.subset, options.by == "position")
+        bins = breakdown(results, options.by)
+        scores = {f"{name}-{bin_}": x for bin_, column in bins.items() for name, x in column.items()}
+    else:
+        scores = evaluate(
+            options.predictions, options.annotations, options.subset, options.negatives, options.min_score
+        )
+    if options.json:
+        print(json.dumps({name: value and round(value, 2) for name, value in scores.items()}))
+    elif options.by:
+        print_columns(bins, ["queries", "R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "mIoU", "mAP"])
+    else:
+        print_all_scores(scores)
 
 
 def add_report_command(commands: Any) -> None:

@@ -1,4 +1,4 @@
-"""The qualitative figure of a paper: one query, answered by several methods."""
+"""A paper's figures that compare methods: on one query, and by their recall against the IoU threshold."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.moments import Windows
-from vmr_zoo.plots.canvas import GREEN, band, canvas, legend_below, method_styles, set_title
+from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all, with_moments
+from vmr_zoo.metrics.scoring import window_groups
+from vmr_zoo.plots.canvas import GREEN, band, canvas, legend, legend_below, method_styles, set_title
 from vmr_zoo.types import Annotation, Answer, Moment
 
 if TYPE_CHECKING:
@@ -124,3 +127,32 @@ def _draw_highlights(
     panel.set(ylim=(0, 1.08), yticks=[])
     panel.set_ylabel("Highlight\nscore", rotation=0, ha="right", va="center")
     legend_below(axes, handles, ["Mean rating"] * has_ratings + [*curves], ncols=4, fontsize="small", borderpad=0)
+
+
+def plot_recall(
+    predictions: Mapping[str, Predictions],
+    annotations: Labels,
+    *,
+    n: int = 1,
+    subset: bool = False,
+    ax: "Axes | None" = None,
+) -> "Figure":
+    """A curve for each method: its recall among the first `n` moments, at IoU thresholds from 0.01 to 1.
+
+    Args:
+        predictions: For each method's name, a prediction file or whatever else `evaluate` takes.
+        annotations: A label file, or its records.
+        subset: Score all methods on the queries that all of them answer.
+    """
+    require(isinstance(predictions, Mapping) and bool(predictions), 'Give the methods by name: {"Ours": FILE}.')
+    require(n >= 1, f"n must be at least 1, but is {n}.")
+    paired = pair_all([*predictions.values()], annotations, subset)
+    figure, axes = canvas(ax, 4.2, 3.2)
+    thresholds, lines = torch.arange(1, 101, dtype=torch.float64) / 100, []
+    for method, style in zip(paired, method_styles(), strict=False):
+        iou = torch.cat([group.best_iou(n) for group in window_groups(with_moments(method))])
+        lines += axes.plot(thresholds, 100 * (iou >= thresholds[:, None]).double().mean(1), clip_on=False, **style)
+    axes.set(xlim=(0, 1), ylim=(0, 100), xlabel="IoU threshold", ylabel=f"Recall@{n} (%)")
+    axes.grid(color="0.92")
+    legend(axes, lines, [*predictions])
+    return figure

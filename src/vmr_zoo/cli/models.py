@@ -1,4 +1,4 @@
-"""The command that converts other code bases' checkpoints."""
+"""The commands that turn a model into another form: `convert` from other code bases, and `export` to ONNX."""
 
 import logging
 from argparse import Namespace
@@ -33,3 +33,23 @@ def _convert(options: Namespace) -> None:
             f"The checkpoint gives only the streams' total width, {model.video_dim}. Runs read each width from their "
             "data. For retrieve(), convert with --streams NAME=WIDTH for each."
         )
+
+
+def add_export_command(commands: Any) -> None:
+    export = commands.add_parser("export", help="write a trained model as an ONNX file: features in, moments out")
+    export.add_argument("model", metavar="MODEL", help="a checkpoint, a saved folder, or its id on the Hub")
+    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new file, such as model.onnx")
+    export.add_argument("--strict", action="store_true", help="allow the zoo's classes alone, for another's model")
+    export.set_defaults(run=_export)
+
+
+def _export(options: Namespace) -> None:
+    from vmr_zoo.export import to_onnx
+    from vmr_zoo.models import load
+
+    model = load(options.model, strict=options.strict)
+    differences = to_onnx(model, options.out)
+    print(
+        f"{options.out} holds a {type(model).__name__}. On random queries of {min(differences)} to {max(differences)} "
+        f"clips, ONNX Runtime gave PyTorch's moments to within {max(differences.values()):.1g} s."
+    )
