@@ -1,14 +1,16 @@
 # CG-DETR on YouTube Highlights with CLIP features, at Lighthouse's settings. Choose --data.domain.
-format_version: 1
+format_version: 2
 recipe: cg_detr_youtube
 monitor: val/YouTube-mAP
 model:
   class_path: vmr_zoo.CGDETR
   init_args:
     hidden_dim: 256
-    saliency_weight: 4.0
-    negative_weight: 0.0  # All queries of a domain are the same word.
-    lr: 2.0e-4
+    loss:
+      saliency_weight: 4.0
+      negative_weight: 0.0  # All queries of a domain are the same word.
+    optimizer:
+      lr: 2.0e-4
 data:
   class_path: vmr_zoo.data.YouTubeHighlights
   init_args:

@@ -1,7 +1,7 @@
 # DDCNet* on ActivityNet Captions with C3D features (Table 2 of the paper).
 # docs/ddcnet.md explains the generator, the mask and the loss weights, on which the paper is silent.
 # The paper starts from GloVe: add --model.glove FILE.
-format_version: 1
+format_version: 2
 recipe: ddcnet_activitynet
 monitor: val/R1@0.5
 model:
@@ -9,15 +9,14 @@ model:
   init_args:
     hidden_dim: 256
     proposals: 5
+    inputs:
+      vocabulary_size: 8000
     generator:
-      class_path: vmr_zoo.components.GaussianMaskGenerator
-      init_args: {pointing: true, min_width: 0.1}
-    sigmas: 3.317
-    vocabulary_size: 8000
-    denoise_weight: 0.1
-    lr: 4.0e-4
-    schedule: cosine
-    warmup_steps: 400
+      min_width: 0.1
+    optimizer:
+      lr: 4.0e-4
+      schedule: cosine
+      warmup_steps: 400
 data:
   class_path: vmr_zoo.data.ActivityNetCaptions
   init_args:

@@ -1,40 +1,40 @@
-# ddcnet_small with the options that helped in cross-validation. It trains without timestamps.
-# docs/results.md has its scores.
-format_version: 1
+# The best weakly supervised recipe for a CPU. It learns DDCNet's similarity alone, with no generator or reconstructor,
+# and a grid of spans votes. docs/results.md has its scores.
+format_version: 2
 recipe: ddcnet_plus_small
 monitor: val/R1@0.5
 model:
   class_path: vmr_zoo.DDCNet
   init_args:
-    hidden_dim: 64
-    layers: 1
-    layer:
-      class_path: vmr_zoo.components.CIO
-    generator:
-      class_path: vmr_zoo.components.GaussianMaskGenerator
-      init_args: {pointing: true}
     max_width: 0.45
-    vocabulary_size: 1111
     input_dropout: 0.5
-    dropout: 0.0
-    inter_weight: 1.0
-    denoise_weight: 0.0
-    alignment_weight: 1.0
-    alignment_dim: 256
-    alignment_window: 0.1
-    alignment_loss:
-      class_path: vmr_zoo.losses.VideoSentenceContrastiveLoss
-      init_args: {temperature: 0.2, pooling: 0.03}
-    guidance_weight: 10.0
-    similarity_input: true
-    rank_by: similarity
-    similarity_level: 0.25
-    kinship: true
-    voting: true
-    lr: 2.0e-3
-    weight_decay: 0.05
-    schedule: cosine
-    warmup_steps: 20
+    inputs:
+      vocabulary_size: 1111
+      alignment_dim: 256
+      similarity_input: true
+    generator: null
+    reconstructor: null
+    ranker:
+      class_path: vmr_zoo.models.ddcnet.GridRanker
+      init_args:
+        level: 0.25
+        self_similarity: true
+    loss:
+      denoise_weight: 0.0
+    alignment:
+      class_path: vmr_zoo.models.ddcnet.WindowAlignment
+      init_args:
+        window: 0.1
+        contrast: {temperature: 0.2, pooling: 0.03}
+    postprocessor:
+      class_path: vmr_zoo.postprocessing.Voting
+      init_args:
+        top_k: 5
+    optimizer:
+      lr: 2.0e-3
+      weight_decay: 0.05
+      schedule: cosine
+      warmup_steps: 20
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

@@ -1,5 +1,5 @@
 # DDCNet for a laptop CPU and any data folder. It trains without timestamps. docs/results.md has its scores.
-format_version: 1
+format_version: 2
 recipe: ddcnet_small
 monitor: val/R1@0.5
 model:
@@ -7,26 +7,33 @@ model:
   init_args:
     hidden_dim: 64
     layers: 1
-    layer:
-      class_path: vmr_zoo.components.CIO
-    generator:
-      class_path: vmr_zoo.components.GaussianMaskGenerator
-      init_args: {pointing: true}
     max_width: 0.45
-    vocabulary_size: 1111
+    sigmas: 9.0  # A narrow mask will do, since the guidance moves the proposals.
     input_dropout: 0.5
     dropout: 0.0
-    inter_weight: 1.0
-    denoise_weight: 0.0
-    alignment_weight: 1.0
-    guidance_weight: 10.0
-    similarity_input: true
-    rank_by: similarity
-    similarity_level: 0.1
-    lr: 2.0e-3
-    weight_decay: 0.05
-    schedule: cosine
-    warmup_steps: 20
+    layer: vmr_zoo.components.CIO
+    inputs:
+      vocabulary_size: 1111
+      similarity_input: true
+    generator:
+      min_width: 0.01
+    ranker:
+      class_path: vmr_zoo.models.ddcnet.SimilarityRanker
+      init_args:
+        level: 0.1
+    loss:
+      denoise_weight: 0.0
+      inter_weight: 1.0
+    alignment: vmr_zoo.models.ddcnet.WindowAlignment
+    guidance:
+      class_path: vmr_zoo.models.ddcnet.Guidance
+      init_args:
+        level: 0.1
+    optimizer:
+      lr: 2.0e-3
+      weight_decay: 0.05
+      schedule: cosine
+      warmup_steps: 20
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

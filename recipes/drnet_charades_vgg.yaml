@@ -1,17 +1,19 @@
 # DRNet on Charades-STA with VGG features and CLIP text features (Table 2 of the paper, left).
 # The sizes and the other loss weights are DRNet's defaults, which are the paper's: see docs/drnet.md.
-format_version: 1
+format_version: 2
 recipe: drnet_charades_vgg
 monitor: val/mAP
 model:
   class_path: vmr_zoo.DRNet
   init_args:
     hidden_dim: 1024
-    intra_weight: 1.0
-    inter_weight: 0.5
-    lr: 3.0e-5
-    schedule: cosine
-    warmup_steps: 1470  # Four epochs, a twentieth of the run.
+    loss:
+      intra_weight: 1.0
+      inter_weight: 0.5
+    optimizer:
+      lr: 3.0e-5
+      schedule: cosine
+      warmup_steps: 1470  # Four epochs, a twentieth of the run.
 data:
   class_path: vmr_zoo.data.CharadesSTA
   init_args:

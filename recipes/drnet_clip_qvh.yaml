@@ -1,7 +1,7 @@
 # drnet_clip_small at full size, on SlowFast and CLIP. The text files must hold pooler_output, as Moment-DETR's do.
 # It is untested at this size, and its options were chosen on queries of the official val and test splits: see
 # docs/drnet_clip.md.
-format_version: 1
+format_version: 2
 recipe: drnet_clip_qvh
 monitor: val/mAP
 model:
@@ -13,9 +13,11 @@ model:
     kernels: 64
     feature_input: true
     input_dropout: 0.5
-    round_to: 2.0
-    lr: 5.0e-4
-    warmup_steps: 450  # Two epochs.
+    postprocessor:
+      round_to: 2.0
+    optimizer:
+      lr: 5.0e-4
+      warmup_steps: 450  # Two epochs.
 data:
   class_path: vmr_zoo.data.QVHighlights
   init_args:

@@ -1,6 +1,6 @@
 # For video and text features that share a space, as those of CLIP, SigLIP and `vmr-zoo extract` do. It starts with the
 # answers of similarity_plus, so it suits any number of labels. docs/results.md has its scores.
-format_version: 1
+format_version: 2
 recipe: drnet_clip_small
 monitor: val/mAP
 model:
@@ -8,7 +8,9 @@ model:
   init_args:
     layer:
       class_path: vmr_zoo.components.CIO
-      init_args: {state_dim: 8, expand: 1}
+      init_args:
+        state_dim: 8
+        expand: 1
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

@@ -1,5 +1,5 @@
 # drnet_small with the options that helped in cross-validation. docs/results.md has its scores.
-format_version: 1
+format_version: 2
 recipe: drnet_plus_small
 monitor: val/mAP
 model:
@@ -9,24 +9,32 @@ model:
     denoiser_layers: 1
     feedback_layers: 0
     decoder_layers: 1
+    kernels: 32
     layer:
       class_path: vmr_zoo.components.CIO
-      init_args: {state_dim: 8, expand: 1}
-    kernels: 32
-    similarity_input: true
-    neighbour_input: true
-    span_map_weight: 3.0
-    alignment_dim: 256
-    voting: true
-    boundary_iou_weight: 3.0
-    background_weight: 0.5
-    intra_weight: 1.0
-    inter_weight: 0.5
-    mask_background_weight: 0.15
-    lr: 1.5e-3
-    weight_decay: 0.05
-    schedule: cosine
-    warmup_steps: 40
+      init_args:
+        state_dim: 8
+        expand: 1
+    inputs:
+      similarity_input: true
+      neighbour_input: true
+    head:
+      class_path: vmr_zoo.models.drnet.TemporalMapHead
+      init_args:
+        weight: 3.0
+        alignment_dim: 256
+    loss:
+      boundary_iou_weight: 3.0
+      background_weight: 0.5
+      intra_weight: 1.0
+      inter_weight: 0.5
+      mask_background_weight: 0.15
+    postprocessor: vmr_zoo.postprocessing.Voting
+    optimizer:
+      lr: 1.5e-3
+      weight_decay: 0.05
+      schedule: cosine
+      warmup_steps: 40
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

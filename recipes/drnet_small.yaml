@@ -1,5 +1,5 @@
 # DRNet for a laptop CPU and any data folder. docs/results.md has its scores.
-format_version: 1
+format_version: 2
 recipe: drnet_small
 monitor: val/mAP
 model:
@@ -9,21 +9,26 @@ model:
     denoiser_layers: 2
     feedback_layers: 1
     decoder_layers: 2
+    kernels: 32
     layer:
       class_path: vmr_zoo.components.CIO
-      init_args: {state_dim: 8, expand: 1}
-    kernels: 32
-    centre_video: true
-    similarity_input: true
-    boundary_iou_weight: 3.0
-    background_weight: 0.5
-    intra_weight: 1.0
-    inter_weight: 0.5
-    mask_background_weight: 0.15
-    lr: 1.5e-3
-    weight_decay: 0.05
-    schedule: cosine
-    warmup_steps: 40
+      init_args:
+        state_dim: 8
+        expand: 1
+    inputs:
+      centre_video: true
+      similarity_input: true
+    loss:
+      boundary_iou_weight: 3.0
+      background_weight: 0.5
+      intra_weight: 1.0
+      inter_weight: 0.5
+      mask_background_weight: 0.15
+    optimizer:
+      lr: 1.5e-3
+      weight_decay: 0.05
+      schedule: cosine
+      warmup_steps: 40
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

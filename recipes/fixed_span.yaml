@@ -1,6 +1,6 @@
 # A blind baseline: the same spans for every query. It reads labels alone, and `test` needs no `fit` before it.
 # For a benchmark, add its DataModule: --data CharadesSTA
-format_version: 1
+format_version: 2
 recipe: fixed_span
 model:
   class_path: vmr_zoo.FixedSpan

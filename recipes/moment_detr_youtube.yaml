@@ -1,13 +1,15 @@
 # Moment-DETR on YouTube Highlights with CLIP features, at Lighthouse's settings. Choose --data.domain.
-format_version: 1
+format_version: 2
 recipe: moment_detr_youtube
 monitor: val/YouTube-mAP
 model:
   class_path: vmr_zoo.MomentDETR
   init_args:
     hidden_dim: 256
-    saliency_weight: 4.0
-    lr: 2.0e-4
+    loss:
+      saliency_weight: 4.0
+    optimizer:
+      lr: 2.0e-4
 data:
   class_path: vmr_zoo.data.YouTubeHighlights
   init_args:

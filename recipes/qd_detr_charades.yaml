@@ -1,15 +1,19 @@
 # QD-DETR on Charades-STA with SlowFast + CLIP features, at Lighthouse's settings. See docs/detr.md.
-format_version: 1
+format_version: 2
 recipe: qd_detr_charades
 monitor: val/R1@0.5
 model:
   class_path: vmr_zoo.QDDETR
   init_args:
     hidden_dim: 256
-    max_words: 32
-    saliency_weight: 4.0
-    round_to: 1.0
-    lr: 2.0e-4
+    inputs:
+      max_words: 32
+    loss:
+      saliency_weight: 4.0
+    postprocessor:
+      round_to: 1.0
+    optimizer:
+      lr: 2.0e-4
 lr_scheduler:
   class_path: torch.optim.lr_scheduler.StepLR
   init_args: {step_size: 40}

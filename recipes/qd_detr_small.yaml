@@ -1,25 +1,28 @@
 # QD-DETR for a laptop CPU and any data folder, with drnet_small's inputs. docs/results.md has its scores.
-format_version: 1
+format_version: 2
 recipe: qd_detr_small
 monitor: val/mAP
 model:
   class_path: vmr_zoo.QDDETR
   init_args:
     hidden_dim: 64
-    feedforward_dim: 128
-    heads: 4
     encoder_layers: 1
     decoder_layers: 2
-    centre_video: true
-    similarity_input: true
+    heads: 4
+    feedforward_dim: 128
     input_dropout: 0.2
     dropout: 0.0
-    saliency_weight: 4.0
-    negative_weight: 0.1
-    lr: 2.0e-3
-    weight_decay: 0.05
-    schedule: cosine
-    warmup_steps: 40
+    inputs:
+      centre_video: true
+      similarity_input: true
+    loss:
+      saliency_weight: 4.0
+      negative_weight: 0.1
+    optimizer:
+      lr: 2.0e-3
+      weight_decay: 0.05
+      schedule: cosine
+      warmup_steps: 40
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

@@ -1,6 +1,6 @@
 # A blind baseline: a span from the sentence alone. It reads labels, and no features.
 # For a benchmark, add its DataModule: --data CharadesSTA
-format_version: 1
+format_version: 2
 recipe: query_only
 monitor: val/R1@0.5
 model:

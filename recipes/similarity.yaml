@@ -1,5 +1,5 @@
 # Training-free retrieval, for video and text features that share a space. `test` needs no `fit` before it.
-format_version: 1
+format_version: 2
 recipe: similarity
 model:
   class_path: vmr_zoo.Similarity

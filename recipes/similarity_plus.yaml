@@ -1,5 +1,5 @@
 # The best training-free retrieval, for video and text features that share a space. `test` needs no `fit` before it.
-format_version: 1
+format_version: 2
 recipe: similarity_plus
 model:
   class_path: vmr_zoo.SimilarityPlus

@@ -1,14 +1,17 @@
 # TR-DETR on QVHighlights with SlowFast + CLIP features, at its authors' settings. See docs/detr.md.
-format_version: 1
+format_version: 2
 recipe: tr_detr_qvh
 monitor: val/mAP
 model:
   class_path: vmr_zoo.TRDETR
   init_args:
     hidden_dim: 256
-    max_words: 32
-    round_to: 2.0
-    lr: 1.0e-4
+    inputs:
+      max_words: 32
+    postprocessor:
+      round_to: 2.0
+    optimizer:
+      lr: 1.0e-4
 data:
   class_path: vmr_zoo.data.QVHighlights
   init_args:

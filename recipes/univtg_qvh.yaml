@@ -1,6 +1,6 @@
 # UniVTG on QVHighlights with SlowFast + CLIP features, with no pretraining.
 # docs/univtg.md says where it differs from the original.
-format_version: 1
+format_version: 2
 recipe: univtg_qvh
 monitor: val/mAP
 model:
@@ -8,10 +8,12 @@ model:
   init_args:
     hidden_dim: 1024
     layers: 4
-    round_to: 2.0
-    lr: 1.0e-4
-    schedule: cosine
-    warmup_steps: 2260  # Ten epochs.
+    postprocessor:
+      round_to: 2.0
+    optimizer:
+      lr: 1.0e-4
+      schedule: cosine
+      warmup_steps: 2260  # Ten epochs.
 data:
   class_path: vmr_zoo.data.QVHighlights
   init_args:

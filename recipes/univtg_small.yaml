@@ -1,5 +1,5 @@
 # UniVTG for a laptop CPU and any data folder, with drnet_small's inputs and training. docs/results.md has its scores.
-format_version: 1
+format_version: 2
 recipe: univtg_small
 monitor: val/mAP
 model:
@@ -7,16 +7,19 @@ model:
   init_args:
     hidden_dim: 64
     layers: 2
-    centre_video: true
-    similarity_input: true
-    boundary_iou_weight: 3.0
-    background_weight: 0.5
-    intra_weight: 1.0
-    inter_weight: 0.5
-    lr: 1.5e-3
-    weight_decay: 0.05
-    schedule: cosine
-    warmup_steps: 40
+    inputs:
+      centre_video: true
+      similarity_input: true
+    loss:
+      boundary_iou_weight: 3.0
+      background_weight: 0.5
+      intra_weight: 1.0
+      inter_weight: 0.5
+    optimizer:
+      lr: 1.5e-3
+      weight_decay: 0.05
+      schedule: cosine
+      warmup_steps: 40
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

@@ -1,6 +1,6 @@
 # VMS on QVHighlights with SlowFast + CLIP features, with no pretraining.
 # docs/univtg.md says where it differs from the original.
-format_version: 1
+format_version: 2
 recipe: vms_qvh
 monitor: val/mAP
 model:
@@ -8,10 +8,12 @@ model:
   init_args:
     hidden_dim: 1024
     layers: 6
-    round_to: 2.0
-    lr: 3.0e-4
-    schedule: cosine
-    warmup_steps: 2260  # Ten epochs.
+    postprocessor:
+      round_to: 2.0
+    optimizer:
+      lr: 3.0e-4
+      schedule: cosine
+      warmup_steps: 2260  # Ten epochs.
 data:
   class_path: vmr_zoo.data.QVHighlights
   init_args:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     )
     from vmr_zoo.reports.paper.table import paper_table
     from vmr_zoo.reports.table import report
-    from vmr_zoo.training.notebook import from_recipe
+    from vmr_zoo.training.recipes import create_model, from_recipe
     from vmr_zoo.types import Moment
 
 __version__ = "0.2.0"
@@ -44,6 +44,7 @@ __all__ = [
     "Similarity",
     "SimilarityPlus",
     "UniVTG",
+    "create_model",
     "evaluate",
     "from_recipe",
     "load",
@@ -56,7 +57,8 @@ _HOMES = {
     "InputError": "errors",
     "Moment": "types",
     "evaluate": "metrics",
-    "from_recipe": "training.notebook",
+    "create_model": "training.recipes",
+    "from_recipe": "training.recipes",
     "paper_table": "reports.paper.table",
     "report": "reports.table",
 }

@@ -1,7 +1,9 @@
 """The recipes, overlays and sweeps that ship with the package."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -28,14 +30,22 @@ def find_config(name: str | os.PathLike[str]) -> Path:
     raise InputError(f"There is no file {name}, and no packaged recipe. {hint}`vmr-zoo recipes` lists them.")
 
 
-def with_config_paths(flags: Sequence[str]) -> list[str]:
-    """A command line in which each `--config` names a file that exists, unless it holds the settings themselves."""
-    resolved: list[str] = []
-    for flag in flags:
-        option, value = "", flag
-        if flag.startswith(("--config=", "-c=")):
-            option, value = flag.partition("=")[0] + "=", flag.partition("=")[2]
-        names_config = option or resolved[-1:] in (["--config"], ["-c"])
-        inline = value.startswith("{") or ": " in value
-        resolved.append(f"{option}{find_config(value)}" if names_config and not inline else flag)
-    return resolved
+def command_options(arguments: Sequence[str]) -> Iterator[tuple[str, str | None]]:
+    """Each option's name and value, from `--name value` or `--name=value`. A stray word has an empty name.
+
+    A `--config` gets the path of a file that exists, unless its value is the settings themselves.
+    """
+    waiting = deque(arguments)
+    while waiting:
+        if not re.match(r"--?[a-z]", word := waiting.popleft()):
+            yield "", word
+            continue
+        name, joined, given = word.partition("=")
+        value = given if joined else waiting.popleft() if waiting and not re.match(r"--|-[ch]$", waiting[0]) else None
+        if name == "-c" or (len(name) > 4 and "--config".startswith(name)):
+            name, value = "--config", value if value is None or is_inline(value) else str(find_config(value))
+        yield name, value
+
+
+def is_inline(config: str) -> bool:
+    return config.lstrip().startswith("{") or ": " in config

@@ -53,12 +53,16 @@ def within(name: str, prefixes: Collection[str]) -> bool:
     return any(f"{name}.".startswith(f"{x}.") for x in prefixes)
 
 
-def differences(theirs: Settings, ours: Settings, free: Collection[str] = ()) -> list[str]:
-    """Each setting of theirs that is not `free`, and differs here. Two parts of one class differ by argument."""
+def differing(theirs: Settings, ours: Settings, free: Collection[str] = ()) -> dict[str, tuple[Any, Any]]:
+    """Their value and ours, for each setting of theirs that is not `free`. Parts of one class differ by argument."""
     before, now = flattened(theirs), flattened({name: ours.get(name) for name in theirs})
-    changed = [name for name in before | now if not within(name, free) and before.get(name) != now.get(name)]
-    outermost = [name for name in changed if not within(name.rpartition(".")[0], changed)]
-    return [f"{name}={before.get(name)} (here {now.get(name)})" for name in outermost]
+    names = [name for name in before | now if not within(name, free) and before.get(name) != now.get(name)]
+    return {name: (before.get(name), now.get(name)) for name in names if not within(name.rpartition(".")[0], names)}
+
+
+def differences(theirs: Settings, ours: Settings, free: Collection[str] = ()) -> str:
+    """The same for a message, and empty if there are none."""
+    return ", ".join(f"{name}={x} (here {here})" for name, (x, here) in differing(theirs, ours, free).items())
 
 
 def changed(cls: type, settings: Settings, names: Collection[str]) -> list[str]:
@@ -151,7 +155,9 @@ def of_constructor(model: object, frame: FrameType) -> tuple[Settings, Settings]
     stored, outermost = dict(settings), frame
     while (caller := outermost.f_back) and caller.f_code.co_name == "__init__" and caller.f_locals.get("self") is model:
         outermost, named = caller, signature(caller.f_locals["__class__"].__init__).parameters
-        stored |= {name: x for name, x in _received(caller).items() if name in named and not _is_part(settings, name)}
+        stored |= {
+            name: x for name, x in _received(caller).items() if name in named and not is_part(settings.get(name))
+        }
     received = {*_received(outermost), *([*own][:3] if getargvalues(outermost).varargs else ())}
     fixed = {name for name in given if name in parameters(type(model)) and name not in received}
     fixed -= {name for name in fixed if given[name] == parameters(type(model))[name].default}
@@ -181,8 +187,9 @@ def _received(frame: FrameType) -> Settings:
     return {name: values[name] for name in names[1:] if name in values} | (values[kwargs] if kwargs else {})
 
 
-def _is_part(settings: Settings, name: str) -> bool:
-    return isinstance(settings.get(name), dict) and "class_path" in settings[name]
+def is_part(value: object) -> bool:
+    """Whether a stored value is one."""
+    return isinstance(value, dict) and "class_path" in value
 
 
 def _applied(cls: type, settings: Settings, changes: Settings) -> Settings:

@@ -3,7 +3,7 @@ import torch
 
 from vmr_zoo import InputError
 from vmr_zoo.components import WordEmbedding
-from vmr_zoo.components.hiding import hidden_words
+from vmr_zoo.models.ddcnet.hiding import hidden_words
 
 
 def test_the_commonest_words_are_known_and_travel_in_the_state_dict():

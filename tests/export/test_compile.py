@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
 from vmr_zoo import models
-from vmr_zoo.components.recurrence import GRU
+from vmr_zoo.models.detr.gru import GRU
 from vmr_zoo.components.temporal_map import TemporalMapHead
 
 # Little padding: with more, an uncompiled network skips it, and leaves other values there.

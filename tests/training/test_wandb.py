@@ -11,7 +11,7 @@ import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
 from vmr_zoo.models.core import scoring
-from vmr_zoo.training.dashboard import SECTIONS, workspace
+from vmr_zoo.training.callbacks.tracking import SECTIONS, workspace
 
 BLOCK = 32768
 

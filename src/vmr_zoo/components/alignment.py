@@ -5,13 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.vectors import cosines, own_cosines, unit
-import torch
-from torch import Tensor
-
 from vmr_zoo.components.cues import z_scores
-from vmr_zoo.spans import intersection, length
+from vmr_zoo.spans import intersection
 from vmr_zoo.types import Batch
+from vmr_zoo.vectors import own_cosines, unit
 
 
 class Aligned(NamedTuple):

@@ -1,15 +1,10 @@
 """Convolutions over time, and the heads that are made of them. Heads give float32."""
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-
-from vmr_zoo.components.masking import zero_padding
-from vmr_zoo.spans import from_centre_width
 from einops import einsum, rearrange
 from torch import Tensor, nn
 
-from vmr_zoo.components.masking import pool_to_length
+from vmr_zoo.components.masking import pool_to_length, zero_padding
 
 
 class TemporalConv(nn.Conv1d):

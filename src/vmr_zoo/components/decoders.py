@@ -5,11 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.post_norm import Attention, BlockShape, FeedForward, Residual, mlp, xavier
-import torch
-from torch import Tensor, nn
-
-from vmr_zoo.components.post_norm import BareAttention, BlockShape, FeedForward, Residual, mlp, xavier
+from vmr_zoo.components.post_norm import Attention, BareAttention, BlockShape, FeedForward, Residual, mlp, xavier
 from vmr_zoo.components.projection import sine_embedding
 from vmr_zoo.errors import require
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.convolutions import DynamicConv
 from vmr_zoo.components.encoder import JointEncoder
+from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.masking import full_mask
-from vmr_zoo.parts import Part
 from vmr_zoo.errors import require, require_positive
+from vmr_zoo.parts import Part
 
 
 class Denoised(NamedTuple):

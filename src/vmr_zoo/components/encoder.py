@@ -3,14 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.parts import Part, build
-from torch import Tensor, nn
-
+from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.masking import checked_mask, zero_padding
 from vmr_zoo.errors import require
-from vmr_zoo.components.mamba import CIO
-
-
+from vmr_zoo.parts import Part, build
 
 
 def build_layer(layer: Part, dim: int, dropout: float) -> nn.Module:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from vmr_zoo.components.attention import MultiHeadAttention
 from vmr_zoo.components.encoder import TransformerLayer, build_layer
 from vmr_zoo.components.masking import masked_mean
-from vmr_zoo.parts import Part, part
 from vmr_zoo.errors import require
+from vmr_zoo.parts import Part, part
 from vmr_zoo.spans import from_centre_width
 
 SIGMAS = 3.317

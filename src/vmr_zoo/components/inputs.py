@@ -12,7 +12,6 @@ from vmr_zoo.components.words import own_words
 from vmr_zoo.types import Batch
 
 
-
 class FeatureProjection(nn.Module):
     """A two-layer feed-forward network from frozen features to `dim`.
 

@@ -5,11 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.masking import checked_mask
-from vmr_zoo.ops.backends import BackendName, operations, resolve
-from torch import Tensor, nn
-
 from vmr_zoo.components.masking import checked_mask, zero_padding
+from vmr_zoo.ops.backends import BackendName, operations, resolve
 
 
 class Mamba(nn.Module):

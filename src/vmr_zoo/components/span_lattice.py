@@ -3,7 +3,6 @@
 from bisect import bisect_right
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo import limits

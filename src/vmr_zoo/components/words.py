@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -11,19 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require, require_positive
+from vmr_zoo.files import numbered_lines
 from vmr_zoo.tokens import tokenize, word_key
 from vmr_zoo.types import Batch
-from collections.abc import Set
-from pathlib import Path
-
-import torch
-from torch import Tensor
-
-from vmr_zoo.errors import InputError, require
-from vmr_zoo.files import numbered_lines
-from vmr_zoo.errors import require_positive
-
 
 UNKNOWN = 0
 """The id of every word outside the vocabulary, and of padding."""
@@ -131,7 +122,9 @@ class WordEmbedding(nn.Module):
         self.keys.copy_(torch.tensor([-1, *map(word_key, words), *[-1] * (self.size - len(words))]))
 
 
-def own_words(text_dim: int, size: int, dim: int, glove: str | None, max_words: int | None = None) -> WordEmbedding | None:
+def own_words(
+    text_dim: int, size: int, dim: int, glove: str | None, max_words: int | None = None
+) -> WordEmbedding | None:
     """For a model that embeds the words itself only where there are no text features."""
     require(
         not (text_dim and glove),

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import Aligned
-from vmr_zoo.components.masking import FLAT, masked_mean, standardised, variation
 from vmr_zoo.components.cues import best_clips, edge_cosines
+from vmr_zoo.components.masking import FLAT, masked_mean, standardised, variation
 from vmr_zoo.components.span_lattice import SpanLattice
 
 USUAL_LENGTH = 10.0  # Seconds.

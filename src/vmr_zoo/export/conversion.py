@@ -9,10 +9,10 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNod
 from onnxscript.optimizer import fold_constants
 
 from vmr_zoo import __version__
-from vmr_zoo.components.hiding import FUNCTION_WORDS
 from vmr_zoo.export.tracing import LENGTHS, dynamic_shapes, traceable
 from vmr_zoo.export.translations import TRANSLATIONS
 from vmr_zoo.models import MomentModel
+from vmr_zoo.models.ddcnet.hiding import FUNCTION_WORDS
 from vmr_zoo.tokens import WORD_PATTERN, word_key
 
 FORMAT_VERSION = 1

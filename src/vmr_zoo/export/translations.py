@@ -11,9 +11,10 @@ import onnx_ir as ir
 import torch
 from onnxscript import opset18 as op
 
-# These define the zoo's operators.
-import vmr_zoo.components.recurrence
 import vmr_zoo.export.refusal
+
+# These define the zoo's operators.
+import vmr_zoo.models.detr.gru
 import vmr_zoo.ops  # noqa: F401
 
 Value = Any  # A node's output, which has a `shape` and a `dtype` if it is one of the operator's arguments.

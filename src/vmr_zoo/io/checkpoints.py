@@ -1,7 +1,7 @@
 """A checkpoint is Lightning's, with our metadata. A saved model is a folder with the same, but cannot resume."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from os import PathLike
@@ -17,8 +17,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Preprocessing
-from vmr_zoo.data.training_data import TrainingData
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import atomic, make_folder, read_json
 from vmr_zoo.imports import SAVED_FILES
@@ -28,9 +28,6 @@ from vmr_zoo.parts import accepted, construct, parameters
 from vmr_zoo.settings import Settings, differences, merged
 
 CONFIG, WEIGHTS = SAVED_FILES
-TRAINING = "vmr_zoo_training"
-"""Where a checkpoint of `fit` holds that run's settings and hashes."""
-
 _KEY = "vmr_zoo"
 _CONVERT = "If it is another code base's, first run `vmr-zoo convert`."
 
@@ -53,23 +50,21 @@ class Metadata(NamedTuple):
         }
 
     @classmethod
-    def read(cls, checkpoint: Any, source: object = "This checkpoint") -> Self:
-        require(isinstance(checkpoint, dict) and _KEY in checkpoint, f"{source} was not saved by vmr-zoo. {_CONVERT}")
+    def read(cls, checkpoint: Any, source: object) -> Self:
         stored = checkpoint[_KEY]
         try:
-            check_format_version(stored["format_version"], CHECKPOINT_VERSION, source)
             preprocessing = Preprocessing(**stored["preprocessing"])
             if preprocessing.stream_dims:  # JSON has no tuples.
                 preprocessing = replace(preprocessing, stream_dims=tuple(preprocessing.stream_dims))
-            trained_on = TrainingData.from_plain(stored["trained_on"]) if stored.get("trained_on") else None
-            return cls(stored["model"], preprocessing, stored.get("longest_video"), trained_on)
+            trained_on = TrainingData.from_plain(stored["trained_on"]) if stored["trained_on"] else None
+            return cls(stored["model"], preprocessing, stored["longest_video"], trained_on)
         except (KeyError, TypeError) as error:
             raise InputError(f"The metadata of {source} is damaged, or is of a later vmr-zoo: {error}") from None
 
 
 @dataclass
 class StoredModel:
-    """A checkpoint or a saved model. Until it is `migrated`, only its metadata's `model` can be relied on.
+    """A checkpoint or a saved model. Until it is `migrated`, only the `name` of its class can be relied on.
 
     Attributes:
         content: In the form of a checkpoint.
@@ -80,7 +75,14 @@ class StoredModel:
     source: object
 
     def __post_init__(self) -> None:
-        self.metadata = Metadata.read(self.content, self.source)
+        stored = self.content.get(_KEY) if isinstance(self.content, dict) else None
+        require(isinstance(stored, dict), f"{self.source} was not saved by vmr-zoo. {_CONVERT}")
+        check_format_version(self.content[_KEY].get("format_version"), CHECKPOINT_VERSION, self.source)
+        self.name = str(self.content[_KEY].get("model"))
+
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata.read(self.content, self.source)
 
     @property
     def settings(self) -> Settings:
@@ -95,9 +97,9 @@ class StoredModel:
     def is_checkpoint(self) -> bool:
         return "pytorch-lightning_version" in self.content
 
-    def migrated(self, cls: type) -> "StoredModel":
-        """In today's format, for a model of this class."""
-        return StoredModel(migrate_checkpoint(self.content, cls), self.source)
+    def migrated(self, cls: type, model: Any = None) -> "StoredModel":
+        """In today's format, for a model of this class. An optimiser's state also needs the model itself."""
+        return StoredModel(migrate_checkpoint(self.content, cls, model), self.source)
 
     def build(self, cls: type, *changes: Settings, strict: bool = True) -> Any:
         """The model, with these layers of changes to its settings, on the device of the weights."""
@@ -129,7 +131,7 @@ class StoredModel:
         changes = differences(fixed, dict(model.hparams), free=(*model.inference_settings, "loss", "optimizer"))
         require(
             not changes,
-            f"{self.source} was trained with {', '.join(changes)}. Have {type(model).__name__} pass those values to its "
+            f"{self.source} was trained with {changes}. Have {type(model).__name__} pass those values to its "
             "base class, or hand on `**kwargs`.",
         )
 
@@ -160,7 +162,11 @@ def _unpickled(file: Any, name: object, map_location: Any) -> Any:
 
 
 def write_saved(
-    folder: Path, metadata: Metadata, settings: Settings, weights: dict[str, Any], embeddings: Mapping[str, WordEmbedding]
+    folder: Path,
+    metadata: Metadata,
+    settings: Settings,
+    weights: dict[str, Any],
+    embeddings: Mapping[str, WordEmbedding],
 ) -> None:
     """The vocabularies of `embeddings` move from the weights to the config, where people can read them."""
     require(not folder.is_file() and not any(folder.glob("*")), f"{folder} is not empty. Name a new folder.")
@@ -180,7 +186,7 @@ def _read_saved(folder: Path) -> StoredModel:
     for name in SAVED_FILES:
         require((folder / name).is_file(), f"{folder} has no {name}. Give a saved model, or a .ckpt file.")
     config = read_json(folder / CONFIG)
-    Metadata.read(config, folder / CONFIG)
+    StoredModel(config, folder / CONFIG)  # It says whether the config is ours.
     try:
         words = {f"{name}._extra_state": WordEmbedding.as_state(x) for name, x in config["vocabularies"].items()}
         content = {"hyper_parameters": config["settings"], "state_dict": load_file(folder / WEIGHTS) | words}

@@ -3,11 +3,11 @@
 from vmr_zoo.losses.contrastive import (
     InterVideoContrastiveLoss,
     IntraVideoContrastiveLoss,
+    RankWeightedContrastiveLoss,
     VideoSentenceContrastiveLoss,
 )
 from vmr_zoo.losses.dmi import DMILoss
 from vmr_zoo.losses.proposals import IntraVideoRankingLoss
-from vmr_zoo.losses.contrastive import RankWeightedContrastiveLoss
 from vmr_zoo.losses.saliency import NegativePairLoss, SaliencyMarginLoss, SaliencyRankLoss, saliency_targets
 from vmr_zoo.losses.sets import HungarianMatcher, SetLoss
 

@@ -4,12 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.errors import require
 from vmr_zoo.components.masking import mean_per_sample
+from vmr_zoo.errors import require
 from vmr_zoo.vectors import cosines, own_cosines
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+
+_MARGIN = 1e-4
 
 
 class _ContrastiveLoss(nn.Module):
@@ -83,9 +82,6 @@ class VideoSentenceContrastiveLoss(_ContrastiveLoss):
 
 def _others(same_video: Tensor) -> Tensor:
     return same_video & ~torch.eye(len(same_video), dtype=torch.bool, device=same_video.device)
-
-
-_MARGIN = 1e-4
 
 
 class RankWeightedContrastiveLoss(nn.Module):

@@ -24,8 +24,8 @@ from vmr_zoo.components.plugins import DenoiserPlugin
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.arrays import as_features
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
-from vmr_zoo.data.training_data import TrainingData
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_mapping
 from vmr_zoo.internals import class_only_method, is_first_process, is_logging_step
@@ -467,7 +467,9 @@ class MomentModel(LightningModule):
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """Write `model.safetensors` and `config.json` into a new folder, which `vmr_zoo.load` opens."""
-        write_saved(Path(folder).expanduser(), self.metadata, dict(self.hparams), self.state_dict(), self.word_embeddings)
+        write_saved(
+            Path(folder).expanduser(), self.metadata, dict(self.hparams), self.state_dict(), self.word_embeddings
+        )
 
     @class_only_method
     def load_from_checkpoint(
@@ -481,7 +483,7 @@ class MomentModel(LightningModule):
     ) -> Self:
         """As Lightning's, but it only ever unpickles tensors and plain values. `settings` change the stored ones."""
         stored = read_checkpoint(checkpoint_path, map_location or (None if torch.cuda.is_available() else "cpu"))
-        held = stored.metadata.model
+        held = stored.name
         fits = held in (x.__name__ for x in cls.__mro__)
         require(fits, f"{checkpoint_path} holds a {held}, not a {cls.__name__}. vmr_zoo.load() opens any model.")
         layers = [read_mapping(Path(hparams_file)), settings] if hparams_file else [settings]
@@ -492,12 +494,12 @@ class MomentModel(LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """A trainer's `ckpt_path` loads the weights into the model as it was built."""
-        stored = StoredModel(checkpoint, "The checkpoint").migrated(type(self))
+        stored = StoredModel(checkpoint, "The checkpoint").migrated(type(self), self)
         checkpoint.update(stored.content)
         self.metadata = stored.metadata
         stored.check_known(self)
         if changes := differences(stored.settings, dict(self.hparams), self.inference_settings):
-            self.warn_once([f"The checkpoint was trained with {', '.join(changes)}. vmr_zoo.load() takes its settings too."])
+            self.warn_once([f"The checkpoint was trained with {changes}. vmr_zoo.load() takes its settings too."])
 
 
 def _query(sentence: str, duration: float) -> Annotation:

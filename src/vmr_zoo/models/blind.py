@@ -1,35 +1,24 @@
 """Blind baselines: what a benchmark gives away to a model that never sees the video."""
 
-from typing import Literal, get_args
-
-import torch
-from torch import Tensor
-
-from vmr_zoo.errors import require
-from vmr_zoo.spans import iou
 import logging
 from collections.abc import Sequence
+from typing import Any, Literal, get_args
 
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
-
-from vmr_zoo.errors import require, require_positive
-from vmr_zoo.models.training_free import TrainingFreeModel
-from vmr_zoo.types import Annotation, Batch, Prediction
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.components.words import WordEmbedding
-from vmr_zoo.errors import require_positive
+from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.optimizers import ScheduledAdamW
+from vmr_zoo.models.training_free import TrainingFreeModel
 from vmr_zoo.parts import Part, build, part
 from vmr_zoo.postprocessing import NMS, Candidates, PostProcessor
-from vmr_zoo.types import Batch, Prediction
-from typing import Any
-
+from vmr_zoo.spans import iou
+from vmr_zoo.types import Annotation, Batch, Prediction
 
 Objective = Literal["R1@0.1", "R1@0.3", "R1@0.5", "R1@0.7", "mIoU"]
 MAX_STEPS = 100

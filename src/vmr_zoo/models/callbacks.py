@@ -8,11 +8,11 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from vmr_zoo.data import MomentDataModule, converted, differences
-from vmr_zoo.data.loaders import dataset_of
-from vmr_zoo.data.published import CLIP_TEXT, usual_name
+from vmr_zoo.data import MomentDataModule, checks
+from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import collate
-from vmr_zoo.data.training_data import TrainingData
+from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_logging_step
 from vmr_zoo.postprocessing.answers import check_saliency
@@ -41,7 +41,7 @@ class DataChecks(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
         if (data := model.datamodule) and model.trained_on and model.needs_checkpoint and trainer.enable_validation:
-            model.warn_once(differences.seen_queries(model.trained_on, data, "val"))
+            model.warn_once(checks.seen_queries(model.trained_on, data, "val"))
         if dataset and isinstance(dataset.annotations[0], HighlightAnnotation):  # Before a loss meets no windows.
             batch = collate([dataset[0]]).to(model.device)
             with model.evaluating():
@@ -56,10 +56,10 @@ class DataChecks(Callback):
             check_data(model, data, stage)
         elif dataset := dataset_of(getattr(trainer, f"{'val' if stage == 'validate' else stage}_dataloaders")):
             names = [store.path.stem for store in dataset.video]
-            if model.trained_on and (problem := differences.misplaced(model.trained_on, names, dataset.video)):
+            if model.trained_on and (problem := checks.misplaced(model.trained_on, names, dataset.video)):
                 raise InputError(problem)
             if model.preprocessing.stream_dims:
-                model.warn_once(differences.of_preparation(model.preprocessing, dataset.preprocessing))
+                model.warn_once(checks.preprocessing_differences(model.preprocessing, dataset.preprocessing))
 
     on_predict_start = on_validation_start = on_test_start
 
@@ -70,7 +70,7 @@ class Provenance(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = cast("MomentModel", pl_module)
         if data := model.datamodule:
-            model.preprocessing = converted.after_training(model.trained_on, model.preprocessing, data)
+            model.preprocessing = checks.after_training(model.trained_on, model.preprocessing, data)
             model.trained_on = TrainingData.of(data, model.trained_on)
             model.longest_video = max(x.duration for x in data.dataset("train").annotations)
 
@@ -95,7 +95,9 @@ class Divergence(Callback):
         self._first: dict[tuple[str, ...], Tensor] = {}
         self._spoilt: Tensor | bool = False
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
         if isinstance(outputs, Mapping) and "loss" in outputs:
             for terms in outputs.get("updates", [{"loss": outputs["loss"]}]):
                 bad = ~torch.stack([term.detach() for term in terms.values()]).isfinite()
@@ -139,24 +141,24 @@ def check_data(model: "MomentModel", data: MomentDataModule, stage: str) -> None
         stage: "validate", "test" or "predict", "fit" to resume, or "fine-tune", which may learn any order.
     """
     trained, prepared = model.trained_on, model.preprocessing
-    problem = differences.reordering(trained, prepared, data)
+    problem = checks.reordering(trained, prepared, data)
     if problem and stage != "fine-tune":
         raise InputError(problem)
     if trained and trained.is_converted and not problem:
-        model.warn_once(converted.of_original(trained, prepared, model.longest_video, data, stage))
+        model.warn_once(checks.converted_differences(trained, prepared, model.longest_video, data, stage))
         return
-    found = [problem] if problem else [*differences.of_features(trained, data)] if trained else []
+    found = [problem] if problem else [*checks.feature_differences(trained, data)] if trained else []
     if stage != "fine-tune" and prepared.stream_dims:
         ours = data.preprocessing
         require(
             None in (prepared.fingerprint, ours.fingerprint) or prepared.fingerprint == ours.fingerprint,
             f"The model was trained on features of {prepared.encoder}, but this data has those of {ours.encoder}.",
         )
-        found += differences.of_preparation(prepared, ours)
+        found += checks.preprocessing_differences(prepared, ours)
     if trained and stage == "fit":
-        found += differences.of_training_split(trained, data)
+        found += checks.training_split_differences(trained, data)
     elif trained and stage in ("validate", "test") and model.needs_checkpoint:
-        found += differences.seen_queries(trained, data, *data.splits(stage))
+        found += checks.seen_queries(trained, data, *data.splits(stage))
     model.warn_once(found)
 
 
@@ -175,7 +177,7 @@ def cosine_warnings(data: MomentDataModule, video_dim: int, text_dim: int, reads
                 f"{meaningless}: the text files hold pooler_output, and in CLIP only that lies in the video's space. "
                 f"To use it, give --data.shared_stream {data.video_names[0]}."
             )
-    elif data.text_stream and usual_name((store := data.text_stream.store).path.name) == CLIP_TEXT:
+    elif data.text_stream and canonical_name((store := data.text_stream.store).path.name) == CLIP_TEXT:
         words, _ = store.shape(next(x.qid for x in data.all_records if x.qid in store))
         if words > 1:
             yield f"{meaningless}: {store.path} has no pooler_output, and CLIP's tokens are not in the video's space."

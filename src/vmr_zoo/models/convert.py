@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from os import PathLike
 
 from vmr_zoo.errors import InputError
-from vmr_zoo.models.base import MomentModel
-from vmr_zoo.models.detr import originals as detr
 from vmr_zoo.io.original_inputs import metadata, with_time_last
 from vmr_zoo.io.originals import Original, read_original
+from vmr_zoo.models.base import MomentModel
+from vmr_zoo.models.detr import originals as detr
 from vmr_zoo.models.univtg import originals as univtg
 
 FAMILIES: list[Callable[[Original], MomentModel | None]] = [univtg.from_original, detr.from_original]

@@ -30,7 +30,7 @@ def load(path: str | PathLike[str], *, revision: str | None = None, strict: bool
     path = _download(str(path), revision) if is_hub_id(path) else Path(path).expanduser()
     stored = read_model(path)
     with strictly(strict):
-        cls = _class_of(stored.metadata.model, path)
+        cls = _class_of(stored.name, path)
         return stored.migrated(cls).build(cls).eval()
 
 

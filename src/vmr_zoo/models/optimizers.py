@@ -10,7 +10,6 @@ from torch.nn import Module, Parameter
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR
 
-
 Schedule = Literal["constant", "cosine"]
 
 

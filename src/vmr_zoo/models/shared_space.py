@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from vmr_zoo.components.alignment import Aligned
-from vmr_zoo.components.zero_shot import Centring
 from vmr_zoo.components.span_lattice import SpanLattice
-from vmr_zoo.components.zero_shot import EXACTNESS, best_clips_mean
+from vmr_zoo.components.zero_shot import EXACTNESS, Centring, best_clips_mean
 from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.data.samples import Needs, collate
 from vmr_zoo.errors import require

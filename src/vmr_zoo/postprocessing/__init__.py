@@ -1,8 +1,6 @@
 """From a network's candidate spans to ranked moments."""
 
-from vmr_zoo.postprocessing.ranking import Candidates, PostProcessor
 from vmr_zoo.postprocessing.chunks import Chunking
-from vmr_zoo.postprocessing.ranking import NMS
-from vmr_zoo.postprocessing.ranking import Voting
+from vmr_zoo.postprocessing.ranking import NMS, Candidates, PostProcessor, Voting
 
 __all__ = ["NMS", "Candidates", "Chunking", "PostProcessor", "Voting"]

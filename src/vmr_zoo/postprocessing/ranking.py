@@ -6,17 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.errors import require
-from vmr_zoo.spans import length, snap
+from vmr_zoo.spans import iou, length, nms_indices, select, snap
 from vmr_zoo.types import Batch, Prediction
-from vmr_zoo.spans import nms_indices, select
-from vmr_zoo.types import Prediction
-import torch
-from torch import Tensor
-
-from vmr_zoo.errors import require
-from vmr_zoo.spans import iou, select
-from vmr_zoo.types import Prediction
-
 
 _VOTERS = 300
 _NO_HIT, _FULL_HIT = 0.3, 0.8  # Between these IoUs, a span counts as a fraction of a hit.

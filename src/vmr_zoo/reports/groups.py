@@ -5,12 +5,15 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.imports import in_zoo, resolve, strictly
+from vmr_zoo.settings import flattened, merged
 from vmr_zoo.training import runs
 from vmr_zoo.training.results import read_query_scores
 
@@ -56,6 +59,19 @@ class Group(NamedTuple):
         """What the rows share that differ in their domain alone."""
         return repr([x for x in self.settings.items() if not _follows_domain(x[0])])
 
+    def has(self, name: str, value: Any) -> bool:
+        """Whether a setting has this value. One of a zoo's model may go by its short name."""
+        if name in self.settings or not name.startswith("model."):
+            return _equal(self.settings.get(name, ...), value)
+        own = {key.removeprefix("model."): x for key, x in self.settings.items() if key.startswith("model.")}
+        with suppress(InputError), strictly(True):  # A report imports none of the user's code.
+            settings = merged(cls := resolve(self.settings["model"]), {}, own)
+            changed = flattened(merged(cls, settings, {name.removeprefix("model."): value}))
+            return changed.keys() == (before := flattened(settings)).keys() and all(
+                _equal(before[key], x) for key, x in changed.items()
+            )
+        return False
+
     def with_metrics(self, metrics: Sequence[str]) -> "Group":
         """Just those, and NaN for any that it lacks."""
         return self._replace(seeds=[x.reindex(columns=metrics) for x in self.seeds])
@@ -74,7 +90,7 @@ def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
         require(root.is_dir(), f"There is no folder {root}.")
     found, recorded = (
         {path.parent.resolve() for root in roots for path in root.rglob(name)}
-        for name in (runs.query_scores(split), runs.RECORD)
+        for name in (runs.scores_file(split), runs.RECORD)
     )
     # Other programs have a run.json too.
     records = {x: runs.record(x) for x in found | recorded if x in found or runs.is_run(x)}
@@ -87,28 +103,28 @@ def scored_runs(roots: Sequence[Path], split: str) -> list[Path]:
             log.warning(f"Left out, as {reason}: {', '.join(sorted(map(str, left_out)))}")
     # `predict` answers the val split only for a submission.
     whole = [run for run in found - unfinished - premature if split in records[run]["annotations"]]
-    doubts = {
+    reasons = {
         "Scored on a part of the split alone": [x for x in whole if records[x].get("partial")],
         "trainer.max_time stopped the training of": [x for x in whole if records[x].get("timed_out")],
         "No `fit` was found to show that the training finished": [x for x in whole if _lost_its_fit(records[x], fits)],
     }
-    for doubt, doubted in doubts.items():
-        if doubted:
-            log.warning(f"{doubt}: {', '.join(sorted(map(str, doubted)))}")
+    for reason, affected in reasons.items():
+        if affected:
+            log.warning(f"{reason}: {', '.join(sorted(map(str, affected)))}")
     return sorted(whole, key=lambda run: records[run]["started"])
 
 
 def _scored_too_early(record: dict[str, Any], fits: list[dict[str, Any]]) -> bool:
-    """A run of version 0.1.0 does not say, nor one whose checkpoint was copied out of its folder. Its `fit` may."""
-    if record.get("training_finished") is not None:
+    """A run whose checkpoint was copied out of its folder does not say. Its `fit` may."""
+    if record["training_finished"] is not None:
         return not record["training_finished"]
     finished = [fit["finished"] for fit in fits if fit["training"] == record["training"]]
     return bool(finished) and not any(finished)
 
 
 def _lost_its_fit(record: dict[str, Any], fits: list[dict[str, Any]]) -> bool:
-    """Its checkpoint was copied out of a run that is not here. Version 0.1.0 did not record it either way."""
-    unknown = record["training"] and record.get("training_finished", False) is None
+    """Its checkpoint was copied out of a run that is not here."""
+    unknown = record["training"] and record["training_finished"] is None
     return bool(unknown) and not any(fit["training"] == record["training"] for fit in fits)
 
 
@@ -179,9 +195,6 @@ def _settings(run: Path, split: str) -> dict[str, Any]:
     elif settings.get("ckpt_path"):
         log.warning(f"{run} scored {checkpoint}, which `fit` did not write. Its training settings are unknown.")
         settings["trained_by"] = str(checkpoint.parent)
-    classes = {"model": settings["model"], "data": "vmr_zoo.data.MomentDataModule"}
-    defaults = runs.flattened({key: runs.zoo_defaults(path) for key, path in classes.items()})
-    settings = defaults | {"optimizer": None, "lr_scheduler": None} | settings
     if record.get("partial"):
         settings["queries"] = len(read_query_scores(run, split))
     settings[_CHECKPOINT] = checkpoint.name if training or settings.get("ckpt_path") else None
@@ -191,16 +204,16 @@ def _settings(run: Path, split: str) -> dict[str, Any]:
 
 def _fingerprints(record: dict[str, Any], split: str) -> dict[str, Any]:
     """Short hashes of the data and the code, in training and in scoring. Those that a run lacks are None."""
-    code, training = record.get("code", {}), record["training"]
-    hashes = {"code": code.get("source")}
+    code, training = record["code"], record["training"]
+    hashes = {"code": code["source"]}
     if training:
         hashes = runs.training_hashes(training) | {"val_labels": training["annotations"]["val"]}
-        hashes["scoring_code"] = code.get("source") if code.get("source") != hashes["code"] else None
+        hashes["scoring_code"] = code["source"] if code["source"] != hashes["code"] else None
         hashes["resumed_from"] = training.get("history")
         hashes["initial_weights"] = training.get("initial_weights")
     hashes[f"{split}_labels"] = record["annotations"][split]
-    hashes[f"{split}_features"] = record.get("features", {}).get(split)
-    return {name: x and x.removeprefix("sha256:")[:8] for name, x in hashes.items()} | {"modules": code.get("modules")}
+    hashes[f"{split}_features"] = record["features"][split]
+    return {name: x and x.removeprefix("sha256:")[:8] for name, x in hashes.items()} | {"modules": code["modules"]}
 
 
 def _labels(groups: list[dict[str, Any]]) -> list[str]:
@@ -209,15 +222,22 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
     for title, group in zip(names, groups, strict=True):
         peers = [x for name, x in zip(names, groups, strict=True) if name == title]
         shown = [name for name in sorted(group) if name != "modules" and _varies(name, _alike(name, group, peers))]
-        labels.append(" ".join([title, *(f"{name}={group[name]}" for name in shown)]))
+        short = _short_names(group["model"]) if any(x.startswith("model.") for x in shown) else {}
+        labels.append(" ".join([title, *(f"{short.get(name, name)}={group[name]}" for name in shown)]))
     return labels
+
+
+def _short_names(model: str) -> dict[str, str]:
+    """`model.lr` for `model.optimizer.lr`, and so on, for a model of the zoo."""
+    table = getattr(resolve(model), "short_names", {}) if in_zoo(model) else {}
+    return {f"model.{home}": f"model.{name}" for name, home in table.items() if isinstance(home, str)}
 
 
 def _alike(name: str, group: dict[str, Any], peers: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The rows among which a difference in this setting or hash needs saying."""
     causes = () if "." in name else _EXPLAINED_BY.get(name.rpartition("_")[-1], ())
     peers = [x for x in peers if name in x or not causes]  # A row with no `fit` has no hashes of one.
-    if name.endswith("code") and not all(x["modules"] for x in peers):  # Of version 0.1.0, whose code is other code.
+    if name.endswith("code") and not all(x["modules"] for x in peers):  # Code that is not known is other code.
         return peers
     return [x for x in peers if all(x.get(cause) == group.get(cause) for cause in causes)]
 
@@ -227,3 +247,10 @@ def _varies(name: str, groups: list[dict[str, Any]]) -> bool:
     part = name.rpartition(".")[0]
     classes = [x.get(part) for x in groups if name in x]
     return len({str(x.get(name)) for x in groups if x.get(part) in classes}) > 1
+
+
+def _equal(setting: Any, wanted: Any) -> bool:
+    """As a report's label shows it. YAML reads 1e-3 as text."""
+    with suppress(TypeError, ValueError):
+        return float(setting) == float(wanted)
+    return str(setting) == str(wanted)

@@ -11,10 +11,9 @@ import pandas as pd
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import read_predictions
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.metrics.breakdown import EDGES, bin_names
 from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all
 from vmr_zoo.metrics.per_query import per_query
-from vmr_zoo.metrics.scoring import HEADLINE, check_min_score
+from vmr_zoo.metrics.scoring import EDGES, HEADLINE, bin_names, check_min_score
 from vmr_zoo.reports.groups import Group
 from vmr_zoo.training import runs
 
@@ -23,9 +22,9 @@ log = logging.getLogger(__name__)
 
 def default_split(roots: Sequence[Path], annotations: Labels | None) -> str:
     """That whose labels these are, by the runs' records. Otherwise test, or val if no run was tested."""
-    found = {x: [path.parent for root in roots for path in root.rglob(runs.query_scores(x))] for x in ("test", "val")}
+    found = {x: [path.parent for root in roots for path in root.rglob(runs.scores_file(x))] for x in ("test", "val")}
     if annotations is not None and all(found.values()):
-        from vmr_zoo.data.fingerprints import labels_hash  # It imports Lightning, which files alone do not need.
+        from vmr_zoo.data.provenance import labels_hash  # It imports Lightning, which files alone do not need.
 
         is_file = isinstance(annotations, str | PathLike)
         given = labels_hash(parse_labels(Path(annotations), False).records if is_file else annotations)  # type: ignore[arg-type]
@@ -59,15 +58,15 @@ def check_metrics(metrics: Sequence[str], groups: Sequence[Group]) -> None:
     for name in (x for x in metrics if x not in known):
         close = get_close_matches(name.lower(), spellings := {x.lower(): x for x in known}, n=1)
         guess = f" Did you mean {spellings[close[0]]}?" if close else ""
-        usual = [x for x in known if x in HEADLINE] or known
-        others = ", and the others that `evaluate --json` lists" if len(usual) < len(known) else ""
-        raise InputError(f"No row has the metric {name}.{guess} Choose among {', '.join(usual)}{others}.")
+        headline = [x for x in known if x in HEADLINE] or known
+        others = ", and the others that `evaluate --json` lists" if len(headline) < len(known) else ""
+        raise InputError(f"No row has the metric {name}.{guess} Choose among {', '.join(headline)}{others}.")
 
 
 def _against(
     annotations: Labels, groups: Sequence[Group], split: str, subset: bool, by: list[str], min_score: float | None
 ) -> list[Group]:
-    inputs = [[[x] for x in group.files] or _kept(group, runs.predictions(split)) for group in groups]
+    inputs = [[[x] for x in group.files] or _kept(group, runs.predictions_file(split)) for group in groups]
     for group in (group for group, x in zip(groups, inputs, strict=True) if not x):
         log.warning(f"{group.label} kept no predictions, so it has the scores that its runs stored, on their labels.")
     seeds = [files for row in inputs for files in row]
@@ -81,7 +80,7 @@ def _against(
 
 
 def _against_own(group: Group, split: str, by: list[str]) -> Group:
-    predictions, labels = (_kept(group, name) for name in (runs.predictions(split), runs.labels(split)))
+    predictions, labels = (_kept(group, name) for name in (runs.predictions_file(split), runs.labels_file(split)))
     if not (predictions and labels):
         remedy = "Give its labels as annotations" if predictions else "Run `validate` on its checkpoints"
         log.warning(f"{group.label} is of an earlier version, which stored the usual metrics alone. {remedy} for more.")

@@ -1,3 +1,1 @@
-"""Running recipes: the LightningCLI, run folders, callbacks and the demo."""
-
-__all__: list[str] = []
+"""Running recipes: the LightningCLI, run folders, callbacks, sweeps and the demo."""

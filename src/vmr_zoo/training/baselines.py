@@ -10,7 +10,7 @@ from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.data.samples import Needs, collate
 from vmr_zoo.models import FixedSpan, MomentModel, SimilarityPlus
-from vmr_zoo.models.core.answers import answers
+from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.types import Answer, Batch
 
 

@@ -7,51 +7,46 @@ from contextlib import contextmanager
 from itertools import pairwise
 from logging.handlers import BufferingHandler
 from math import inf
-from pkgutil import resolve_name
-from typing import Self
 
 from vmr_zoo.annotations.checks import usable_windows
-from vmr_zoo.components.words import tokenize
+from vmr_zoo.data.audit import Survey
 from vmr_zoo.data.samples import Needs
-from vmr_zoo.data.survey import Survey
 from vmr_zoo.errors import require
-from vmr_zoo.metrics.breakdown import EDGES
+from vmr_zoo.metrics.scoring import EDGES
 from vmr_zoo.metrics.tables import print_columns
-from vmr_zoo.models.core.shared_space import SharedSpaceModel
-from vmr_zoo.models.io.arguments import constructor_parameters
+from vmr_zoo.models.shared_space import SharedSpaceModel
+from vmr_zoo.parts import parameters
+from vmr_zoo.settings import flattened
+from vmr_zoo.tokens import tokenize
 from vmr_zoo.training.cli import RecipeCLI
 from vmr_zoo.types import Annotation, HighlightAnnotation
 
 _SHOWN = 50
 
 
-class CheckCLI(RecipeCLI):
-    """Takes the flags of `fit`, but builds the data alone, and writes nothing."""
-
-    def instantiate_classes(self) -> None:
-        data, takes = self.config.data, constructor_parameters(self._chosen_model)
-        self.datamodule = resolve_name(data.class_path)(**data.init_args.as_dict())
-        reads = "video_dim" in takes, "text_dim" in takes, self._chosen_model.supervised
-        self.datamodule.needs = Needs(*reads, shared_space=issubclass(self._chosen_model, SharedSpaceModel))
-
-    def execute(self) -> Self:
-        with _heard() as warnings:
-            survey = Survey(self.datamodule)
-        limits = self.datamodule.max_clips or inf, self.config.model.get("init_args.max_words") or inf
-        no_moments = any(x.has_no_moment for records in survey.splits.values() for x in records)
-        if counts := {split: _counts(x, survey.clips, *limits, no_moments) for split, x in survey.splits.items()}:
-            rows = [name for name in next(iter(counts.values())) if all(name in x for x in counts.values())]
-            print_columns(counts, rows, corner="")
-        _print_list("Features", survey.features)
-        _print_list("Notes", survey.notes)
-        _print_list("Missing files", survey.audit.missing)
-        _print_list("Problems", survey.problems)
-        require(not survey.problems, f"{self.datamodule.root} has problems: {len(survey.problems)}, listed above.")
-        if warnings:
-            print(f"Nothing would stop a run, but there are warnings: {len(warnings)}, given above.")
-        else:
-            print("No problem was found.")
-        return self
+def check(cli: RecipeCLI) -> None:
+    """For the flags of `fit`. It builds the data alone, and writes nothing."""
+    cli.build_data()
+    data, cls = cli.datamodule, cli.layers.model_class
+    reads = "video_dim" in parameters(cls), "text_dim" in parameters(cls), cls.supervised
+    data.needs = Needs(*reads, shared_space=issubclass(cls, SharedSpaceModel))
+    with _heard() as warnings:
+        survey = Survey(data)
+    settings = flattened(cli.config.model)
+    limits = data.max_clips or inf, settings.get("inputs.max_words") or settings.get("max_words") or inf
+    no_moments = any(x.has_no_moment for records in survey.splits.values() for x in records)
+    if counts := {split: _counts(x, survey.clips, *limits, no_moments) for split, x in survey.splits.items()}:
+        rows = [name for name in next(iter(counts.values())) if all(name in x for x in counts.values())]
+        print_columns(counts, rows, corner="")
+    _print_list("Features", survey.features)
+    _print_list("Notes", survey.notes)
+    _print_list("Missing files", survey.audit.missing)
+    _print_list("Problems", survey.problems)
+    require(not survey.problems, f"{data.root} has problems: {len(survey.problems)}, listed above.")
+    if warnings:
+        print(f"Nothing would stop a run, but there are warnings: {len(warnings)}, given above.")
+    else:
+        print("No problem was found.")
 
 
 @contextmanager

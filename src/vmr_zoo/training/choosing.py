@@ -4,13 +4,32 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from jsonargparse import Namespace
+
 from vmr_zoo.errors import InputError
 from vmr_zoo.training import runs
+from vmr_zoo.training.layers import Layers
 
 SELECTORS = ("seed_everything", "data.fold")
 """They change no test score, so a user who gives one to `test` means the run that was trained with it."""
 
 log = logging.getLogger(__name__)
+
+
+def default_checkpoint(config: Namespace, layers: Layers) -> str | None:
+    """That of the run whose config was given, or the one that a config names, or else the recipe's newest."""
+    wanted = {
+        name: config.get(name.replace("data.", "data.init_args.")) for name in SELECTORS if layers.is_chosen(name)
+    }
+    if domain := config.data.get("init_args.domain"):  # Each has a model of its own, whoever named it.
+        wanted["data.domain"] = domain
+    for file in (x.config for x in layers.layers if x.config):
+        if path := beside_config(Path(file), wanted):
+            return str(path)
+    if config.ckpt_path or not layers.model_class.needs_checkpoint:
+        return config.ckpt_path
+    data = config.data.class_path, config.data.get("init_args.root")
+    return str(newest_checkpoint(Path(config.trainer.default_root_dir), config.recipe, data, wanted))
 
 
 def beside_config(config: Path, wanted: dict[str, Any]) -> Path | None:

@@ -1,11 +1,10 @@
 """`fit`, `validate`, `test` and `predict`: LightningCLI, with run folders and a checkpoint for every score."""
 
+import json
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, Self
 
 import torch
@@ -15,55 +14,55 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from vmr_zoo.data import MomentDataModule, QVHighlights
-from vmr_zoo.errors import InputError, check_format_version, require
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import strictly
-from vmr_zoo.internals import keep_batch_counts_whole
+from vmr_zoo.internals import cpu_has_bf16, keep_batch_counts_whole
+from vmr_zoo.io.migrations import CONFIG_VERSION
 from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models import MomentModel
-from vmr_zoo.models.core.inputs import check_trainer
-from vmr_zoo.models.io.arguments import constructor_parameters
+from vmr_zoo.models.callbacks import check_precision
+from vmr_zoo.parts import construct, parameters
+from vmr_zoo.settings import WIDTHS, checked, completed, flattened, is_part
 from vmr_zoo.training import runs
 from vmr_zoo.training.callbacks.checkpoints import LOSS
-from vmr_zoo.training.callbacks.provenance import Fingerprints
-from vmr_zoo.training.callbacks.termination import ending_on_sigterm
+from vmr_zoo.training.callbacks.predictions import write_submission
+from vmr_zoo.training.callbacks.progress import ending_on_sigterm
+from vmr_zoo.training.callbacks.record import Fingerprints
 from vmr_zoo.training.callbacks.tracking import WandbSettings
-from vmr_zoo.training.choosing import SELECTORS, beside_config, newest_checkpoint
+from vmr_zoo.training.choosing import default_checkpoint
 from vmr_zoo.training.corpus import CorpusSearch
-from vmr_zoo.training.flags import Flags
-from vmr_zoo.training.messages import BriefParser, quiet_lightning
+from vmr_zoo.training.layers import Layers
+from vmr_zoo.training.messages import BriefParser, ModelHelp, quiet_lightning
 from vmr_zoo.training.optimizers import override_optimizers
-from vmr_zoo.training.precision import supported_precision
-from vmr_zoo.training.restoring import WIDTHS, StartingPoint, plugin_settings
+from vmr_zoo.training.restoring import StartingPoint, check_plugins, plugins_in
+from vmr_zoo.training.resuming import check_resumable, check_seed
 from vmr_zoo.training.run import Run
-from vmr_zoo.training.streams import check_lenders
-from vmr_zoo.training.submission import write_submission
-
-FORMAT_VERSION = 1
 
 log = logging.getLogger(__name__)
 
 
 class RecipeCLI(LightningCLI):
-    """Builds the model, the DataModule and the trainer of one command line. `execute` runs it."""
+    """Parses one command line into `config`. `prepare` builds the data, the model and the trainer, and `execute` runs.
+
+    Attributes:
+        settings: The model's, as far as a layer or the checkpoint gives them.
+        start: The checkpoint or saved model that the command starts from, if any.
+    """
 
     model: MomentModel
     datamodule: MomentDataModule
 
     def __init__(self, command: str, flags: Sequence[str]) -> None:
-        self.command, self.flags = command, Flags(flags)
+        self.command, self.flags, self.layers = command, list(flags), Layers(flags)
         self.start: StartingPoint | None = None
         keep_batch_counts_whole()
         set_parsing_settings(instantiate_subclass_spec_in_any=False)  # A part within a part stays a plain value.
         with quiet_lightning():
             super().__init__(
-                MomentModel,
-                MomentDataModule,
-                subclass_mode_model=True,
-                subclass_mode_data=True,
-                args=self.flags.for_parser(),
+                datamodule_class=MomentDataModule,
+                args=self.layers.for_parser,
                 run=False,  # With subcommands, a checkpoint would override `--model.*` flags in silence.
-                trainer_defaults={"devices": 1, "enable_model_summary": False},
                 seed_everything_default=0,
                 save_config_callback=None,
                 auto_configure_optimizers=False,
@@ -72,70 +71,27 @@ class RecipeCLI(LightningCLI):
                 parser_class=BriefParser,
             )
 
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--recipe", type=str | None, help="The name by which this recipe finds its runs.")
-        parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
-        parser.add_argument("--format_version", type=int, default=FORMAT_VERSION, help="Of this config file.")
-        parser.add_argument("--init_from", type=str | None, help="A checkpoint or saved model that `fit` starts from.")
-        strict = "Allow the zoo's parts alone, as for somebody else's checkpoint."
-        parser.add_argument("--strict", type=bool, nargs="?", const=True, default=False, help=strict)
-        corpus = "Also put each query to all of the split's videos, of which the model reads a shortlist of this many."
-        parser.add_argument("--corpus", type=int, nargs="?", const=10, default=0, help=corpus)
-        parser.add_argument("--wandb", type=WandbSettings, default=WandbSettings())
-        parser.add_optimizer_args()
-        parser.add_lr_scheduler_args()
-        self._options = parser.add_method_arguments(Trainer, self.command, skip={*self.subcommands()[self.command]})
-        for width in WIDTHS:
-            read = partial(self._width, width)
-            parser.link_arguments("data", f"model.init_args.{width}", compute_fn=read, apply_on="instantiate")
+    def prepare(self) -> Self:
+        with quiet_lightning():
+            self.open()
+            self.choose_precision()
+            self.choose_monitor()
+            self.choose_optimizers()
+            self.start_run()
+        return self
 
-    def _width(self, name: str, data: MomentDataModule) -> int:
-        """Features are opened only for a model that takes their width, and was not trained without them."""
-        takes = constructor_parameters(self._chosen_model)
-        unread = name not in takes or (self.start and not self.start.saved[name])
-        return 0 if unread else getattr(data, name)
-
-    @property
-    def _chosen_model(self) -> type[MomentModel]:
-        return resolve_name(self.config.model.class_path)
-
-    def before_instantiate_classes(self) -> None:
-        check_format_version(self.config.format_version, FORMAT_VERSION, "The config")
-        for warning in self.flags.overridden():
-            log.warning(warning)
-        self._resolve_paths()
+    def open(self) -> None:
+        """The steps that write nothing: from the config to the data, and to the model with its weights."""
         with strictly(self.config.strict):
-            self._choose_start()
-        self._choose_precision()
-
-    def instantiate_classes(self) -> None:
-        try:
-            with strictly(self.config.strict):
-                super().instantiate_classes()
-        except InputError:
-            raise
-        except ValueError as error:
-            # A constructor refused a setting. jsonargparse buries that under a dump of all the others.
-            raise InputError(str(error.__cause__ or error)) from error
-
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        if self.start:
-            self.model.stamp = self.start.metadata  # It bears on what the model needs.
-        self.datamodule.needs = self.model.needs
-        self.datamodule.setup(self.command)
-        self._choose_monitor()
-        if self.start:
-            self.start.restore(self.model, self.datamodule, self.command)
-        with strictly(self.config.strict):
-            check_lenders(self.model, self.datamodule, self.command)
-        if self.command == "fit":
-            override_optimizers(self.model, self.config.get("optimizer"), self.config.get("lr_scheduler"))
-        return self._start_run(**kwargs)
+            self.choose_checkpoint()
+            self.build_data()
+            self.build_model()
+            self.restore()
 
     def execute(self) -> Self:
         options = {name: self.config_init[name] for name in self._options}
         options |= {"verbose": False} if "verbose" in options else {}
-        if self.start and not self.start.checkpoint:
+        if self.start and not self.start.stored.is_checkpoint:
             options["ckpt_path"] = None  # A saved model's weights are in place already.
         tracking = self.run.tracking if self.trainer.is_global_zero else None
         with quiet_lightning(), ending_on_sigterm(self.trainer), tracking.session() if tracking else nullcontext():
@@ -150,64 +106,106 @@ class RecipeCLI(LightningCLI):
                 log.warning(f"Nothing was scored: no query of the {split} split has relevant_windows.")
         return self
 
-    def _resolve_paths(self) -> None:
+    # Parsing
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(Trainer, "trainer")
+        parser.set_defaults({"trainer.devices": 1, "trainer.enable_model_summary": False})
+        model = (
+            "Its class. --model.NAME changes a setting, --model.PART.NAME one of a part, and --print_config lists all."
+        )
+        parser.add_argument("--model", type=dict | str | None, help=model)
+        parser.add_argument(
+            "--model.help", action=ModelHelp, metavar="CLASS", help="Explain the arguments of a model or a part."
+        )
+        parser.add_lightning_class_args(MomentDataModule, "data", subclass_mode=True)
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--recipe", type=str | None, help="The name by which this recipe finds its runs.")
+        parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
+        parser.add_argument("--format_version", type=int, default=CONFIG_VERSION, help="Of this config file.")
+        parser.add_argument("--init_from", type=str | None, help="A checkpoint or saved model that `fit` starts from.")
+        strict = "Allow the zoo's parts alone, as for somebody else's checkpoint."
+        parser.add_argument("--strict", type=bool, nargs="?", const=True, default=False, help=strict)
+        corpus = "Also put each query to all of the split's videos, of which the model reads a shortlist of this many."
+        parser.add_argument("--corpus", type=int, nargs="?", const=10, default=0, help=corpus)
+        parser.add_argument("--wandb", type=WandbSettings, default=WandbSettings())
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args()
+        self._options = parser.add_method_arguments(Trainer, self.command, skip={*self.subcommands()[self.command]})
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """The model goes to the parser whole, so that `--print_config` shows all its settings."""
+        asks_for_help = any(x.startswith(("-h", "--h")) or ".help" in x.partition("=")[0] for x in args if x[:1] == "-")
+        if not asks_for_help and (any(x.model_path for x in self.layers.layers) or "--print_config" not in args):
+            for warning in self.layers.overridden():
+                log.warning(warning)
+            cls, self.settings = self.layers.model_class, self.layers.model_settings()
+            self.settings = checked(cls, self.settings, "--model.")
+            whole = {"class_path": self.layers.model_path, "init_args": completed(cls, self.settings)}
+            args = [*args, f"--model={json.dumps(whole)}", f"--format_version={CONFIG_VERSION}"]
+        super().parse_arguments(parser, args)
+
+    def instantiate_classes(self) -> None:
+        """Building waits for `prepare`. Only the paths are settled here."""
         trainer, data = self.config.trainer, self.config.data
         trainer.default_root_dir = str(Path(trainer.default_root_dir or "runs").expanduser())
         if root := data.get("init_args.root"):
             data.init_args.root = str(Path(root).expanduser().resolve())
 
-    def _choose_start(self) -> None:
-        config = self.config
-        if self.command != "fit" and not self.flags.sets("ckpt_path"):
-            config.ckpt_path = self._default_checkpoint()
-        if self.command != "fit" and not config.ckpt_path and self._chosen_model.needs_checkpoint:
+    # The steps
+
+    def choose_checkpoint(self) -> None:
+        """Find the checkpoint to start from. Its model and features replace the recipe's, but not the user's choices."""
+        config, layers = self.config, self.layers
+        if self.command != "fit" and not layers.is_flagged("ckpt_path"):
+            config.ckpt_path = default_checkpoint(config, layers)
+        if self.command != "fit" and not config.ckpt_path and layers.model_class.needs_checkpoint:
             log.warning("ckpt_path is null, so these are the answers of an untrained model.")
         require(
-            not (config.ckpt_path and self.flags.sets("init_from")),
+            not (config.ckpt_path and layers.is_flagged("init_from")),
             "--init_from starts a new `fit`, and a ckpt_path resumes or scores an old one. Give just one of them.",
         )
         if path := config.ckpt_path or (self.command == "fit" and config.init_from):
-            self.start = StartingPoint(path, fine_tuning=not config.ckpt_path)
-            self.start.adopt(config, self._is_chosen)
-            if self._is_chosen("seed_everything"):
-                self.start.check_seed(config.seed_everything)
+            self.start = StartingPoint(path, layers.model_class, fine_tuning=not config.ckpt_path)
+            self.settings = self.start.model_settings(layers)
+            self.start.adopt_features(config.data, layers)
+            if layers.is_chosen("seed_everything"):
+                check_seed(self.start, config.seed_everything)
             config["ckpt_path" if config.ckpt_path else "init_from"] = str(Path(path).resolve())
             if self.command == "fit" and config.ckpt_path:
-                self.start.resume(config)
+                check_resumable(self.start, config)
 
-    def _is_chosen(self, key: str) -> bool:
-        """By a flag or an overlay, as opposed to the recipe."""
-        return self.flags.sets(key, overlays=(self.config.config or [])[1:])
+    def build_data(self) -> None:
+        try:
+            self.config_init = self.parser.instantiate_classes(self.config)
+        except ValueError as error:  # jsonargparse buries a constructor's refusal under a dump of all the settings.
+            raise InputError(str(error.__cause__ or error)) from error
+        self.datamodule = self.config_init.data
 
-    def _default_checkpoint(self) -> str | None:
-        """That of the run whose config was given, or the one that a config names, or else the recipe's newest."""
-        config = self.config
-        wanted = {name: config.get(name.replace("data.", "data.init_args.")) for name in SELECTORS}
-        wanted = {name: value for name, value in wanted.items() if self._is_chosen(name)}
-        if domain := config.data.get("init_args.domain"):  # Each has a model of its own, whoever named it.
-            wanted["data.domain"] = domain
-        for file in config.config or []:
-            if path := beside_config(Path(file), wanted):
-                return str(path)
-        if config.ckpt_path or not self._chosen_model.needs_checkpoint:
-            return config.ckpt_path
-        data = config.data.class_path, config.data.get("init_args.root")
-        return str(newest_checkpoint(Path(config.trainer.default_root_dir), config.recipe, data, wanted))
+    def build_model(self) -> None:
+        """Features are opened only for a model that takes their width, and was not trained without them."""
+        cls, stored = self.layers.model_class, self.start.stored.settings if self.start else {}
+        widths = {x: stored.get(x, 1) and getattr(self.datamodule, x) for x in WIDTHS if x in parameters(cls)}
+        self.model = construct(cls, self.settings | widths)
+        if self.start:
+            self.model.metadata = self.start.stored.metadata  # It bears on what the model needs.
+        self.datamodule.needs = self.model.needs
+        self.datamodule.setup(self.command)
 
-    @property
-    def _accelerator(self) -> Any:
-        """Lightning's `auto` would take a Mac's GPU, which the scan has no kernel for. The config keeps `auto`."""
-        wanted = self.config.trainer.accelerator
-        return wanted if wanted != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
+    def restore(self) -> None:
+        if self.start:
+            self.start.restore(self.model, self.datamodule, self.command)
+        check_plugins(self.model, self.datamodule, self.command)
 
-    def _choose_precision(self) -> None:
+    def choose_precision(self) -> None:
         trainer = self.config.trainer
-        supported = supported_precision(trainer.precision, self._accelerator)
-        if supported != trainer.precision and not self.flags.sets("trainer.precision"):
+        supported = supported_precision(trainer.precision, self.accelerator)
+        if supported != trainer.precision and not self.layers.is_flagged("trainer.precision"):
             log.info(f"This machine has no fast {trainer.precision}, so the run uses {supported}.")
-            trainer.precision = supported
+            trainer.precision = self.config_init.trainer.precision = supported
 
-    def _choose_monitor(self) -> None:
+    def choose_monitor(self) -> None:
         """One that the data can give. Without labels there are no scores, and only weak supervision has a loss."""
         if self.command != "fit" or self.config.monitor == LOSS:
             return
@@ -215,14 +213,58 @@ class RecipeCLI(LightningCLI):
         if not any(x.is_labelled for x in data.dataset("val").annotations):
             problem = "No validation query has relevant_windows"
             require(not self.model.supervised, f"{problem}, so no checkpoint can be chosen.")
-            require(not self.flags.sets("monitor"), f"{problem}, so only --monitor {LOSS} can choose a checkpoint.")
+            require(
+                not self.layers.is_flagged("monitor"), f"{problem}, so only --monitor {LOSS} can choose a checkpoint."
+            )
             log.info(f"{problem}, so {LOSS} chooses {runs.BEST}.")
             self.config.monitor = LOSS
         elif (main := data.main_metric) and named in HEADLINE and named not in (main, *data.metrics):
             problem = f"This data set does not report {named}"
-            require(not self.flags.sets("monitor"), f"{problem}. Give --monitor val/{main}.")
+            require(not self.layers.is_flagged("monitor"), f"{problem}. Give --monitor val/{main}.")
             log.info(f"{problem}, so val/{main} chooses {runs.BEST}.")
             self.config.monitor = f"val/{main}"
+
+    def choose_optimizers(self) -> None:
+        """LightningCLI's `--optimizer` and `--lr_scheduler` take the place of the model's own."""
+        if self.command != "fit":
+            return
+        optimizer = self.config.get("optimizer")
+        require(
+            not (optimizer and (self.layers.is_flagged("model.lr") or self.layers.is_flagged("model.optimizer"))),
+            "--optimizer replaces the model's optimiser, so its learning rate is --optimizer.lr.",
+        )
+        override_optimizers(self.model, optimizer, self.config.get("lr_scheduler"))
+
+    def start_run(self) -> None:
+        """Make the run's folder and its trainer, and write its config."""
+        config, hparams = self.config.clone(), self.model.hparams
+        if self.command == "fit":
+            config.ckpt_path = None  # A resumed run's config repeats the whole of it.
+        # A plug-in stays as it was asked for, with the path of any checkpoint that it takes its weights from.
+        plugins, whole = plugins_in(hparams), completed(type(self.model), self.settings)
+        whole |= {name: hparams[name] for name in whole if is_part(hparams.get(name)) and name not in plugins}
+        init_args = {name: x for name, x in whole.items() if name in hparams or name in self.settings}
+        config.model = {"class_path": self.layers.model_path, "init_args": json.loads(json.dumps(init_args))}
+        text = self.parser.dump(config, skip_unset=False)
+        settings = flattened({name: hparams[name] for name in plugins}, "model") | flattened(yaml.safe_load(text))
+
+        hashes = Fingerprints.of(self.model, self.datamodule, self.command)
+        self.run = Run([self.command, *self.flags], self.config_init, settings, hashes, self.start, self._corpus())
+        try:
+            auto = {"accelerator": self.accelerator} if config.trainer.accelerator == "auto" else {}
+            self.trainer = self.instantiate_trainer(**self.run.trainer_arguments(), **auto)
+            check_precision(self.trainer)
+        except Exception:
+            self.run.abandon()
+            raise
+        if self.trainer.is_global_zero:
+            self.run.write_config(text)
+
+    @property
+    def accelerator(self) -> Any:
+        """Lightning's `auto` would take a Mac's GPU, which the scan has no kernel for. The config keeps `auto`."""
+        wanted = self.config.trainer.accelerator
+        return wanted if wanted != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
     def _corpus(self) -> CorpusSearch | None:
         if not (shortlist := self.config.corpus):
@@ -231,24 +273,14 @@ class RecipeCLI(LightningCLI):
         require(self.command != "fit", "--corpus is for validate, test and predict.")
         return CorpusSearch(self.model, self.datamodule, self.datamodule.splits(self.command)[0], shortlist)
 
-    def _start_run(self, **kwargs: Any) -> Trainer:
-        config = self.config.clone()
-        if self.command == "fit":
-            config.ckpt_path = None  # A resumed run's config repeats the whole of it.
-        text = self.parser.dump(config, skip_unset=False)
-        settings = plugin_settings(self.model) | runs.flattened(yaml.safe_load(text))
-        hashes = Fingerprints.of(self.model, self.datamodule, self.command)
-        self.run = Run(
-            [self.command, *self.flags.given], self.config_init, settings, hashes, self.start, self._corpus()
-        )
-        if self.config.trainer.accelerator == "auto":
-            kwargs = {"accelerator": self._accelerator} | kwargs
-        try:
-            trainer = super().instantiate_trainer(**self.run.trainer_arguments() | kwargs)
-            check_trainer(trainer)
-        except Exception:
-            self.run.abandon()
-            raise
-        if trainer.is_global_zero:
-            self.run.write_config(text)
-        return trainer
+
+def supported_precision(wanted: str | int | None, accelerator: object) -> str | int | None:
+    """`wanted`, unless it is a mixed precision that the device would only emulate."""
+    if wanted not in ("bf16-mixed", "16-mixed"):
+        return wanted
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return wanted if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if accelerator != "cpu" and torch.backends.mps.is_available():
+        return "32-true"
+    # Without these instructions, bf16 on a CPU is over ten times slower than float32.
+    return "bf16-mixed" if cpu_has_bf16() else "32-true"

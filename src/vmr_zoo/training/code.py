@@ -15,38 +15,36 @@ from pathlib import Path
 from site import getsitepackages, getusersitepackages
 from typing import Any
 
-from torch import nn
+from vmr_zoo.models import MomentModel
+from vmr_zoo.parts import part_class
+from vmr_zoo.settings import is_part
 
 _ZOO = Path(__file__).parents[1]
-_SHARED = (
-    *("annotations", "components", "data", "losses", "metrics", "models/core", "ops", "postprocessing"),
-    *("spans.py", "types.py"),
-)
-_VERSIONED = {"torch", "lightning", "builtins", "abc"}  # A run records their versions.
+_DOWNSTREAM = ("cli", "export", "plots", "reports", "video")  # Nothing in them bears on a score.
+_VERSIONED = {"torch", "lightning", "torchmetrics", "builtins", "abc"}  # A run records their versions.
 
 
-def describe_code(model: nn.Module, data: object) -> dict[str, Any]:
+def describe_code(model: MomentModel, data: object) -> dict[str, Any]:
     """For `run.json`.
 
     Returns:
         commit: The zoo's, if it runs from a checkout or was installed from one.
         model_commit: That of the repository which holds the model's class.
-        modules: The zoo's model folders, and the modules outside the zoo, that hold the classes in use.
-        source: A hash of those, of a user's files that they import, and of the packages that all models share.
+        modules: The zoo, and the modules outside it that hold the classes in use.
+        source: A hash of those, and of a user's files that they import.
     """
-    classes = {cls for x in (*model.modules(), data) for cls in type(x).__mro__}
-    own = {cls for cls in classes if cls.__module__.partition(".")[0] not in {"vmr_zoo", *_VERSIONED}}
-    folders = {x.__module__.split(".")[2] for x in classes if x.__module__.startswith("vmr_zoo.models.")} - {"core"}
-
-    roots = [_ZOO / name for name in (*_SHARED, *(f"models/{x}" for x in folders))]
-    files = {x for root in roots for x in (root.rglob("*.py") if root.is_dir() else [root])}
+    used = [*map(type, (*model.modules(), data))]
+    if is_part(optimizer := model.hparams.get("optimizer")):
+        used.append(part_class(optimizer))
+    own = {x for cls in used for x in cls.__mro__ if x.__module__.partition(".")[0] not in {"vmr_zoo", *_VERSIONED}}
+    files = {x for x in _ZOO.rglob("*.py") if x.relative_to(_ZOO).parts[0] not in _DOWNSTREAM}
     files |= _with_imports({cls.__module__ for cls in own})
     texts = [x.read_bytes().replace(b"\r\n", b"\n") for x in files if x.is_file()]
     texts += [text.encode() for cls in own if not _file(cls.__module__) for text in _methods(cls)]
     return {
         "commit": _commit(Path(__file__)) or _installed_commit(),
         "model_commit": _commit(_file(type(model).__module__)),
-        "modules": sorted({f"vmr_zoo.models.{x}" for x in folders} | {cls.__module__ for cls in own}),
+        "modules": sorted({"vmr_zoo"} | {cls.__module__ for cls in own}),
         "source": "sha256:" + sha256(b"".join(sorted(sha256(x).digest() for x in texts))).hexdigest(),
     }
 

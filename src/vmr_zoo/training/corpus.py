@@ -11,8 +11,8 @@ from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.errors import InputError
 from vmr_zoo.metrics.corpus import RANKS
 from vmr_zoo.models import MomentModel
-from vmr_zoo.models.core.cosine_checks import cosine_doubts
-from vmr_zoo.models.core.shared_space import SharedSpaceModel
+from vmr_zoo.models.callbacks import cosine_warnings
+from vmr_zoo.models.shared_space import SharedSpaceModel
 from vmr_zoo.training.baselines import answered, batches, training_free
 from vmr_zoo.types import CorpusMoment
 
@@ -49,8 +49,8 @@ class CorpusSearch:
             reason = str(error).partition(". ")[0].rstrip(".")
             raise InputError(f"similarity_plus cannot make the shortlist. {reason}. {remedy}") from None
         log.info(f"similarity_plus makes the shortlist, so video and text features must share a space. {remedy}")
-        for doubt in cosine_doubts(data, data.video_dim, data.text_dim, reads_vector=True):
-            log.warning(f"For the shortlist: {doubt}")
+        for warning in cosine_warnings(data, data.video_dim, data.text_dim, reads_vector=True):
+            log.warning(f"For the shortlist: {warning}")
         return encoder
 
     def __call__(self) -> dict[int | str, list[CorpusMoment]]:

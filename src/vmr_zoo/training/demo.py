@@ -26,8 +26,8 @@ def run_demo(out: Path) -> None:
         f"--data.root={folder / 'data'}",
         f"--trainer.default_root_dir={folder / 'runs'}",
     ]
-    training = RecipeCLI("fit", options).execute()
-    results = RecipeCLI("predict", options).execute().model.results
+    training = RecipeCLI("fit", options).prepare().execute()
+    results = RecipeCLI("predict", options).prepare().execute().model.results
 
     guess = FixedSpan()
     guess.prepare(training.datamodule.annotations("train"))

@@ -10,9 +10,10 @@ model:
     kernels: 32
     input_dropout: 0.1
     dropout: 0.0
-    lr: 0.005
-    schedule: cosine
-    warmup_steps: 10
+    optimizer:
+      lr: 0.005
+      schedule: cosine
+      warmup_steps: 10
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:

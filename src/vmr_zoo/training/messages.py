@@ -3,15 +3,21 @@
 import logging
 import re
 import warnings
+from argparse import SUPPRESS, Action
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from inspect import getdoc
+from typing import Any, NoReturn
 
+import yaml
 from lightning.pytorch.cli import LightningArgumentParser
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from vmr_zoo.errors import InputError
+from vmr_zoo.imports import in_zoo
 from vmr_zoo.internals import is_first_process
+from vmr_zoo.parts import parameters, part_class
+from vmr_zoo.settings import completed
 
 _NOISE = (
     "LightningCLI's args parameter",
@@ -33,7 +39,7 @@ class BriefParser(LightningArgumentParser):
             r"^\s*- (?!Expected a <class 'NoneType'>)(.+(?:\n(?!\s*(?:- |Given value)).+)*)", message, re.M
         )
         cause = " ".join((causes[0] if causes else message).split())
-        # A `--model` or `--data` is tried as a file first, and then as a class.
+        # A `--data` is tried as a file first, and then as a class.
         if (name := re.match(r"Expected a path but (\S+) ", cause)) and not name[1].endswith(
             (".yaml", ".yml", ".json")
         ):
@@ -41,13 +47,30 @@ class BriefParser(LightningArgumentParser):
             cause = f"Cannot use the class {name[1]}: {reason}"
         elif cause.endswith("required: root"):
             cause = "Give the folder that holds the data, with --data.root DIR."
-        elif re.search(r"required: (data|model)", cause):
+        elif "required: data" in cause:
             cause = "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them."
-        elif causes and (keys := re.findall(r'Parser key "(?!(?:data|model)")([^"]+)"', message)):
+        elif causes and (keys := re.findall(r'Parser key "(?!data")([^"]+)"', message)):
             if cause == "Expected a <class 'list'>":
                 cause = "Expected a list in brackets, such as '[a, b]' or '[a]'."
             cause = f"{keys[-1]}: {cause}"
         raise InputError(cause)
+
+
+class ModelHelp(Action):
+    """`--model.help CLASS` prints its docstring, its defaults and its short names."""
+
+    def __init__(self, option_strings: list[str], dest: str, **options: Any) -> None:
+        super().__init__(option_strings, SUPPRESS, **options | {"default": SUPPRESS})
+
+    def __call__(self, parser: Any, namespace: Any, path: Any, option_string: str | None = None) -> None:
+        cls = part_class(path if "." in path else f"vmr_zoo.{path}")
+        print(*(getdoc(x) for x in cls.__mro__ if (in_zoo(x.__module__) and parameters(x)) or x is cls), sep="\n\n")
+        print("\nDefaults:\n" + yaml.safe_dump(completed(cls, {}), sort_keys=False))
+        if short := {
+            name: x if isinstance(x, str) else "several" for name, x in getattr(cls, "short_names", {}).items()
+        }:
+            print("Short names, and the settings that they stand for:\n" + yaml.safe_dump(short, sort_keys=False))
+        parser.exit()
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import logging
 from functools import partial
 from typing import Any
 
-from jsonargparse import Namespace
 from lightning.pytorch.cli import ReduceLROnPlateau, instantiate_class
 from torch.optim import Optimizer
 
@@ -13,10 +12,12 @@ from vmr_zoo.models import MomentModel
 log = logging.getLogger(__name__)
 
 
-def override_optimizers(model: MomentModel, optimizer: Namespace | None, scheduler: Namespace | None) -> None:
+def override_optimizers(model: MomentModel, optimizer: Any, scheduler: Any) -> None:
     """A scheduler steps once an epoch. With no `optimizer`, it drives the model's own."""
     if optimizer:
-        log.info(f"{optimizer.class_path} replaces the model's optimiser, with its learning rate and schedule.")
+        log.info(f"{optimizer['class_path']} replaces the model's optimiser, with its learning rate and schedule.")
+    elif scheduler:
+        log.info(f"{scheduler['class_path']} replaces the model's own schedule and warm-up.")
     if optimizer or scheduler:
         model.configure_optimizers = partial(_configure, model, optimizer, scheduler)  # type: ignore[method-assign]
 

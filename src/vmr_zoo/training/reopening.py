@@ -14,15 +14,6 @@ from vmr_zoo.training.cli import RecipeCLI
 from vmr_zoo.training.messages import quiet_lightning
 
 
-class _ReopeningCLI(RecipeCLI):
-    """Its trainer writes nothing, and stops after one batch."""
-
-    def _start_run(self, **kwargs: Any) -> Trainer:
-        limits: dict[str, Any] = {"limit_val_batches": 1, "limit_test_batches": 1}
-        silent: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-        return Trainer(accelerator=self._accelerator, devices=1, **limits, **silent)
-
-
 def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
     """The model is in evaluation mode, and on a GPU if there is one."""
     command, device = "validate" if split == "val" else "test", "cuda" if torch.cuda.is_available() else "cpu"
@@ -33,10 +24,12 @@ def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
     log.setLevel(logging.ERROR)  # The run has said all that there is to say about its data.
     try:
         with torch.random.fork_rng(), quiet_lightning():
-            cli = _ReopeningCLI(command, flags)
-            checkpoint = cli.config.ckpt_path if cli.start and cli.start.checkpoint else None
+            (cli := RecipeCLI(command, flags)).open()
+            checkpoint = cli.config.ckpt_path if cli.start and cli.start.stored.is_checkpoint else None
+            silent: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+            trainer = Trainer(accelerator=device, devices=1, limit_val_batches=1, limit_test_batches=1, **silent)
             # A trainer's hooks load the weights, and give a training-free model what it takes from the data.
-            getattr(cli.trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, verbose=False)
+            getattr(trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, verbose=False)
     finally:
         log.setLevel(level)
     return cli.model.to(device).eval(), cli.datamodule

@@ -16,12 +16,12 @@ from vmr_zoo.training import runs
 from vmr_zoo.training.callbacks.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
 from vmr_zoo.training.callbacks.comparison import BaselineComparison
 from vmr_zoo.training.callbacks.predictions import PredictionWriter
-from vmr_zoo.training.callbacks.progress import Announcement, Pace, ValidationSummary
-from vmr_zoo.training.callbacks.provenance import Fingerprints, Provenance
-from vmr_zoo.training.callbacks.termination import Termination
+from vmr_zoo.training.callbacks.progress import Announcement, Pace, Termination, ValidationSummary
+from vmr_zoo.training.callbacks.record import Fingerprints, RunRecord
 from vmr_zoo.training.callbacks.tracking import Tracking
 from vmr_zoo.training.corpus import CorpusSearch
 from vmr_zoo.training.restoring import StartingPoint
+from vmr_zoo.training.resuming import check_scoring, history_of, initial_weights, validated_on
 
 log = logging.getLogger(__name__)
 
@@ -72,23 +72,23 @@ class Run:
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         if self.command == "fit":
             monitor, training = self.settings["monitor"], {"settings": self.settings, **self.hashes._asdict()}
-            comparable = earlier if earlier and start and start.validated_on(self.hashes) else None
-            if earlier and start and (history := start.history(self.hashes, self.settings)):
+            comparable = earlier if earlier and start and validated_on(start, self.hashes) else None
+            if earlier and start and (history := history_of(start, self.hashes, self.settings)):
                 training["history"] = history
-            if start and (weights := start.initial_weights):
+            if start and (weights := initial_weights(start)):
                 training["initial_weights"] = weights
             callbacks += [ValidationSummary(monitor), BaselineComparison(monitor), Pace()]
             if options.enable_checkpointing is not False:
                 callbacks += [BestCheckpoint(self.folder, monitor, comparable), LastCheckpoint(self.folder)]
         else:
             if start:
-                start.check_scoring(self.hashes)
+                check_scoring(start, self.hashes)
                 fit = start.run_record
             callbacks = [callback for callback in callbacks if not isinstance(callback, Checkpoint)]
             callbacks.append(
                 PredictionWriter(self.folder, "val" if self.command == "validate" else "test", self.corpus)
             )
-        return [*callbacks, Provenance(self.folder, self.arguments, self.hashes, training, bool(earlier), fit)]
+        return [*callbacks, RunRecord(self.folder, self.arguments, self.hashes, training, bool(earlier), fit)]
 
     def write_config(self, text: str) -> None:
         with atomic(self.folder / runs.CONFIG) as draft:

@@ -7,22 +7,23 @@ from typing import Any
 
 from vmr_zoo.errors import InputError, check_format_version
 from vmr_zoo.files import read_mapping
-from vmr_zoo.imports import resolve
+from vmr_zoo.io.migrations import RECORD_VERSION, migrate_flags, migrate_record
+from vmr_zoo.settings import flattened
 
 CONFIG = "config.yaml"
 BEST, LAST = "best.ckpt", "last.ckpt"
-RECORD, RECORD_VERSION = "run.json", 1
+RECORD = "run.json"
 
 
-def query_scores(split: str) -> str:
+def scores_file(split: str) -> str:
     return f"{split}_queries.csv"
 
 
-def predictions(split: str) -> str:
+def predictions_file(split: str) -> str:
     return "predictions.jsonl" if split == "test" else f"{split}_predictions.jsonl"
 
 
-def labels(split: str) -> str:
+def labels_file(split: str) -> str:
     return f"{split}_labels.jsonl"
 
 
@@ -51,43 +52,21 @@ def record(run: Path) -> dict[str, Any]:
         return {}
     facts = read_mapping(run / RECORD)
     check_format_version(facts.get("format_version"), RECORD_VERSION, run / RECORD)
-    return facts
+    return migrate_record(facts)
 
 
 def training_hashes(training: dict[str, Any]) -> dict[str, str | None]:
-    """Of what a `fit` learnt from. Version 0.1.0 recorded that of the labels alone."""
+    """Of what a `fit` learnt from. One that is not known is None."""
     return {
         "train_labels": training["annotations"]["train"],
-        "train_features": training.get("features", {}).get("train"),
-        "code": training.get("code", {}).get("source"),
+        "train_features": training["features"]["train"],
+        "code": training["code"]["source"],
     }
 
 
 def settings(run: Path) -> dict[str, Any]:
     """The run's config, by the names of its flags."""
-    return flattened(read_mapping(run / CONFIG))
-
-
-def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"model": {"class_path": A, "init_args": {"lr": 1}}}` as `{"model": A, "model.lr": 1}`."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
-        flat |= flattened(value, name) if isinstance(value, dict) else {name: value}
-    return flat
-
-
-def zoo_defaults(class_path: str) -> dict[str, Any]:
-    """The default arguments of one of the zoo's classes, and nothing for any other.
-
-    A checkpoint or a config that lacks an argument is older than it, and its default is how things then were.
-    """
-    if not class_path.startswith("vmr_zoo."):
-        return {}
-    from vmr_zoo.models.io.arguments import constructor_parameters
-
-    arguments = constructor_parameters(resolve(class_path))
-    return {name: x.default for name, x in arguments.items() if x.default is not x.empty}
+    return migrate_flags(flattened(read_mapping(run / CONFIG)))
 
 
 def number(run: Path) -> int:

@@ -90,7 +90,9 @@ class DDCNetLoss(nn.Module):
             positive, hard = output.errors(torch.cat([output.best, torch.ones_like(output.best)], dim=1)).unbind(1)
             terms["reconstruction"] = self.reconstruction_weight * (positive + hard).mean()
         if self.denoise_weight:  # Eqs. 14 and 17
-            terms["denoise"] = self.denoise_weight * self.denoise_loss((1 + output.aligned.cosine) / 2, batch.video_mask)
+            terms["denoise"] = self.denoise_weight * self.denoise_loss(
+                (1 + output.aligned.cosine) / 2, batch.video_mask
+            )
         return terms
 
     def generator_terms(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:

@@ -145,7 +145,9 @@ class DDCNet(MomentModel):
         return replace(ranked, saliency=(1 + output.aligned.cosine) / 2, proposals=proposed)
 
     def losses_from(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
-        return self.reconstructor_terms(output, batch) | (self.generator_terms(output, batch) if output.proposals else {})
+        return self.reconstructor_terms(output, batch) | (
+            self.generator_terms(output, batch) if output.proposals else {}
+        )
 
     def reconstructor_terms(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
         added = {"alignment": self.alignment(output, batch)} if self.alignment else {}
@@ -199,7 +201,9 @@ class DDCNet(MomentModel):
         self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
     ) -> Reconstruction:
         """`retrieve()`, with the masks and the guessed words, for `vmr_zoo.plots.plot_masks` and `plot_attention`."""
-        require((reconstructor := self.network.reconstructor) is not None, "This DDCNet has no reconstructor to explain.")
+        require(
+            (reconstructor := self.network.reconstructor) is not None, "This DDCNet has no reconstructor to explain."
+        )
         with self.one_query(video, text, duration, sentence) as batch:
             prediction = self.predict_from(output := self.outputs(batch), batch)
             spans, cloze = batch.relative(prediction.spans[prediction.mask][None]), output.cloze

@@ -30,9 +30,11 @@ def _voting(wanted: bool, settings: Settings) -> Settings:
     _require_similarity("voting", wanted, settings)
     if not (ranker := names.switched(settings, "ranker", wanted, GridRanker, SimilarityRanker)):
         return {}
-    if wanted:
+    if wanted and settings["postprocessor"]["init_args"].get("threshold") == 1:  # It only sorts.
         return ranker | {"postprocessor.class_path": Voting, "postprocessor.top_k": settings["proposals"]}
-    return ranker | {"postprocessor.class_path": NMS, "postprocessor.threshold": 1.0, "postprocessor.top_k": None}
+    if not wanted and is_a(settings["postprocessor"], Voting):
+        return ranker | {"postprocessor.class_path": NMS, "postprocessor.threshold": 1.0, "postprocessor.top_k": None}
+    return ranker
 
 
 def _kinship(wanted: bool, settings: Settings) -> Settings:
@@ -41,7 +43,9 @@ def _kinship(wanted: bool, settings: Settings) -> Settings:
 
 
 def _similarity_level(level: float, settings: Settings) -> Settings:
-    homes = [name for name, kind in {"ranker": SimilarityRanker, "guidance": Guidance}.items() if is_a(settings[name], kind)]
+    homes = [
+        name for name, kind in {"ranker": SimilarityRanker, "guidance": Guidance}.items() if is_a(settings[name], kind)
+    ]
     require(bool(homes), "similarity_level needs rank_by=similarity, or guidance.")
     return {f"{name}.level": level for name in homes}
 

@@ -102,7 +102,10 @@ class Proposer(nn.Module):
             clips, sentence = encoded.aligned.clips.detach().float(), encoded.aligned.sentence.detach().float()
             cues = torch.cat([cues, similarity_cues(clips, batch.video_mask, sentence)], dim=-1)
         video = self.video(batch.video, cues)
-        text, text_mask = self.words(words.vectors.detach()) + self.word_positions(relative_positions(words.mask)), words.mask
+        text, text_mask = (
+            self.words(words.vectors.detach()) + self.word_positions(relative_positions(words.mask)),
+            words.mask,
+        )
         if self.features is not None:
             text = torch.cat([text, self.features(encoded.features)], dim=1)
             text_mask = torch.cat([text_mask, encoded.feature_mask], dim=1)

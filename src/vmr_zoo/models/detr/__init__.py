@@ -2,8 +2,8 @@
 
 from vmr_zoo.models.detr.base import DETROutput
 from vmr_zoo.models.detr.cg_detr import CGDETR
-from vmr_zoo.models.detr.cg_network import CGNetwork
 from vmr_zoo.models.detr.cg_losses import CGDETRLoss
+from vmr_zoo.models.detr.cg_network import CGNetwork
 from vmr_zoo.models.detr.losses import MomentDETRLoss, QDDETRLoss, TRDETRLoss
 from vmr_zoo.models.detr.moment_detr import MomentDETR, MomentNetwork
 from vmr_zoo.models.detr.qd_detr import QDDETR, QDNetwork

@@ -85,7 +85,9 @@ class DETRModel(MomentModel):
         super().__init__(video_dim, text_dim)
         settings = self.save_settings()
         sizes = {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers, "queries": queries}
-        require_positive(video_dim=video_dim, hidden_dim=hidden_dim, heads=heads, feedforward_dim=feedforward_dim, **sizes)
+        require_positive(
+            video_dim=video_dim, hidden_dim=hidden_dim, heads=heads, feedforward_dim=feedforward_dim, **sizes
+        )
         shape = BlockShape(hidden_dim, heads, feedforward_dim, dropout, **self.blocks)
         widths = {"video_dim": video_dim, "text_dim": text_dim, "dim": hidden_dim}
 

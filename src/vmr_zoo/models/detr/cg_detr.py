@@ -32,4 +32,13 @@ class CGDETR(DETRModel):
         loss: Part = CGDETRLoss,
         **kwargs: Any,
     ) -> None:
-        super().__init__(video_dim, text_dim, hidden_dim, encoder_layers=encoder_layers, decoder_layers=decoder_layers, network=network, loss=loss, **kwargs)
+        super().__init__(
+            video_dim,
+            text_dim,
+            hidden_dim,
+            encoder_layers=encoder_layers,
+            decoder_layers=decoder_layers,
+            network=network,
+            loss=loss,
+            **kwargs,
+        )

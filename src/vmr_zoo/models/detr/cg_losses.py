@@ -1,20 +1,21 @@
 """CG-DETR's loss, with the teacher that serves it alone."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.masking import masked_softmax
 from vmr_zoo.components.post_norm import BlockShape, PostNormEncoder, prepend, xavier
-from vmr_zoo.models.detr.cg_network import Tokens, text_shape
 from vmr_zoo.components.projection import Projected
 from vmr_zoo.errors import require_positive
 from vmr_zoo.losses import saliency_targets
 from vmr_zoo.models.detr.base import DETROutput
+from vmr_zoo.models.detr.cg_network import Tokens, text_shape
 from vmr_zoo.models.detr.losses import QDDETRLoss, grouped
 from vmr_zoo.types import Batch
 from vmr_zoo.vectors import cosines
-from typing import Any
 
 
 class CGDETRLoss(QDDETRLoss):
@@ -94,7 +95,9 @@ class CorrelationLearner(nn.Module):
         self.moment = Tokens(1, shape.dim, xavier(PostNormEncoder(shape, moment_layers)))
         self.sentence = Tokens(1, shape.dim, PostNormEncoder(text_shape(shape), sentence_layers))
 
-    def forward(self, x: Projected, dummy_positions: Tensor, attention: Tensor, levels: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Projected, dummy_positions: Tensor, attention: Tensor, levels: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The alignment and distillation losses. `x` holds the dummies before the words, as `attention` does."""
         count, inside = len(dummy_positions), levels > 0
         moment, rest, clips = self._read_video(x, inside)

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from vmr_zoo.components import AnchorDecoder
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.components.post_norm import BareAttention, BlockShape, PostNormEncoder, prepend, xavier
+from vmr_zoo.components.projection import Projected
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.detr.base import DETROutput
-from vmr_zoo.components.projection import Projected
 from vmr_zoo.models.detr.qd_detr import CrossEncoder, TokenSaliency
 
 
@@ -103,7 +103,9 @@ class CGNetwork(nn.Module):
         chosen_prompts: int = 2,
     ) -> None:
         super().__init__()
-        require_positive(cross_layers=cross_layers, dummy_layers=dummy_layers, dummies=dummies, chosen_prompts=chosen_prompts)
+        require_positive(
+            cross_layers=cross_layers, dummy_layers=dummy_layers, dummies=dummies, chosen_prompts=chosen_prompts
+        )
         require(chosen_prompts <= prompts, f"chosen_prompts, {chosen_prompts}, must not exceed prompts, {prompts}.")
         self.modalities = nn.Parameter(0.02 * torch.randn(2, shape.dim))
         self.dummies = Tokens(dummies, shape.dim, PostNormEncoder(text_shape(shape), dummy_layers))
@@ -119,7 +121,9 @@ class CGNetwork(nn.Module):
         output = DETROutput(inputs, own.memory, self.decoder(own.memory, x.video_mask, x.positions), own.saliency)
         if not for_loss:
             return output
-        return output._replace(own=Calibration(x, own, self.encode(x.mismatched()), self.dummies.positions, self.prompts))
+        return output._replace(
+            own=Calibration(x, own, self.encode(x.mismatched()), self.dummies.positions, self.prompts)
+        )
 
     def with_dummies(self, x: Projected) -> Projected:
         """Mark the two modalities, and put before the words the dummy tokens that have read them."""

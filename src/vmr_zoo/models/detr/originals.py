@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
+from vmr_zoo.io.original_inputs import has_raw_text
+from vmr_zoo.io.originals import Original, load_renamed
 from vmr_zoo.models.detr.base import DETRModel
 from vmr_zoo.models.detr.cg_detr import CGDETR
 from vmr_zoo.models.detr.moment_detr import MomentDETR
 from vmr_zoo.models.detr.qd_detr import QDDETR
 from vmr_zoo.models.detr.tr_detr import TRDETR
-from vmr_zoo.io.original_inputs import has_raw_text
-from vmr_zoo.io.originals import Original, load_renamed
 
 _UNMATCHED = {"background_weight": "eos_coef"}  # TR-DETR has that option too, and its focal loss ignores it.
 

@@ -8,7 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components import AnchorDecoder, BlockShape
-from vmr_zoo.components.post_norm import Attention, BareAttention, FeedForward, PostNormEncoder, Residual, prepend, xavier
+from vmr_zoo.components.post_norm import (
+    Attention,
+    BareAttention,
+    FeedForward,
+    PostNormEncoder,
+    Residual,
+    prepend,
+    xavier,
+)
 from vmr_zoo.components.projection import Projected
 from vmr_zoo.models.detr.base import SHORT_NAMES, DETRModel, DETROutput
 from vmr_zoo.models.detr.losses import QDDETRLoss

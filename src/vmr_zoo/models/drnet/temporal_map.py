@@ -61,7 +61,9 @@ class TemporalMapHead(DenseHead):
         super().__init__(dim, kernels)
         self.weight, self.evidence_weight = weight, evidence_weight
         self.map = TemporalMap(dim, kernels)
-        self.aligner = Aligner(video_dim, word_dim, alignment_dim, input_dropout, shared_space) if alignment_dim else None
+        self.aligner = (
+            Aligner(video_dim, word_dim, alignment_dim, input_dropout, shared_space) if alignment_dim else None
+        )
         self.intra_loss = IntraVideoContrastiveLoss(alignment_temperature)
         self.inter_loss = InterVideoContrastiveLoss(alignment_temperature)
 

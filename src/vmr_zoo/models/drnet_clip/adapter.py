@@ -5,12 +5,12 @@ from zlib import crc32
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-import torch
-from torch import Tensor, nn
-
 
 FOLDS = 3
 _SCALE, _BIAS_SCALE, _DROPOUT = 0.1, 0.3, 0.2  # The scales slow it down beside the network that shares its optimiser.
+
+_MEMORY = 0.98  # Per batch.
+_SLOPES = 1, 25  # A steeper sigmoid would round the best videos to one value.
 
 
 class CrossFittedAdapter(nn.Module):
@@ -35,10 +35,6 @@ def held_out(vids: list[str], device: torch.device) -> Tensor:
     """(folds, batch): True for the one map that must not learn from each video."""
     folds = torch.tensor([crc32(vid.encode(errors="replace")) % FOLDS for vid in vids], device=device)
     return folds == torch.arange(FOLDS, device=device)[:, None]
-
-
-_MEMORY = 0.98  # Per batch.
-_SLOPES = 1, 25  # A steeper sigmoid would round the best videos to one value.
 
 
 class Presence(nn.Module):

@@ -14,7 +14,7 @@ from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.inputs import FeatureProjection
 from vmr_zoo.components.span_lattice import LONGEST
 from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring
-from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data.dataset import dataset_of
 from vmr_zoo.errors import require_positive
 from vmr_zoo.models import names
 from vmr_zoo.models.drnet_clip.adapter import CrossFittedAdapter, Presence, held_out

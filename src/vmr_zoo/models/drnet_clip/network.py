@@ -7,12 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import Aligned
-from vmr_zoo.components.denoiser import TextConditionedDenoiser
-from vmr_zoo.components.inputs import FeatureProjection, LearnedPositions
-from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.convolutions import ConvHead
-from vmr_zoo.components.masking import masked_mean, standardised, variation
 from vmr_zoo.components.cues import NEIGHBOUR_CUES, neighbour_cues
+from vmr_zoo.components.denoiser import TextConditionedDenoiser
+from vmr_zoo.components.encoder import JointEncoder
+from vmr_zoo.components.inputs import FeatureProjection, LearnedPositions
+from vmr_zoo.components.masking import masked_mean, standardised, variation
 from vmr_zoo.components.span_lattice import SpanLattice
 from vmr_zoo.components.zero_shot import Variation, span_logits
 from vmr_zoo.types import Batch

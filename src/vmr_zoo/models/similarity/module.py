@@ -1,22 +1,18 @@
 """The simplest training-free model: the spans in which the cosine stays high."""
 
+from typing import Any
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from vmr_zoo.parts import Part, build
+from vmr_zoo.components.masking import running_sums
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.training_free import TrainingFreeModel
-from vmr_zoo.components.masking import running_sums
-from vmr_zoo.vectors import own_cosines
-from typing import Any
+from vmr_zoo.parts import Part, build
 from vmr_zoo.postprocessing import NMS, Candidates, PostProcessor
 from vmr_zoo.spans import length
 from vmr_zoo.types import Batch, Prediction
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
+from vmr_zoo.vectors import own_cosines
 
 _LEVELS = (0, 0.5, 1, 1.5, 2)  # Multiples of `level`, each of which proposes spans.
 SHORT_NAMES = {"nms_threshold": "postprocessor.threshold", "top_k": "postprocessor.top_k"}

@@ -2,21 +2,20 @@
 
 import logging
 from dataclasses import replace
+from typing import Any
 
 import torch
 
-from vmr_zoo.components.zero_shot import Centring
-from vmr_zoo.parts import Part, build
 from vmr_zoo.components.span_lattice import SpanLattice
-from vmr_zoo.components.zero_shot import USUAL_LENGTH, Variation, span_logits
+from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring, Variation, span_logits
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.samples import Needs
 from vmr_zoo.errors import InputError, require_positive
 from vmr_zoo.models.shared_space import VOTING, SharedSpaceModel
 from vmr_zoo.models.training_free import TrainingFreeModel
+from vmr_zoo.parts import Part, build
 from vmr_zoo.postprocessing import PostProcessor
 from vmr_zoo.settings import under
-from typing import Any
 from vmr_zoo.types import Batch, Prediction
 
 log = logging.getLogger(__name__)

@@ -84,6 +84,13 @@ class VMS(UniVTG):
     """The Video Mamba Suite's model (Chen et al., 2024): UniVTG with six bidirectional Mamba layers as its encoder."""
 
     def __init__(
-        self, video_dim: int, text_dim: int = 0, hidden_dim: int = 1024, *, layers: int = 6, layer: Part = CIO, **kwargs: Any
+        self,
+        video_dim: int,
+        text_dim: int = 0,
+        hidden_dim: int = 1024,
+        *,
+        layers: int = 6,
+        layer: Part = CIO,
+        **kwargs: Any,
     ) -> None:
         super().__init__(video_dim, text_dim, hidden_dim, layers=layers, layer=layer, **kwargs)

@@ -9,8 +9,9 @@ import pandas as pd
 from rich.text import Text
 
 from vmr_zoo.files import inert
+from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
-from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line, terminal_grid
+from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line
 from vmr_zoo.reports.paper.description import Description, Row
 
 _MARKS = {"†": r"\dagger", "‡": r"\ddagger", "§": r"\S", "¶": r"\P"}
@@ -88,7 +89,7 @@ def terminal(table: pd.DataFrame, description: Description) -> str:
 
 
 def _starts(columns: list[tuple[str, str]]) -> list[bool]:
-    return [place == 0 or name != columns[place - 1][0] for place, (name, _) in enumerate(columns)]
+    return [index == 0 or name != columns[index - 1][0] for index, (name, _) in enumerate(columns)]
 
 
 def markdown(table: pd.DataFrame, description: Description) -> str:

@@ -1,7 +1,6 @@
 """The figures of a described table."""
 
 import logging
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,10 @@ import pandas as pd
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.reports.cost import COSTS, costs
-from vmr_zoo.reports.domains import domain_means
 from vmr_zoo.reports.groups import Group, grouped
 from vmr_zoo.reports.paper.description import DataSet, Description, Row, read_description, within
 from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
+from vmr_zoo.reports.statistics import domain_means
 
 log = logging.getLogger(__name__)
 
@@ -82,16 +81,9 @@ def _groups(row: Row, paths: list[Path], split: str) -> list[Group]:
         return [Group(row.name, files=paths)]
     groups, named = grouped(paths, split), ", ".join(map(str, paths))
     require(bool(groups), f"no finished run under {named} has scored the {split} split.")
-    chosen = [x for x in groups if all(_equal(x.settings.get(key, ...), value) for key, value in row.where.items())]
+    chosen = [x for x in groups if all(x.has(key, value) for key, value in row.where.items())]
     if len(chosen) == 1 or (len({x.family for x in chosen}) == 1 and len({x.domain for x in chosen}) == len(chosen)):
         return chosen
     problem = f"{len(chosen)} rows of runs under {named} fit it" if chosen else f"no run under {named} fits its where"
     labels = "; ".join(x.label for x in chosen or groups)
     raise InputError(f"{problem}. Choose one by its settings, such as `where: {{model.lr: 0.001}}`, among: {labels}.")
-
-
-def _equal(setting: Any, wanted: Any) -> bool:
-    """As a report's label shows it. YAML reads 1e-3 as text."""
-    with suppress(TypeError, ValueError):
-        return float(setting) == float(wanted)
-    return str(setting) == str(wanted)

@@ -1,11 +1,15 @@
-"""Writing a run's answers."""
+"""Writing a run's answers, and the zip file of them that QVHighlights' evaluation server takes."""
 
 import logging
 from pathlib import Path
 from typing import cast
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from lightning import Callback, LightningModule, Trainer
 
+from vmr_zoo.data import QVHighlights
+from vmr_zoo.errors import InputError
+from vmr_zoo.files import atomic
 from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.scoring import means
 from vmr_zoo.metrics.tables import print_corpus_scores
@@ -33,11 +37,31 @@ class PredictionWriter(Callback):
             results = model.results
             if self.corpus:
                 found = self.corpus()
-                results = [(x, answer.with_corpus(found[x.qid])) for x, answer in results]
+                results = [(x, answer._replace(corpus=found[x.qid])) for x, answer in results]
                 print_corpus_scores(
                     means(corpus_scores([x for x in results if x[0].windows and not x[0].has_no_moment]))
                 )
             write_results(self.run, self.split, results, model.reported_metrics)
-            log.info(f"Wrote answers to {len(results)} queries to {self.run / runs.predictions(self.split)}")
+            log.info(f"Wrote answers to {len(results)} queries to {self.run / runs.predictions_file(self.split)}")
 
     on_validation_end = on_predict_end = on_test_end
+
+
+def write_submission(trainer: Trainer, data: QVHighlights, run: Path) -> None:
+    """After `predict`. The server scores the val split too, so that is answered here."""
+    files = {"hl_test_submission.jsonl": "predictions.jsonl"}
+    try:
+        loader = data.val_dataloader()
+    except InputError as error:
+        log.warning(f"The submission will lack the val split, which the server also wants. {error}")
+    else:
+        (writer,) = (x for x in trainer.callbacks if isinstance(x, PredictionWriter))  # type: ignore[attr-defined]
+        writer.split, writer.corpus = "val", None
+        trainer.predict(trainer.lightning_module, loader, return_predictions=False)
+        files["hl_val_submission.jsonl"] = "val_predictions.jsonl"
+
+    if trainer.is_global_zero:
+        with atomic(run / "submission.zip") as draft, ZipFile(draft, "w", ZIP_DEFLATED) as archive:
+            for name, source in files.items():
+                archive.write(run / source, name)
+        log.info(f"Wrote the submission to {run / 'submission.zip'}")

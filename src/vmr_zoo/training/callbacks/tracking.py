@@ -1,4 +1,4 @@
-"""Weights & Biases. Nothing imports it until a run asks for it."""
+"""Weights & Biases: what a run tells it, and a dashboard for that. Nothing imports it until it is asked for."""
 
 import os
 from collections.abc import Iterator
@@ -19,6 +19,16 @@ from vmr_zoo.training.callbacks.checkpoints import LOSS
 
 TABLE = "val/examples"
 _BETTER = dict.fromkeys((f"val/{x}" for x in HEADLINE), max) | {LOSS: min}
+
+_DRNET_TERMS = ("foreground", "boundary_iou", "global_iou", "text", "mask")
+_DDCNET_TERMS = ("reconstruction", "denoise", "diversity")
+SECTIONS = {
+    "Scores": ["val/R1@0.5", "val/R1@0.7", "val/mIoU", "val/mAP"],
+    "Losses": [f"train/{term}" for term in ("loss", "intra", "inter", *_DRNET_TERMS, *_DDCNET_TERMS)],
+    "Noise mask": ["val/clips-kept", "val/true-clips-kept"],
+    "Proposals": ["val/centre-spread", "val/best-of-K@0.5"],
+    "Pace": ["pace/lr", "pace/queries-per-second"],
+}
 
 
 @dataclass
@@ -109,3 +119,29 @@ class Tracking(Callback):
             for name, value in self._best.items():
                 experiment.summary[name] = value
             experiment.finish(exit_code=status)
+
+
+def workspace(entity: str, project: str) -> Any:
+    """The dashboard. Only its `save()` reaches W&B."""
+    try:
+        import wandb_workspaces.reports.v2 as panels
+        from wandb_workspaces.workspaces import Section, Workspace
+    except ImportError as error:
+        raise InputError("The dashboard needs `pip install wandb-workspaces`.") from error
+
+    sections = {
+        name: [panels.LinePlot(title=metric, x="trainer/global_step", y=[metric]) for metric in metrics]
+        for name, metrics in SECTIONS.items()
+    } | {"Examples": [panels.WeavePanelSummaryTable(table_name=TABLE)]}
+    shown = [Section(name=name, panels=content, is_open=True) for name, content in sections.items()]
+    return Workspace(entity=entity, project=project, name="vmr-zoo", sections=shown)
+
+
+def save_dashboard(entity: str, project: str) -> str:
+    """Give the address of the new dashboard."""
+    import wandb
+
+    try:
+        return workspace(entity, project).save().url
+    except wandb.Error as error:
+        raise InputError(f"W&B did not save the dashboard: {error}") from error

@@ -9,7 +9,7 @@ import numpy as np
 
 from vmr_zoo.errors import require
 from vmr_zoo.models import MomentModel, load
-from vmr_zoo.models.core.shared_space import SharedSpaceModel
+from vmr_zoo.models.shared_space import SharedSpaceModel
 from vmr_zoo.types import Moment
 from vmr_zoo.video.encoder import Encoder
 from vmr_zoo.video.features import VideoFeatures

@@ -1,23 +1,27 @@
-"""`vmr-zoo sweep`: a W&B sweep file's runs, one after another, with no server."""
+"""`vmr-zoo sweep`: a W&B sweep file's trials, one after another, with no server."""
 
 import logging
+import math
 import os
+import random
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from itertools import islice
+from itertools import count, islice, product
 from pathlib import Path
 from typing import Any
 
 from vmr_zoo.catalogue import find_config
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_mapping
+from vmr_zoo.settings import flag_name, flattened
 from vmr_zoo.training import runs
-from vmr_zoo.training.sweeps import search_space
 
 _PROGRAM = ["${env}", "${interpreter}", "-m", "vmr_zoo", "fit"]
+
+Trial = dict[str, Any]
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +72,7 @@ def _once(folder: Path, command: str, flags: list[str]) -> Path | None:
     return done()
 
 
-def _trials(
-    path: Path, sweep: dict[str, Any], count: int | None, seed: int, pinned: set[str]
-) -> list[search_space.Trial]:
+def _trials(path: Path, sweep: dict[str, Any], count: int | None, seed: int, pinned: set[str]) -> list[Trial]:
     method, parameters = sweep.get("method"), sweep.get("parameters")
     require(method in ("grid", "random"), f"{path}: without W&B's server the method is grid or random, not {method}.")
     require(method == "grid" or bool(count), f"{path}: a random search needs run_cap, or --count.")
@@ -78,7 +80,7 @@ def _trials(
     if not parameters or not isinstance(parameters, dict):
         raise InputError(f"{path} has no parameters.")
     free = {name: spec for name, spec in parameters.items() if _option(name) not in pinned}
-    return list(search_space.grid(free) if method == "grid" else islice(search_space.samples(free, seed), count))
+    return list(grid(free) if method == "grid" else islice(samples(free, seed), count))
 
 
 def _shared_flags(path: Path, sweep: dict[str, Any], given: list[str]) -> list[str]:
@@ -88,7 +90,7 @@ def _shared_flags(path: Path, sweep: dict[str, Any], given: list[str]) -> list[s
         f"{path}: the command must be {', '.join(_PROGRAM)}, any flags, and ${{args}}.",
     )
     replaced = {_option(flag) for flag in given}
-    if not any("model" in runs.flattened(config) for config in _configs(given)):
+    if not any("model" in flattened(config) for config in _configs(given)):
         replaced.discard("config")  # Overlays add to the file's recipe.
     kept = [x for x in _joined([*map(str, command[len(_PROGRAM) : -1])]) if _option(x) not in replaced]
 
@@ -112,7 +114,7 @@ def _joined(arguments: Sequence[str]) -> list[str]:
 
 
 def _option(flag: str) -> str:
-    return flag.removeprefix("--").partition("=")[0].replace(".init_args", "")
+    return flag_name(flag.removeprefix("--").partition("=")[0])
 
 
 def _configs(flags: list[str]) -> list[dict[str, Any]]:
@@ -121,3 +123,48 @@ def _configs(flags: list[str]) -> list[dict[str, Any]]:
 
 def _fingerprint(flags: list[str]) -> str:
     return sha256(repr((flags, _configs(flags))).encode()).hexdigest()[:10]
+
+
+def grid(parameters: dict[str, dict[str, Any]]) -> Iterator[Trial]:
+    """Every combination. The first parameter changes slowest."""
+    choices = {name: _choices(name, spec) for name, spec in parameters.items()}
+    for name, values in choices.items():
+        require(values is not None, f"A grid needs `values` for {name}, or whole numbers as its min and max.")
+    return (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+
+
+def samples(parameters: dict[str, dict[str, Any]], seed: int) -> Iterator[Trial]:
+    """Random trials without end. One seed always gives the same ones."""
+    rng = random.Random(seed)
+    return ({name: _draw(name, spec, rng) for name, spec in parameters.items()} for _ in count())
+
+
+def _choices(name: str, spec: dict[str, Any]) -> Any:
+    require(isinstance(spec, dict), f"The parameter {name} needs `value`, `values`, or `min` and `max`.")
+    if "value" in spec:
+        return [spec["value"]]
+    if "values" in spec:
+        require(isinstance(spec["values"], list) and bool(spec["values"]), f"The values of {name} must be a list.")
+        return spec["values"]
+    bounds = spec.get("min"), spec.get("max")
+    if all(type(x) is int for x in bounds) and spec.get("distribution", "int_uniform") == "int_uniform":
+        require(spec["min"] <= spec["max"], f"The min of {name} is above its max.")
+        return range(spec["min"], spec["max"] + 1)
+    return None
+
+
+def _draw(name: str, spec: dict[str, Any], rng: random.Random) -> Any:
+    if choices := _choices(name, spec):
+        return rng.choices(choices, spec.get("probabilities"))[0]
+    try:
+        low, high = float(spec["min"]), float(spec["max"])  # YAML reads 1e-4 as text.
+    except (KeyError, TypeError, ValueError):
+        raise InputError(f"The parameter {name} needs `value`, `values`, or numbers as `min` and `max`.") from None
+    distribution = spec.get("distribution", "uniform")
+    if distribution == "uniform":
+        return rng.uniform(low, high)
+    require(
+        distribution == "log_uniform_values" and min(low, high) > 0,
+        f"{name}: a local sweep draws from uniform, int_uniform, and log_uniform_values between positive bounds.",
+    )
+    return math.exp(rng.uniform(math.log(low), math.log(high)))

@@ -15,15 +15,14 @@ from lightning.pytorch.callbacks import Timer
 
 from vmr_zoo import __version__
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.fingerprints import labels_hash
-from vmr_zoo.data.loaders import dataset_of
+from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.provenance import labels_hash
 from vmr_zoo.files import atomic
+from vmr_zoo.io.migrations import RECORD_VERSION, TRAINING
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
 from vmr_zoo.training.callbacks.progress import device_name, scan_backends
 from vmr_zoo.training.code import describe_code
-
-TRAINING = "vmr_zoo_training"
 
 log = logging.getLogger(__name__)
 
@@ -36,12 +35,12 @@ class Fingerprints(NamedTuple):
     code: dict[str, Any]
 
     @classmethod
-    def of(cls, model: LightningModule, data: MomentDataModule, command: str) -> Self:
+    def of(cls, model: MomentModel, data: MomentDataModule, command: str) -> Self:
         annotations = {split: labels_hash(data.annotations(split)) for split in data.splits(command)}
         return cls(annotations, {split: data.features_hash(split) for split in annotations}, describe_code(model, data))
 
 
-class Provenance(Callback):
+class RunRecord(Callback):
     """Writes the record when the run starts, again after its first batch, and when it has finished.
 
     Args:
@@ -64,7 +63,7 @@ class Provenance(Callback):
         self.trains_whole = arguments[0] == "fit" and not resumed
         self.path = run / runs.RECORD
         self.record: dict[str, Any] = {
-            "format_version": runs.RECORD_VERSION,
+            "format_version": RECORD_VERSION,
             "command": arguments[0],
             "flags": arguments[1:],
             "started": datetime.now(UTC).isoformat(timespec="microseconds"),

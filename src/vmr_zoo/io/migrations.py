@@ -1,0 +1,250 @@
+"""Every older format, turned into today's as it is read. No other module knows of one.
+
+A migration also writes out each default that has changed since, so a default is free to be the best value.
+
+| file | version | what changed in it |
+| --- | --- | --- |
+| checkpoint, saved model | 2 | DDCNet's weights have other names, and the metadata tells the training data |
+| checkpoint, saved model | 3 | a part's settings are nested in it, and some weights moved with them |
+| config, `run.json` | 2 | the same settings |
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from vmr_zoo.errors import InputError
+from vmr_zoo.imports import in_zoo, resolve, strictly
+from vmr_zoo.parts import accepted, is_a, parameters, part_class, unpacked
+from vmr_zoo.settings import WIDTHS, Settings, checked, completed, flattened, merged
+
+CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION = 3, 2, 2
+
+TRAINING = "vmr_zoo_training"
+"""Where a checkpoint of `fit` holds that run's settings and hashes."""
+
+# By the version that brought them, and a class of the model: regular expressions for the names of its weights.
+_RENAMES = {
+    (2, "DDCNet"): {
+        r"^critic\.reconstructor\.": "network.reconstructor.transformer.",
+        r"^critic\.(video|words)\.": r"network.reconstructor.aligner.\1.",
+        r"^critic\.features\.": "network.reconstructor.aligner.text.",
+        r"^critic\.": "network.reconstructor.",
+        r"^proposer\.": "network.proposer.",
+    },
+    (3, "DDCNet"): {
+        r"^network\.reconstructor\.(embedding|aligner)\.": r"network.inputs.\1.",
+        r"^network\.reconstructor\.transformer\.": "network.reconstructor.",
+        r"^(intra|inter|denoise)_loss\.": r"loss.\1_loss.",
+        r"^alignment_loss\.": "alignment.contrast.",
+    },
+    (3, "DRNet"): {
+        r"^network\.reconstructor\.": "network.feedback.",
+        r"^network\.boundary_head\.": "network.head.boundaries.",
+        r"^network\.foreground_head\.": "network.head.foreground.",
+        r"^network\.span_head\.": "network.head.map.",
+        r"^network\.aligner\.": "network.head.aligner.",
+        r"^(intra|inter|noise)_loss\.": r"loss.\1_loss.",
+    },
+    (3, "DETRModel"): {r"^learner\.": "loss.teacher.", r"^set_loss\.": "loss.set_loss."},
+    (3, "UniVTG"): {
+        r"^network\.(video|text)\.": r"network.inputs.\1.",
+        r"^(network\.layers\.\d+\.attention)\.in_proj_": r"\1.inputs.",
+        r"^(network\.layers\.\d+\.attention)\.out_proj": r"\1.output",
+        r"^(network\.layers\.\d+)\.attention_norm": r"\1.after_attention.norm",
+        r"^(network\.layers\.\d+)\.mlp\.0": r"\1.feedforward.up",
+        r"^(network\.layers\.\d+)\.mlp\.2": r"\1.feedforward.down",
+        r"^(network\.layers\.\d+)\.mlp_norm": r"\1.after_feedforward.norm",
+    },
+}
+_LATER_FLAGS = (
+    *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream"),
+    *("data.train_labels", "data.val_labels", "data.test_labels"),
+)
+
+
+def migrate_checkpoint(content: dict[str, Any], cls: type, model: Any = None) -> dict[str, Any]:
+    """A checkpoint, or a saved model in the form of one. An optimiser's state is migrated only for a given `model`."""
+    metadata, weights = content["vmr_zoo"], content["state_dict"]
+    if metadata["format_version"] == CHECKPOINT_VERSION:
+        return content
+    for (version, family), renames in _RENAMES.items():
+        if version > metadata["format_version"] and family in _families(cls):
+            weights = {_renamed(name, renames): x for name, x in weights.items()}
+
+    flat, training = content.get("hyper_parameters", {}), content.get(TRAINING)
+    trained_on = metadata.get("trained_on") or (training and _trained_on(training, metadata, flat.get("text_dim", 0)))
+    migrated = content | {
+        "vmr_zoo": {"longest_video": None, **metadata, "trained_on": trained_on, "format_version": CHECKPOINT_VERSION},
+        "hyper_parameters": _settings(cls, flat, complete=True),
+        "state_dict": weights,
+    }
+    if training:
+        migrated[TRAINING] = _training(training)
+    if model is not None and _zoo_class(cls):
+        for state, part in zip(content.get("optimizer_states", ()), model.optimised_parts(), strict=False):
+            _reorder(state["param_groups"], part, model, [*weights])
+    return migrated
+
+
+def migrate_model_settings(cls: type, settings: Settings, version: int) -> Settings:
+    """What a recipe or a run's config says of a model of this class."""
+    if version == CONFIG_VERSION or not _zoo_class(cls):
+        return settings
+    migrated = _settings(cls, settings, complete=False)
+    return accepted(cls, migrated) | {name: x for name, x in migrated.items() if name in settings}
+
+
+def migrate_flags(flags: Settings) -> Settings:
+    """A run's settings by the names of their flags, for a report. It imports nothing from outside the zoo.
+
+    A model or a part of the user's own therefore keeps the flat names that it was run with.
+    """
+    if flags.get("format_version", 1) == CONFIG_VERSION:
+        return flags
+    flags = dict.fromkeys(_LATER_FLAGS) | flags | {"format_version": CONFIG_VERSION}
+    flat: Settings = {}
+    for key in sorted(x for x in flags if x.startswith("model.")):
+        name, _, below = key.removeprefix("model.").partition(".")
+        path, arguments = unpacked(flat.get(name) or {}) if below else ("", {})
+        flat[name] = {"class_path": path, **arguments, below: flags[key]} if below else flags[key]
+    with suppress(InputError), strictly(True):
+        nested = flattened(_settings(resolve(flags["model"]), flat, complete=True), "model")
+        return {name: x for name, x in flags.items() if not name.startswith("model.")} | nested
+    return flags
+
+
+def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
+    """A `run.json`. The first release recorded no hash of the features or of the code."""
+    if record["format_version"] == RECORD_VERSION:
+        return record
+    record = {"training_finished": None, "timed_out": False, "partial": False, **_with_hashes(record)}
+    return record | {"format_version": RECORD_VERSION, "training": record["training"] and _training(record["training"])}
+
+
+def _training(training: dict[str, Any]) -> dict[str, Any]:
+    return _with_hashes(training) | {"settings": migrate_flags(training["settings"])}
+
+
+def _with_hashes(record: dict[str, Any]) -> dict[str, Any]:
+    return {"features": dict.fromkeys(record["annotations"]), "code": {"source": None, "modules": None}, **record}
+
+
+def _trained_on(training: dict[str, Any], metadata: dict[str, Any], text_dim: int) -> dict[str, Any] | None:
+    """What a checkpoint of version 1 tells of its data, through the settings of the `fit` that wrote it."""
+    flags = training["settings"]
+    if not flags["data"].startswith("vmr_zoo.data."):
+        return None
+    names = flags.get("data.video_features") or resolve(_with_public_paths(flags["data"])).layout.default_streams
+    text = flags.get("data.text_features")
+    streams = zip(names, metadata["preprocessing"].get("stream_dims") or (), strict=False)
+    return {
+        "video": [{"name": name, "width": width} for name, width in streams],
+        "text": {"name": text if isinstance(text, str) else None, "width": text_dim} if text_dim else None,
+        "labels": training["annotations"]["train"],
+    }
+
+
+def _settings(cls: type, flat: Settings, complete: bool) -> Settings:
+    """From flat arguments to nested ones. Those that only a user's subclass takes stay as they are."""
+    flat = _with_public_paths(flat)
+    if not (zoo := _zoo_class(cls)):
+        return flat
+    known = {*parameters(zoo), *getattr(zoo, "short_names", ())}
+    effective = _in_effect(_families(cls), {name: x for name, x in flat.items() if name in known})
+    nested = merged(zoo, {}, effective)
+    if complete:
+        nested = checked(zoo, completed(zoo, nested))
+    of_subclass = parameters(cls).keys() - parameters(zoo).keys()
+    return nested | {name: x for name, x in flat.items() if name not in known or name in of_subclass}
+
+
+def _in_effect(families: set[str], flat: Settings) -> Settings:
+    """The flat arguments with the defaults of their time, and without those that their constructor ignored."""
+    optional = "postprocessor", "intra_loss", "inter_loss", "alignment_loss", "matcher", "network", "layer", "layers"
+    flat = {name: x for name, x in flat.items() if x is not None or name not in optional}
+    ignored: list[str] = []
+    if "postprocessor" in flat:
+        ignored += ["nms_threshold", "top_k", "round_to"]
+    if "temperature" in flat:
+        of_default = {"temperature": flat.pop("temperature")}
+        flat = {"intra_loss": of_default, "inter_loss": of_default} | flat
+    if flat.get("text_dim") and "DDCNet" not in families:
+        ignored.append("glove")
+
+    if "DRNet" in families:
+        ignored += ["voting"] * ("postprocessor" in flat) + ["nms_threshold"] * bool(flat.get("voting"))
+        ignored += ["evidence_weight"] * (not flat.get("span_map_weight"))
+    elif "DDCNet" in families:
+        flat = _with_old_generator({"sigmas": 9.0, "denoise_weight": 1.0} | flat)
+        ignored += ["easy_margin", "hard_margin"] * ("intra_loss" in flat)
+        ignored += ["inter_positive", "inter_negative"] * ("inter_loss" in flat)
+        ignored += ["alignment_window", "alignment_loss"] * (not flat.get("alignment_weight"))
+        ignored += ["similarity_level"] * (flat.get("rank_by") != "similarity" and not flat.get("guidance_weight"))
+    elif "TRDETR" in families:
+        ignored.append("background_weight")
+    elif "Similarity" in families and "postprocessor" in flat:
+        flat["spans_per_level"] = flat.get("top_k", 10)
+    elif flat.get("denoiser"):
+        flat["denoiser"] = _noise_mask(flat["denoiser"], has_text_features=bool(flat.get("text_dim")))
+    return {name: x for name, x in flat.items() if name not in ignored}
+
+
+def _with_old_generator(flat: Settings) -> Settings:
+    """Its own arguments used to win over the model's sizes."""
+    gaussian = "vmr_zoo.components.GaussianMaskGenerator"
+    path, arguments = unpacked(flat.get("generator", gaussian))
+    sizes = {name: arguments.pop(name) for name in ("proposals", "max_width", "sigmas") if name in arguments}
+    if is_a(path := path or gaussian, resolve(gaussian)):
+        arguments = accepted(part_class(path), {"pointing": False, "min_width": 0.01}) | arguments
+    return flat | sizes | {"generator": {"class_path": path, "init_args": arguments}}
+
+
+def _noise_mask(part: Any, has_text_features: bool) -> Any:
+    """A mask that has worked out its settings, which `frozen` shows, has them all written out."""
+    path, arguments = unpacked(part)
+    if path != "vmr_zoo.models.NoiseMask" or "frozen" not in arguments:
+        return part
+    classes = {"inputs": "vmr_zoo.components.InputEmbedding", "denoiser": "vmr_zoo.components.TextConditionedDenoiser"}
+    nested = merged(mask := part_class(path), {}, classes | arguments | ({"glove": None} if has_text_features else {}))
+    return {"class_path": path, "init_args": {name: completed(mask, nested, WIDTHS)[name] for name in nested}}
+
+
+def _with_public_paths(value: Any) -> Any:
+    """A part that was named through its file goes by its public name, since files have moved."""
+    if isinstance(value, Mapping):
+        return {name: _with_public_paths(x) for name, x in value.items()}
+    if not isinstance(value, str):
+        return value
+    value = re.sub(
+        r"^(vmr_zoo\.(?:components|data|losses|postprocessing|models\.univtg))\.\w+\.(\w+)$", r"\1.\2", value
+    )
+    return re.sub(r"^vmr_zoo\.models\.[\w.]+\.NoiseMask$", "vmr_zoo.models.NoiseMask", value)
+
+
+def _reorder(groups: list[dict[str, Any]], part: Any, model: Any, old_order: list[str]) -> None:
+    """An optimiser's state follows the order of the parameters, and some have moved."""
+    names = {id(x): name for name, x in model.named_parameters()}
+    own = {names[id(x)]: x for x in part.parameters()}
+    decayed = [name for name, x in own.items() if x.ndim > 1 and not name.endswith("A_log")]
+    members = [decayed, [name for name in own if name not in decayed]] if len(groups) == 2 else [[*own]]
+    if [len(x) for x in members] == [len(x["params"]) for x in groups] and own.keys() <= {*old_order}:
+        for group, now in zip(groups, members, strict=True):
+            ids = dict(zip(sorted(now, key=old_order.index), group["params"], strict=True))
+            group["params"] = [ids[name] for name in now]
+
+
+def _renamed(name: str, renames: Mapping[str, str]) -> str:
+    for pattern, replacement in renames.items():
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def _families(cls: type) -> set[str]:
+    return {x.__name__ for x in cls.__mro__ if in_zoo(x.__module__)}
+
+
+def _zoo_class(cls: type) -> type | None:
+    """The model of the zoo that this class is, or derives from."""
+    return next((x for x in cls.__mro__ if in_zoo(x.__module__) and parameters(x)), None)

@@ -1,0 +1,186 @@
+"""A command line as layers of settings: a recipe, its overlays, and the flags between and after them.
+
+The model's settings are merged here, since parts and short names are the zoo's own. jsonargparse reads all the rest.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+import yaml
+from jsonargparse import get_loader
+
+from vmr_zoo.catalogue import command_options, is_inline, packaged
+from vmr_zoo.errors import InputError, check_format_version, require
+from vmr_zoo.files import reading
+from vmr_zoo.io.migrations import CONFIG_VERSION, migrate_model_settings
+from vmr_zoo.models import MomentModel
+from vmr_zoo.models.loading import models_named
+from vmr_zoo.parts import class_path, unpacked
+from vmr_zoo.settings import WIDTHS, Settings, carried_over, flag_name, flattened, merged, within
+
+log = logging.getLogger(__name__)
+
+
+class Layer(NamedTuple):
+    """A config, or flags that follow each other."""
+
+    config: str | None  # Its path, or its text. None for flags.
+    values: Settings  # All that it sets, by the names of the flags
+    model_path: str  # Empty if it names no model
+    model_changes: Settings
+
+
+class Layers:
+    """Later layers win. The first config is the recipe, and the other layers are what the user chose.
+
+    Attributes:
+        for_parser: The command line without the model's flags.
+    """
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        for name in (x.rpartition("=")[2] for x in arguments):
+            if name in packaged() and Path(f"{name}.yaml").is_file():
+                log.warning(f"{name} is the packaged file. For the one in this folder, give {name}.yaml.")
+        # A W&B agent writes None where YAML has null.
+        options = [(name, "null" if x == "None" else x) for name, x in command_options(arguments)]
+        self.for_parser = [word for name, x in options if not _is_of_model(name[2:]) for word in _words(name, x)]
+        self.layers: list[Layer] = []
+        for is_config, group in groupby(options, lambda x: x[0] == "--config" and x[1] is not None):
+            if is_config:
+                self.layers += [_layer(str(x), _read_config(str(x))) for _, x in group]
+            else:
+                self.layers.append(_layer(None, {name[2:]: _value(x) for name, x in group if name.startswith("--")}))
+
+    @property
+    def chosen(self) -> list[Layer]:
+        recipe = next((x for x in self.layers if x.config), None)
+        return [x for x in self.layers if x is not recipe]
+
+    def is_flagged(self, key: str) -> bool:
+        """Whether a flag sets `key`, or something below it."""
+        return _sets([x for x in self.layers if not x.config], key)
+
+    def is_chosen(self, key: str) -> bool:
+        """Whether a flag or an overlay does."""
+        return _sets(self.chosen, key)
+
+    def overridden(self) -> Iterator[str]:
+        """A warning for each flag that a later config sets to something else."""
+        winners: dict[str, Layer] = {name: layer for layer in self.layers for name in self._values(layer)}
+        for layer in (x for x in self.layers if not x.config):
+            for name, value in self._values(layer).items():
+                if (winner := winners[name]).config and (theirs := self._values(winner)[name]) != value:
+                    yield f"{winner.config} comes after --{name} {value}, and sets it to {theirs}. Give flags after the configs."
+
+    @property
+    def model_path(self) -> str:
+        paths = [x.model_path for x in self.layers if x.model_path]
+        require(bool(paths), "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them.")
+        return paths[-1] if "." in paths[-1] else class_path(_model_class(paths[-1]))
+
+    @property
+    def model_class(self) -> type[MomentModel]:
+        return _model_class(self.model_path)
+
+    def model_settings(self, stored: Settings | None = None) -> Settings:
+        """What all layers make of the model's settings, or what those that the user chose make of `stored` ones."""
+        if stored is not None:
+            cls, settings, layers = self.model_class, stored, [x._replace(model_path="") for x in self.chosen]
+        else:
+            first = next((x.model_path for x in self.layers if x.model_path), self.model_path)
+            cls, settings, layers = _model_class(first), {}, self.layers
+        for layer in layers:
+            if layer.model_path and (named := _model_class(layer.model_path)) is not cls:
+                cls, settings = named, carried_over(cls, named, settings)
+            settings = merged(cls, settings, layer.model_changes)
+        for name in settings.keys() & WIDTHS:
+            raise InputError(f"The model's {name} is read from the data, so leave it out of the settings.")
+        return settings
+
+    def section(self, name: str) -> Settings | None:
+        """The class and the arguments that the layers give under a name such as `lr_scheduler`."""
+        values = {key: x for layer in self.layers for key, x in layer.values.items() if within(key, [name])}
+        arguments = {key.removeprefix(f"{name}."): x for key, x in values.items() if key != name}
+        return {"class_path": values[name], "init_args": arguments} if values.get(name) else None
+
+    def _values(self, layer: Layer) -> Settings:
+        """With the model's short names as their homes, so that `--model.lr` meets a recipe's `optimizer`."""
+        homes = {
+            f"model.{name}": f"model.{x}" for name, x in self.model_class.short_names.items() if isinstance(x, str)
+        }
+        return {homes.get(name, name): x for name, x in layer.values.items()}
+
+
+def _layer(config: str | None, given: Settings) -> Layer:
+    folder = Path(config).parent if config and not is_inline(config) else Path()
+    given = {name.rstrip("+"): _opened(x, folder) if name in ("model", "data") else x for name, x in given.items()}
+    version = given.get("format_version", CONFIG_VERSION)
+    check_format_version(version, CONFIG_VERSION, "The config")
+
+    path, changes = unpacked(given.get("model") or {})
+    path = given.get("model.class_path", path)
+    changes |= (changes.pop("dict_kwargs", None) or {}) | (given.get("model.init_args") or {})
+    for name in (x for x in given if _is_of_model(x) and flag_name(x) != "model"):
+        changes[name.removeprefix("model.").removeprefix("init_args.")] = given[name]
+    if path:
+        changes = migrate_model_settings(_model_class(path), changes, version)
+    return Layer(config, flattened(given), path, changes)
+
+
+def _is_of_model(name: str) -> bool:
+    return within(name, ["model"]) and name != "model.help"
+
+
+def _words(name: str, value: str | None) -> list[str]:
+    return [name] if value is None else [f"{name}={value}"] if name.startswith("--") else [*filter(None, [name, value])]
+
+
+def _sets(layers: list[Layer], key: str) -> bool:
+    """The parser takes `--seed` for `--seed_everything`. A model's or a DataModule's settings are spelt out."""
+    names = [name for layer in layers for name in layer.values]
+    is_abbreviated = any(key.startswith(x) and "." not in key[len(x) :] for x in names) and not within(
+        key, ["data", "model"]
+    )
+    return is_abbreviated or any(within(name, [key]) for name in names)
+
+
+def _value(text: str | None) -> Any:
+    """jsonargparse's YAML reads 1e-3 as a number, as users expect."""
+    try:
+        return get_loader("yaml")(text) if text else text
+    except yaml.YAMLError:
+        return text
+
+
+def _opened(value: Any, folder: Path) -> Any:
+    """A `model` or `data` may name a file that holds it."""
+    is_file = isinstance(value, str) and value.endswith((".yaml", ".yml", ".json"))
+    return _read_config(str(folder / value)) if is_file else value
+
+
+def _read_config(config: str) -> Settings:
+    text = config
+    if not is_inline(config):
+        with reading(Path(config)) as file:
+            text = file.read()
+    try:
+        settings = get_loader("yaml")(text)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"Cannot read {config}: {' '.join(str(error).split())}") from None
+    require(isinstance(settings, dict | None), f"{config} must hold settings, each a name with its value.")
+    return settings or {}
+
+
+def _model_class(path: str) -> type[MomentModel]:
+    """A config is trusted as a script is, so it may import any module."""
+    try:
+        found = resolve_name(path) if "." in str(path) else next(iter(models_named(path)), None)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot use the class {path}: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, MomentModel)):
+        raise InputError(f"Cannot use the class {path}: it is no MomentModel. Give one such as vmr_zoo.DRNet.")
+    return found

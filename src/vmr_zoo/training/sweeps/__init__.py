@@ -1,1 +1,0 @@
-"""`vmr-zoo sweep`."""
