@@ -1,0 +1,51 @@
+alignment_dim: null
+alignment_loss: null
+alignment_weight: 0.0
+alignment_window: 0.3
+alternate: false
+denoise_loss: vmr_zoo.losses.DMILoss
+denoise_weight: 0.1
+diversity_weight: 1.0
+dropout: 0.0
+easy_margin: 0.1
+generator:
+  class_path: vmr_zoo.components.GaussianMaskGenerator
+  init_args:
+    min_width: 0.25
+    pointing: true
+glove: null
+gradient_clip: 10.0
+guidance_weight: 0.0
+hard_margin: 0.15
+heads: 4
+hidden_dim: 8
+input_dropout: 0.1
+inter_loss: null
+inter_negative: true
+inter_positive: true
+inter_weight: 0.01
+intra_loss: null
+intra_weight: 1.0
+kinship: false
+layer: null
+layers: 1
+lr: 0.03
+max_width: 0.45
+max_words: 20
+overlap_allowance: 0.0
+postprocessor: null
+proposals: 5
+rank_by: reconstruction
+reconstruction_weight: 1.0
+schedule: cosine
+sigmas: 3.317
+similarity_input: false
+similarity_level: 0.1
+text_dim: 0
+video_dim: 6
+vocabulary_size: 12
+voting: false
+warmup_steps: 4
+weight_decay: 0.0
+word_dim: 4
+words_only_rate: 0.1

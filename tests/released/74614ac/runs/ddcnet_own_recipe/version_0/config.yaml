@@ -1,0 +1,130 @@
+# vmr-zoo 0.2.0
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs/ddcnet_own_recipe
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: vmr_zoo.DDCNet
+  init_args:
+    hidden_dim: 8
+    proposals: 3
+    layers: 1
+    heads: 4
+    generator: vmr_zoo.components.GaussianMaskGenerator
+    layer: null
+    max_width: 0.45
+    sigmas: 9.0
+    vocabulary_size: 12
+    word_dim: 4
+    glove: null
+    max_words: 20
+    input_dropout: 0.1
+    dropout: 0.1
+    words_only_rate: 0.1
+    reconstruction_weight: 1.0
+    intra_weight: 1.0
+    easy_margin: 0.1
+    hard_margin: 0.15
+    inter_weight: 0.01
+    inter_positive: true
+    inter_negative: true
+    denoise_weight: 1.0
+    diversity_weight: 1.0
+    overlap_allowance: 0.0
+    intra_loss: null
+    inter_loss: null
+    denoise_loss: vmr_zoo.losses.DMILoss
+    alignment_weight: 0.0
+    alignment_dim: null
+    alignment_window: 0.3
+    alignment_loss: null
+    guidance_weight: 0.0
+    similarity_input: false
+    rank_by: reconstruction
+    similarity_level: 0.0
+    kinship: false
+    voting: false
+    postprocessor: null
+    alternate: true
+    lr: 0.03
+    weight_decay: 0.0
+    schedule: constant
+    warmup_steps: 0
+    gradient_clip: 10.0
+data:
+  class_path: vmr_zoo.data.MomentDataModule
+  init_args:
+    root: /tmp/vmr-zoo-release/data
+    video_features: null
+    text_features: false
+    clip_seconds: null
+    max_clips: 200
+    batch_size: 3
+    num_workers: 0
+    shuffle_queries: false
+    shuffle_videos: false
+    cache_gb: 8.0
+    uneven_clips: false
+    fold: null
+    folds: 3
+    resample: null
+    train_labels: null
+    val_labels: null
+    test_labels: null
+    shared_stream: null
+recipe: my_ddcnet
+monitor: val/R1@0.5
+format_version: 1
+init_from: null
+strict: false
+corpus: 0
+wandb:
+  project: null
+  entity: null
+  offline: false
+  checkpoint: false
+  examples: 16
+optimizer: null
+lr_scheduler: null
+ckpt_path: null
+weights_only: null

@@ -1,0 +1,25 @@
+dim: 4
+lr: 0.003
+mask:
+  centre_video: false
+  cross_attention: true
+  denoiser_layers: 1
+  dropout: 0.1
+  dynamic_kernels: true
+  frozen: false
+  global_tokens: 1
+  glove: null
+  hidden_dim: 8
+  input_dropout: 0.5
+  kernels: 4
+  layer: vmr_zoo.components.CIO
+  mask_background_weight: 0.1
+  mask_weight: 10.0
+  neighbour_input: false
+  noise_threshold: 0.5
+  pooled_words: 8
+  similarity_input: false
+  vocabulary_size: 8000
+  word_dim: 300
+text_dim: 6
+video_dim: 6

@@ -1,0 +1,110 @@
+# vmr-zoo 0.2.0
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: 1
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: 2.0
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs/drnet_clip
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: vmr_zoo.DRNetCLIP
+  init_args:
+    hidden_dim: 8
+    sentence_dim: null
+    length: 10.0
+    denoiser_layers: 1
+    decoder_layers: 1
+    layer:
+      class_path: vmr_zoo.components.CIO
+      init_args:
+        state_dim: 8
+        expand: 1
+    kernels: 4
+    feature_input: true
+    cue_noise: 0.3
+    input_dropout: 0.8
+    dropout: 0.1
+    inter_weight: 0.5
+    top_k: 10
+    round_to: null
+    postprocessor: null
+    lr: 0.03
+    weight_decay: 0.05
+    schedule: cosine
+    warmup_steps: 4
+data:
+  class_path: vmr_zoo.data.MomentDataModule
+  init_args:
+    root: /tmp/vmr-zoo-release/streams
+    video_features:
+    - slowfast
+    - clip
+    text_features: null
+    clip_seconds: null
+    max_clips: null
+    batch_size: 3
+    num_workers: 0
+    shuffle_queries: false
+    shuffle_videos: false
+    cache_gb: 8.0
+    uneven_clips: false
+    fold: null
+    folds: 3
+    resample: null
+    train_labels: null
+    val_labels: null
+    test_labels: null
+    shared_stream: null
+recipe: drnet_clip_small
+monitor: val/mAP
+format_version: 1
+init_from: null
+strict: false
+corpus: 0
+wandb:
+  project: null
+  entity: null
+  offline: false
+  checkpoint: false
+  examples: 16
+optimizer: null
+lr_scheduler: null
+ckpt_path: null
+weights_only: null

@@ -1,0 +1,59 @@
+alignment_dim: 0
+background_weight: 0.5
+boundary_iou_weight: 3.0
+boundary_l1_weight: 10.0
+centre_video: true
+cross_attention: true
+decoder_layers: 1
+denoiser_layers: 1
+dropout: 0.1
+dynamic_kernels: true
+evidence_weight: 8.0
+feedback_layers: 0
+foreground_weight: 10.0
+global_iou_weight: 1.0
+global_l1_weight: 5.0
+global_tokens: 1
+glove: null
+hidden_dim: 8
+input_dropout: 0.5
+inter_loss: null
+inter_weight: 0.5
+intra_loss:
+  class_path: vmr_zoo.losses.IntraVideoContrastiveLoss
+  init_args: {}
+intra_weight: 1.0
+kernels: 4
+layer:
+  class_path: vmr_zoo.components.CIO
+  init_args:
+    expand: 1
+    state_dim: 8
+lr: 0.03
+mask_background_weight: 0.15
+mask_weight: 10.0
+neighbour_input: false
+nms_threshold: 0.7
+noise_loss: vmr_zoo.losses.DMILoss
+noise_threshold: 0.5
+noise_weight: 0.5
+pooled_words: 8
+postprocessor:
+  class_path: vmr_zoo.postprocessing.NMS
+  init_args:
+    threshold: 0.4
+    top_k: 6
+round_to: 2.0
+schedule: cosine
+similarity_input: true
+span_map_weight: 0.0
+temperature: 0.5
+text_dim: 6
+text_weight: 2.0
+top_k: 3
+video_dim: 10
+vocabulary_size: 12
+voting: false
+warmup_steps: 4
+weight_decay: 0.05
+word_dim: 4

@@ -1,0 +1,53 @@
+alignment_dim: 4
+background_weight: 0.5
+boundary_iou_weight: 3.0
+boundary_l1_weight: 10.0
+centre_video: false
+cross_attention: true
+decoder_layers: 1
+denoiser_layers: 1
+dropout: 0.1
+dynamic_kernels: true
+evidence_weight: 3.0
+feedback_layers: 0
+foreground_weight: 10.0
+global_iou_weight: 1.0
+global_l1_weight: 5.0
+global_tokens: 1
+glove: null
+hidden_dim: 8
+input_dropout: 0.5
+inter_loss: null
+inter_weight: 0.5
+intra_loss: null
+intra_weight: 1.0
+kernels: 4
+layer:
+  class_path: vmr_zoo.components.CIO
+  init_args:
+    expand: 1
+    state_dim: 8
+lr: 0.03
+mask_background_weight: 0.15
+mask_weight: 10.0
+neighbour_input: true
+nms_threshold: 0.7
+noise_loss: null
+noise_threshold: 0.5
+noise_weight: 1.0
+pooled_words: 8
+postprocessor: null
+round_to: null
+schedule: cosine
+similarity_input: true
+span_map_weight: 3.0
+temperature: 0.07
+text_dim: 0
+text_weight: 2.0
+top_k: 4
+video_dim: 6
+vocabulary_size: 12
+voting: true
+warmup_steps: 4
+weight_decay: 0.05
+word_dim: 4

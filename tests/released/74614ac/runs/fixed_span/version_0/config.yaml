@@ -1,0 +1,88 @@
+# vmr-zoo 0.2.0
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: 1
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: 1
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs/fixed_span
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: vmr_zoo.FixedSpan
+  init_args:
+    objective: R1@0.5
+    steps: 40
+    top_k: 10
+data:
+  class_path: vmr_zoo.data.MomentDataModule
+  init_args:
+    root: /tmp/vmr-zoo-release/data
+    video_features: null
+    text_features: null
+    clip_seconds: null
+    max_clips: null
+    batch_size: 3
+    num_workers: 0
+    shuffle_queries: false
+    shuffle_videos: false
+    cache_gb: 8.0
+    uneven_clips: false
+    fold: null
+    folds: 3
+    resample: null
+    train_labels: null
+    val_labels: null
+    test_labels: null
+    shared_stream: null
+recipe: fixed_span
+monitor: val/mAP
+format_version: 1
+init_from: null
+strict: false
+corpus: 0
+wandb:
+  project: null
+  entity: null
+  offline: false
+  checkpoint: false
+  examples: 16
+optimizer: null
+lr_scheduler: null
+ckpt_path: null
+weights_only: null

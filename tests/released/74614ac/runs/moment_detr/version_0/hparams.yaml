@@ -1,0 +1,37 @@
+background_weight: 0.1
+centre_video: true
+decoder_layers: 2
+dropout: 0.0
+encoder_layers: 1
+feedforward_dim: 8
+foreground_weight: 4.0
+glove: null
+heads: 2
+hidden_dim: 8
+input_dropout: 0.2
+lr: 0.03
+margin: 0.2
+matcher:
+  class_path: vmr_zoo.losses.HungarianMatcher
+  init_args:
+    foreground: 20
+    iou: 0.1
+    l1: 0.1
+max_words: null
+nms_threshold: 1.0
+postprocessor: null
+projection_layers: 2
+queries: 4
+round_to: null
+saliency_weight: 4.0
+schedule: cosine
+similarity_input: true
+span_iou_weight: 1.0
+span_l1_weight: 10.0
+text_dim: 6
+top_k: null
+video_dim: 6
+vocabulary_size: 12
+warmup_steps: 4
+weight_decay: 0.05
+word_dim: 4

@@ -1,0 +1,132 @@
+# vmr-zoo 0.2.0
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  accelerator: cpu
+  strategy: auto
+  devices: 1
+  num_nodes: 1
+  precision: null
+  logger: null
+  callbacks: null
+  fast_dev_run: false
+  max_epochs: 1
+  min_epochs: null
+  max_steps: -1
+  min_steps: null
+  max_time: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: 10
+  enable_checkpointing: null
+  enable_progress_bar: null
+  enable_model_summary: false
+  accumulate_grad_batches: 1
+  gradient_clip_val: 1.0
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: runs/moment_detr
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: vmr_zoo.MomentDETR
+  init_args:
+    hidden_dim: 8
+    encoder_layers: 1
+    decoder_layers: 2
+    heads: 2
+    feedforward_dim: 8
+    queries: 4
+    projection_layers: 2
+    max_words: null
+    vocabulary_size: 12
+    word_dim: 4
+    glove: null
+    input_dropout: 0.2
+    dropout: 0.0
+    centre_video: true
+    similarity_input: true
+    span_l1_weight: 10.0
+    span_iou_weight: 1.0
+    foreground_weight: 4.0
+    background_weight: 0.1
+    saliency_weight: 4.0
+    margin: 0.2
+    matcher:
+      class_path: vmr_zoo.losses.HungarianMatcher
+      init_args:
+        l1: 0.1
+        iou: 0.1
+        foreground: 20
+    nms_threshold: 1.0
+    top_k: null
+    round_to: null
+    postprocessor: null
+    lr: 0.03
+    weight_decay: 0.05
+    schedule: cosine
+    warmup_steps: 4
+data:
+  class_path: vmr_zoo.data.MomentDataModule
+  init_args:
+    root: /tmp/vmr-zoo-release/data
+    video_features: null
+    text_features: null
+    clip_seconds: null
+    max_clips: 256
+    batch_size: 3
+    num_workers: 0
+    shuffle_queries: false
+    shuffle_videos: false
+    cache_gb: 8.0
+    uneven_clips: false
+    fold: null
+    folds: 3
+    resample: null
+    train_labels: null
+    val_labels: null
+    test_labels: null
+    shared_stream: null
+recipe: moment_detr_small
+monitor: val/mAP
+format_version: 1
+init_from: null
+strict: false
+corpus: 0
+wandb:
+  project: null
+  entity: null
+  offline: false
+  checkpoint: false
+  examples: 16
+optimizer:
+  class_path: torch.optim.SGD
+  init_args:
+    lr: 0.05
+    momentum: 0.9
+    dampening: 0.0
+    weight_decay: 0.0
+    nesterov: false
+    maximize: false
+    foreach: null
+    differentiable: false
+    fused: null
+lr_scheduler: null
+ckpt_path: /tmp/vmr-zoo-release/runs/moment_detr/version_0/best.ckpt
+verbose: true
+weights_only: null

@@ -1,0 +1,9 @@
+dropout: 0.3
+hidden_dim: 4
+lr: 0.003
+nms_threshold: 0.5
+objective: R1@0.5
+postprocessor: null
+steps: 8
+top_k: 10
+vocabulary_size: 12

@@ -1,0 +1,34 @@
+background_weight: 0.5
+boundary_iou_weight: 3.0
+boundary_l1_weight: 10.0
+centre_video: false
+denoiser: null
+dropout: 0.1
+foreground_weight: 10.0
+glove: null
+hidden_dim: 8
+input_dropout: 0.5
+inter_weight: 0.5
+intra_weight: 1.0
+layer: null
+layers: 1
+lr: 0.03
+network:
+  class_path: vmr_zoo.models.univtg.PublishedNetwork
+  init_args:
+    feedforward_dim: 8
+    heads: 2
+    highlights: foreground
+nms_threshold: 0.7
+postprocessor: null
+round_to: null
+schedule: cosine
+similarity_input: false
+temperature: 0.07
+text_dim: 6
+top_k: 10
+video_dim: 6
+vocabulary_size: 12
+warmup_steps: 4
+weight_decay: 0.05
+word_dim: 4
