@@ -74,14 +74,12 @@ nav:
           - metrics.md
           - experiments.md
           - search.md
-          - encoding.md
   - Models:
       - drnet.md
       - ddcnet.md
-      - The DETR family: [Overview: detr.md, moment_detr.md, qd_detr.md, tr_detr.md, cg_detr.md]
+      - detr.md
       - univtg.md
-      - vms.md
-      - Shared-space models: [Overview: shared_space.md, similarity.md, drnet_clip.md]
+      - shared_space.md
       - blind.md
   - Results:
       - results.md

@@ -1,6 +1,6 @@
 # drnet_clip_small at full size, on SlowFast and CLIP. The text files must hold pooler_output, as Moment-DETR's do.
 # It is untested at this size, and its options were chosen on queries of the official val and test splits: see
-# docs/drnet_clip.md.
+# docs/shared_space.md.
 format_version: 1
 recipe: drnet_clip_qvh
 monitor: val/mAP

@@ -245,7 +245,7 @@ def test_the_readmes_table_has_every_recipe_and_a_page_for_each_model():
     table = re.search(r"^## The zoo\n\n(.*?)\n\n", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)[1]
     assert set(re.findall(r"`(\w+)`", table)) == {x.stem for x in ROOT.glob("recipes/*.yaml")}
     for row in table.splitlines()[2:]:
-        page = (ROOT / re.search(r"\]\((.+?)\)", row)[1]).read_text()
+        page = (ROOT / re.search(r"\]\(([^#)]+)", row)[1]).read_text()
         assert "](diagrams/" in page and ("```bibtex" in page) == ("et al." in row), row
 
 
