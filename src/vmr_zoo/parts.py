@@ -70,7 +70,7 @@ def construct(cls: type, arguments: dict[str, Any]) -> Any:
 def unpacked(given: Part) -> tuple[str, dict[str, Any]]:
     """The class path, which is empty if it was left out, and the arguments, which may stand beside it."""
     require(isinstance(given, type | str | Mapping), f"A part is a class or a class path, and not {given!r:.60}.")
-    spec = dict(given) if isinstance(given, Mapping) else {"class_path": given}
+    spec: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {"class_path": given}
     path, init_args = spec.pop("class_path", ""), spec.pop("init_args", None) or {}
     require(isinstance(init_args, Mapping), f"The init_args of a part are names with values, not {init_args!r:.60}.")
     return class_path(path) if isinstance(path, type) else path, {**init_args, **spec}

@@ -109,7 +109,7 @@ def completed(cls: type, settings: Settings, given: Collection[str] = WIDTHS) ->
     for name, parameter in parameters(cls).items():
         if name not in settings and (name in given or parameter.default is parameter.empty):
             continue
-        value = settings.get(name, parameter.default)
+        value: Any = settings.get(name, parameter.default)
         if is_slot(parameter) and value is not None:
             value = value if name in settings else _merged_part(parameter, None, {"": value})
             path, arguments = unpacked(value)

@@ -1,4 +1,4 @@
-"""A few numbers for each clip, with a spread of about 1: its fit to the sentence, and its place among its neighbours."""
+"""Cues, each with a spread of about 1: a clip's fit to the sentence, and its place among its neighbours."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""DETR's decoders, whose queries each become one span: learned vectors, or anchors as in DAB-DETR (Liu et al., 2022)."""
+"""DETR's decoders, whose queries each become one span: learned vectors, or DAB-DETR's anchors (Liu et al., 2022)."""
 
 from typing import NamedTuple
 

@@ -62,7 +62,8 @@ class Evaluator(Metric):
 
     def update(self, batch: Batch, prediction: Prediction, loss: Tensor | None = None) -> None:
         """Take in a batch's answers, and its loss if that is to be reported."""
-        ratios, centres = _diagnostics(batch, prediction), [[]] * len(batch)
+        ratios = _diagnostics(batch, prediction)
+        centres: list[list[float]] = [[]] * len(batch)
         if loss is not None:
             ratios["loss"] = loss.expand(len(batch)), torch.ones_like(batch.duration)
         if prediction.proposals is not None:
@@ -144,6 +145,7 @@ def _computed(metric: Metric, results: Results) -> float:
     if not isinstance(metric, RejectionAccuracy | PresenceAUROC):
         results = [(x, answer) for x, answer in results if not x.has_no_moment]
     preds: list[object]
+    target: list[object]
     if isinstance(metric, HighlightMAP | HitAtOne):
         rated = [(x, answer) for x, answer in results if x.ratings and answer.saliency is not None]
         preds, target = [answer.saliency for _, answer in rated], [x.rating_table() for x, _ in rated]

@@ -101,7 +101,7 @@ class MomentModel(LightningModule):
         super().save_hyperparameters(stored)
         return self._settings
 
-    def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:  # type: ignore[override]
+    def save_hyperparameters(self, *args: Any, frame: Any = None, **options: Any) -> None:
         """As Lightning's. After `save_settings`, which has saved a subclass's arguments too, it can only `ignore`."""
         args = (dict(self.hparams),) if self._settings else args
         super().save_hyperparameters(*args, frame=frame or currentframe().f_back, **options)  # type: ignore[union-attr]
@@ -261,7 +261,7 @@ class MomentModel(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
-        loss = None if self.supervised else sum(self.losses(batch).values())
+        loss = None if self.supervised else torch.stack([*self.losses(batch).values()]).sum()
         self.evaluator.update(batch, self(batch), loss)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:

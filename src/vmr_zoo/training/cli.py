@@ -115,9 +115,7 @@ class RecipeCLI(LightningCLI):
             "Its class. --model.NAME changes a setting, --model.PART.NAME one of a part, and --print_config lists all."
         )
         parser.add_argument("--model", type=dict | str | None, help=model)
-        parser.add_argument(
-            "--model.help", action=ModelHelp, metavar="CLASS", help="Explain the arguments of a model or a part."
-        )
+        parser.add_argument("--model.help", action=ModelHelp, help="Explain the arguments of a model or a part.")
         parser.add_lightning_class_args(MomentDataModule, "data", subclass_mode=True)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -156,7 +154,7 @@ class RecipeCLI(LightningCLI):
     # The steps
 
     def choose_checkpoint(self) -> None:
-        """Find the checkpoint to start from. Its model and features replace the recipe's, but not the user's choices."""
+        """Its model and features replace the recipe's, but not the user's choices."""
         config, layers = self.config, self.layers
         if self.command != "fit" and not layers.is_flagged("ckpt_path"):
             config.ckpt_path = default_checkpoint(config, layers)

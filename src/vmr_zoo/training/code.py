@@ -34,8 +34,8 @@ def describe_code(model: MomentModel, data: object) -> dict[str, Any]:
         source: A hash of those, and of a user's files that they import.
     """
     used = [*map(type, (*model.modules(), data))]
-    if is_part(optimizer := model.hparams.get("optimizer")):
-        used.append(part_class(optimizer))
+    if is_part(model.hparams.get("optimizer")):
+        used.append(part_class(model.hparams["optimizer"]))
     own = {x for cls in used for x in cls.__mro__ if x.__module__.partition(".")[0] not in {"vmr_zoo", *_VERSIONED}}
     files = {x for x in _ZOO.rglob("*.py") if x.relative_to(_ZOO).parts[0] not in _DOWNSTREAM}
     files |= _with_imports({cls.__module__ for cls in own})

@@ -74,7 +74,8 @@ class Layers:
         for layer in (x for x in self.layers if not x.config):
             for name, value in self._values(layer).items():
                 if (winner := winners[name]).config and (theirs := self._values(winner)[name]) != value:
-                    yield f"{winner.config} comes after --{name} {value}, and sets it to {theirs}. Give flags after the configs."
+                    what = f"{winner.config} comes after --{name} {value}, and sets it to {theirs}."
+                    yield f"{what} Give flags after the configs."
 
     @property
     def model_path(self) -> str:

@@ -60,7 +60,7 @@ class ModelHelp(Action):
     """`--model.help CLASS` prints its docstring, its defaults and its short names."""
 
     def __init__(self, option_strings: list[str], dest: str, **options: Any) -> None:
-        super().__init__(option_strings, SUPPRESS, **options | {"default": SUPPRESS})
+        super().__init__(option_strings, SUPPRESS, default=SUPPRESS, metavar="CLASS", help=options["help"])
 
     def __call__(self, parser: Any, namespace: Any, path: Any, option_string: str | None = None) -> None:
         cls = part_class(path if "." in path else f"vmr_zoo.{path}")

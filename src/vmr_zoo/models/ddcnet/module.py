@@ -103,7 +103,7 @@ class DDCNet(MomentModel):
         require(max_width <= 1, f"max_width is a fraction of the video, but is {max_width}.")
         require(
             bool(generator) or (is_a(settings.ranker, GridRanker) and not (reconstructor or settings.guidance)),
-            "With no generator there are no proposals, so the ranker must be GridRanker, with no reconstructor or guidance.",
+            "With no generator, the ranker must be GridRanker, and there can be no reconstructor and no guidance.",
         )
         require(
             bool(reconstructor) or not is_a(settings.ranker, ReconstructionRanker),
@@ -136,7 +136,8 @@ class DDCNet(MomentModel):
             self.warn_of_unused("DDCNet has no generator", *of_generator, *weights)
 
     def outputs(self, batch: Batch, for_loss: bool = False) -> DDCNetOutput:
-        return DDCNetOutput(batch, *self.network(batch), self.network.reconstructor, self.ranker)
+        encoded, proposals = self.network(batch)
+        return DDCNetOutput(batch, encoded, proposals, self.network.reconstructor, self.ranker)
 
     def predict_from(self, output: DDCNetOutput, batch: Batch) -> Prediction:
         """A clip's saliency is J of eq. 14."""

@@ -19,7 +19,7 @@ from vmr_zoo.vectors import cosines
 
 
 class CGDETRLoss(QDDETRLoss):
-    """The `loss` of CG-DETR. Against QD-DETR's, the attention to the words is trained as a saliency score, and distilled.
+    """The `loss` of CG-DETR. It also trains the attention to the words as a saliency score, and by a teacher.
 
     Args:
         shape: It comes from the model.

@@ -140,8 +140,9 @@ class DRNet(MomentModel):
         with self.one_query(video, text, duration, "") as batch:
             gated, in_front = self.denoised(batch)
             output, (answer,) = self.outputs(gated), answers(batch, self(batch))
-        denoised, denoiser = in_front or output.denoised, (self.denoiser or self.network).denoiser
+        denoised = in_front or output.denoised
         require(denoised is not None, "This DRNet has no denoiser, and so no mask to explain.")
+        denoiser: Any = (self.denoiser or self.network).denoiser
         scores = denoised.logits.sigmoid(), output.head.foreground_logits.sigmoid(), denoised.kept
         spans, noise, foreground, kept = (x[0].cpu() for x in (batch.clip_spans, *scores))
         return ClipScores(answer.moments, spans, noise, foreground, kept, denoiser.threshold or 0.0)

@@ -112,7 +112,7 @@ def _own_names() -> list[str]:
 
 
 def _inherited(theirs: Mapping[str, Any]) -> Settings:
-    """What another model's settings say of a mask. Of another class of inputs, it takes the settings that it has too."""
+    """What another model's settings say of a mask. Of another class of inputs, it takes what applies."""
     offered = {**theirs, **unpacked(theirs.get("loss") or {})[1]}
     found = {name: x for name, x in offered.items() if name in (*_own_names(), *FRONT_NAMES)}
     if "inputs" in found and "head" not in theirs and not is_a(found["inputs"], InputEmbedding):

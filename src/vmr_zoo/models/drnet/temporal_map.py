@@ -71,10 +71,11 @@ class TemporalMapHead(DenseHead):
         """`own` holds the map."""
         video, mask, times = decoded.video, batch.video_mask, batch.relative(batch.clip_spans)
         aligned = self.aligner(batch.video, decoded.raw_sentence) if self.aligner else None
+        spans, logits = self.map(video, mask, times)
         return HeadOutput(
             foreground_logits=self.foreground(video, mask, decoded.text, decoded.text_mask),
             relative_spans=self.boundaries(video, mask, times.mean(-1)) if for_loss else times,
-            own=ScoredSpans(*self.map(video, mask, times), aligned),
+            own=ScoredSpans(spans, logits, aligned),
         )
 
     def rank(self, output: HeadOutput, batch: Batch, postprocessor: PostProcessor) -> Prediction:

@@ -14,12 +14,12 @@ from vmr_zoo.models.univtg.losses import UniVTGLoss
 from vmr_zoo.models.univtg.network import PublishedNetwork, UnifiedNetwork, UniVTGOutput
 from vmr_zoo.parts import Part, build, part
 from vmr_zoo.postprocessing.ranking import NMS, PostProcessor, clip_candidates
-from vmr_zoo.settings import changed
+from vmr_zoo.settings import ShortNames, changed
 from vmr_zoo.types import Batch, Prediction
 
 LAYER = part(TransformerLayer, expand=1)
 OPTIMIZER = part(ScheduledAdamW, lr=1e-4)
-SHORT_NAMES = {
+SHORT_NAMES: ShortNames = {
     **names.INPUT_NAMES,
     **names.CLIP_LOSS_NAMES,
     "temperature": names.temperature,

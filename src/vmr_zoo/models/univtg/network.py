@@ -73,7 +73,7 @@ class UnifiedNetwork(nn.Module):
 
 
 class PublishedNetwork(nn.Module):
-    """UniVTG's `network` exactly as its authors published it, so that their weights fit (Lin et al., 2023, section 4.1).
+    """A `network` exactly as UniVTG's authors published it, so their weights fit (Lin et al., 2023, section 4.1).
 
     The arguments before `heads` come from the model.
 

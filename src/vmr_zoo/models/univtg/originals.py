@@ -1,5 +1,7 @@
 """The checkpoints of showlab/UniVTG."""
 
+from typing import Any
+
 from vmr_zoo.io.originals import Original, load_renamed
 from vmr_zoo.models.univtg.module import UniVTG
 from vmr_zoo.models.univtg.network import Highlights
@@ -58,6 +60,7 @@ def from_original(original: Original) -> UniVTG | None:
         "anchor": clip_seconds / 2,
         "highlights": _highlights(original),
     }
+    of_training: dict[str, Any] = {ours: float(options[x]) for x, ours in _OF_TRAINING.items() if x in options}
     model = UniVTG(
         option("v_feat_dim") - 2,
         option("t_feat_dim"),
@@ -67,7 +70,7 @@ def from_original(original: Original) -> UniVTG | None:
         nms_threshold=1.0 if nms_threshold == -1 else float(nms_threshold),
         top_k=int(options.get("max_after_nms", 10)),
         round_to=float(clip_seconds) if options.get("round_multiple", -1) > 0 else None,
-        **{ours: float(options[theirs]) for theirs, ours in _OF_TRAINING.items() if theirs in options},
+        **of_training,
     )
     load_renamed(model, original, _RENAMES, _UNUSED)
     return model
