@@ -17,7 +17,7 @@ from typing import Any
 from vmr_zoo.errors import InputError
 from vmr_zoo.imports import in_zoo, resolve, strictly
 from vmr_zoo.parts import accepted, is_a, parameters, part_class, unpacked
-from vmr_zoo.settings import WIDTHS, Settings, checked, completed, flattened, merged
+from vmr_zoo.settings import Settings, checked, completed, flattened, merged
 
 CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION = 3, 2, 2
 
@@ -148,7 +148,7 @@ def _trained_on(training: dict[str, Any], metadata: dict[str, Any], text_dim: in
 
 def _settings(cls: type, flat: Settings, complete: bool) -> Settings:
     """From flat arguments to nested ones. Those that only a user's subclass takes stay as they are."""
-    flat = _with_public_paths(flat)
+    flat = {name: _noise_mask(x, bool(flat.get("text_dim"))) for name, x in _with_public_paths(flat).items()}
     if not (zoo := _zoo_class(cls)):
         return flat
     known = {*parameters(zoo), *getattr(zoo, "short_names", ())}
@@ -168,8 +168,8 @@ def _in_effect(families: set[str], flat: Settings) -> Settings:
     if "postprocessor" in flat:
         ignored += ["nms_threshold", "top_k", "round_to"]
     if "temperature" in flat:
-        of_default = {"temperature": flat.pop("temperature")}
-        flat = {"intra_loss": of_default, "inter_loss": of_default} | flat
+        temperature = flat.pop("temperature")
+        flat |= {f"loss.{name}.temperature": temperature for name in ("intra_loss", "inter_loss") if name not in flat}
     if flat.get("text_dim") and "DDCNet" not in families:
         ignored.append("glove")
 
@@ -186,8 +186,6 @@ def _in_effect(families: set[str], flat: Settings) -> Settings:
         ignored.append("background_weight")
     elif "Similarity" in families and "postprocessor" in flat:
         flat["spans_per_level"] = flat.get("top_k", 10)
-    elif flat.get("denoiser"):
-        flat["denoiser"] = _noise_mask(flat["denoiser"], has_text_features=bool(flat.get("text_dim")))
     return {name: x for name, x in flat.items() if name not in ignored}
 
 
@@ -201,14 +199,16 @@ def _with_old_generator(flat: Settings) -> Settings:
     return flat | sizes | {"generator": {"class_path": path, "init_args": arguments}}
 
 
-def _noise_mask(part: Any, has_text_features: bool) -> Any:
-    """A mask that has worked out its settings, which `frozen` shows, has them all written out."""
-    path, arguments = unpacked(part)
-    if path != "vmr_zoo.models.NoiseMask" or "frozen" not in arguments:
-        return part
+def _noise_mask(value: Any, has_text_features: bool) -> Any:
+    """The settings that a `NoiseMask` worked out, which a user's model may hold under any name."""
+    path, arguments = unpacked(value) if isinstance(value, dict) else ("", {})
+    if not arguments.keys() >= {"frozen", "noise_threshold"}:
+        return value
     classes = {"inputs": "vmr_zoo.components.InputEmbedding", "denoiser": "vmr_zoo.components.TextConditionedDenoiser"}
-    nested = merged(mask := part_class(path), {}, classes | arguments | ({"glove": None} if has_text_features else {}))
-    return {"class_path": path, "init_args": {name: completed(mask, nested, WIDTHS)[name] for name in nested}}
+    mask = resolve("vmr_zoo.models.NoiseMask")
+    nested = merged(mask, {}, classes | arguments | ({"glove": None} if has_text_features else {}))
+    nested = {name: x for name, x in completed(mask, nested).items() if name in nested}
+    return {"class_path": path, "init_args": nested} if path else nested
 
 
 def _with_public_paths(value: Any) -> Any:

@@ -4,8 +4,7 @@ from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.blind import FixedSpan, QueryOnly
 from vmr_zoo.models.ddcnet import DDCNet
 from vmr_zoo.models.detr import CGDETR, QDDETR, TRDETR, MomentDETR
-from vmr_zoo.models.drnet import DRNet, NoiseMask
-from vmr_zoo.models.drnet_clip import DRNetCLIP
+from vmr_zoo.models.drnet import DRNet, DRNetCLIP, NoiseMask
 from vmr_zoo.models.loading import load
 from vmr_zoo.models.optimizers import ScheduledAdamW, adamw
 from vmr_zoo.models.similarity import Similarity, SimilarityPlus

@@ -114,7 +114,7 @@ class RecipeCLI(LightningCLI):
         model = (
             "Its class. --model.NAME changes a setting, --model.PART.NAME one of a part, and --print_config lists all."
         )
-        parser.add_argument("--model", type=dict | str | None, help=model)
+        parser.add_argument("--model", type=_as_given, help=model)
         parser.add_argument("--model.help", action=ModelHelp, help="Explain the arguments of a model or a part.")
         parser.add_lightning_class_args(MomentDataModule, "data", subclass_mode=True)
 
@@ -270,6 +270,11 @@ class RecipeCLI(LightningCLI):
         require(shortlist > 0, f"--corpus is the number of videos to shortlist, and cannot be {shortlist}.")
         require(self.command != "fit", "--corpus is for validate, test and predict.")
         return CorpusSearch(self.model, self.datamodule, self.datamodule.splits(self.command)[0], shortlist)
+
+
+def _as_given(model: Any) -> Any:
+    """Under a type hint, jsonargparse would take the model's parts for classes of its own to build."""
+    return json.loads(model) if isinstance(model, str) and model.startswith("{") else model
 
 
 def supported_precision(wanted: str | int | None, accelerator: object) -> str | int | None:

@@ -17,9 +17,9 @@ from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring
 from vmr_zoo.data.dataset import dataset_of
 from vmr_zoo.errors import require_positive
 from vmr_zoo.models import names
-from vmr_zoo.models.drnet_clip.adapter import CrossFittedAdapter, Presence, held_out
-from vmr_zoo.models.drnet_clip.losses import DRNetCLIPLoss
-from vmr_zoo.models.drnet_clip.network import DRNetCLIPNetwork, DRNetCLIPOutput, training_free_cues
+from vmr_zoo.models.drnet.clip.adapter import CrossFittedAdapter, Presence, held_out
+from vmr_zoo.models.drnet.clip.losses import DRNetCLIPLoss
+from vmr_zoo.models.drnet.clip.network import DRNetCLIPNetwork, DRNetCLIPOutput, training_free_cues
 from vmr_zoo.models.optimizers import ScheduledAdamW
 from vmr_zoo.models.shared_space import VOTING, SharedSpaceModel
 from vmr_zoo.parts import Part, build, part

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from vmr_zoo.components.masking import mean_per_sample, sample_means
 from vmr_zoo.losses.localisation import foreground_loss, temporal_map_loss
 from vmr_zoo.losses.targets import clip_targets, padded_windows
-from vmr_zoo.models.drnet_clip.network import DRNetCLIPOutput
+from vmr_zoo.models.drnet.clip.network import DRNetCLIPOutput
 from vmr_zoo.types import Batch
 
 _INTRA_SHARPNESS, _INTER_SHARPNESS = 10, 20
