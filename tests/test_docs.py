@@ -32,6 +32,7 @@ PAGES = [
     x for x in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if re.search("```(bash|python)", x.read_text())
 ]
 MEASUREMENTS = ("results", "performance")  # Their commands need the packs or take many minutes, so all are only parsed.
+RELEASED_PAGES = sorted(ROOT.glob("tests/released/*/examples/*.md"))
 # What a page teaches must show in what its examples print.
 CLAIMS = {
     "README": r"R1@0\.5 +(100|9\d)\.\d\d +[12]\d\.\d\d(?s:.*)\\toprule",
@@ -183,6 +184,16 @@ def as_bash(number, is_not_run, language, title, code):
 def test_a_pages_examples_run(page, follow):
     printed = follow(page.read_text(), only_parse=page.stem in MEASUREMENTS)
     assert re.search(CLAIMS.get(page.stem, ""), printed), printed
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("page", RELEASED_PAGES, ids=lambda page: f"{page.parts[-3]}-{page.stem}")
+def test_a_released_pages_examples_still_run(page, request):
+    code_of_page = runpy.run_path(f"{ROOT}/tests/released/pin.py")["code_of_page"]
+    if page.read_text() in (code_of_page(x, globals()) for x in PAGES):
+        pytest.skip("Today's docs have the same code.")
+    request.getfixturevalue("follow")(page.read_text())  # It asserts that each command succeeds.
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ from vmr_zoo.video import Searcher
 HERE = Path(__file__).parent
 PIN = runpy.run_path(str(HERE / "pin.py"))
 RUNS = sorted(HERE.glob("*/runs/*"))
-QUICK_RUNS = ("drnet_parts", "ddcnet_defaults", "qd_detr", "univtg")  # The others are launched in the slow tier.
+QUICK_RUNS = ("drnet_parts", "ddcnet_defaults", "moment_detr")  # The others meet a trainer only in the slow tier.
 OWN_MODULES = {"drnet_own_layer": "my_layers", "pointer": "my_model", "denoised_pointer": "my_denoised_model"}
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model was trained with text features")
@@ -46,7 +46,7 @@ def each_run(is_slow=lambda run: False):
     return pytest.mark.parametrize("run", cases, indirect=True)
 
 
-each_launched_run = each_run(is_slow=lambda run: run.name not in QUICK_RUNS)
+each_run_in_a_trainer = each_run(is_slow=lambda run: run.name not in QUICK_RUNS)
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_a_saved_folder_gives_its_answers_and_again_once_saved_anew(run, tmp_pat
     assert_gives_its_answers(load(tmp_path / "anew"), run)
 
 
-@each_run()
+@each_run_in_a_trainer
 def test_a_plain_trainer_takes_the_weights_and_gives_the_scores_and_losses(run):
     model, losses = load(run.parents[1] / "saved" / run.name), PIN["Losses"]()
     for parameter in model.parameters():
@@ -150,7 +150,7 @@ def test_a_plain_trainer_takes_the_weights_and_gives_the_scores_and_losses(run):
     assert_same_losses(losses.terms, run)
 
 
-@each_launched_run
+@each_run_in_a_trainer
 def test_a_stored_config_scores_its_run(run, copied, vmr_zoo):
     copied(run.parents[1])
     folder = Path("runs", run.name)
@@ -178,7 +178,7 @@ class Resumption(PIN["Optimisation"]):
         self.numbers = {name: numbers(x, *held.get(x, ({}, {}))) for name, x in trained}
 
 
-@each_launched_run
+@each_run_in_a_trainer
 def test_a_run_resumes_with_each_weights_moments_and_its_learning_rate(run, copied, vmr_zoo):
     """A weight is known by its values, so it may be renamed, moved, split or joined with another."""
     copied(run.parents[1])
