@@ -101,7 +101,7 @@ def assert_gives_its_answers(model, run):
 def assert_same_losses(ours, run):
     """They show the settings that no answer depends on. A term is known by its value, so it may have a new name."""
     theirs = read_json(run / "losses.json")
-    assert {name: x for name, x in theirs.items() if pytest.approx(x, 1e-3, 1e-5) not in ours.values()} == {}, ours
+    assert {name: x for name, x in theirs.items() if pytest.approx(x, 1e-4, 1e-5) not in ours.values()} == {}, ours
 
 
 @each_release_with("names.json")
