@@ -23,17 +23,14 @@ from transformers import AutoModel, AutoTokenizer
 from vmr_zoo import Similarity
 from vmr_zoo.annotations import read_annotations
 from vmr_zoo.video import Searcher
+from vmr_zoo.video.cache import Digests, VideoCache, VideoFeatures
 from vmr_zoo.video.encoder import DEFAULT_ENCODER
-from vmr_zoo.video.features import VideoFeatures
-from vmr_zoo.video.identity import Digests
 from vmr_zoo.video.jobs import Outcome
 from vmr_zoo.video.search import library as libraries
-from vmr_zoo.video.search.bank import NONSENSE, ORDINARY
 from vmr_zoo.video.search.library import Library
 from vmr_zoo.video.search.moments import MomentFinder
-from vmr_zoo.video.search.ranking import Wishes, rank
-from vmr_zoo.video.search.scores import Scale
-from vmr_zoo.video.store import FeatureStore
+from vmr_zoo.video.search.ranking import SearchOptions, rank
+from vmr_zoo.video.search.scores import NONSENSE, ORDINARY, Scale
 
 HITS = 10
 SCENE_CLIPS = 10
@@ -45,13 +42,13 @@ def in_scratch(part: Callable[[Namespace, Path], None], options: Namespace) -> N
         part(options, Path(scratch, "videos"))
 
 
-def add_video(store: FeatureStore, folder: Path, number: int, features: np.ndarray, outcome: Outcome) -> None:
+def add_video(cache: VideoCache, folder: Path, number: int, features: np.ndarray, outcome: Outcome) -> None:
     """A file that stands in for a video whose features are in the cache."""
     (path := folder / f"{number // 1000}/{number}.mp4").parent.mkdir(parents=True, exist_ok=True)
     path.write_text(str(number))
     outcome.videos.append(video := Digests().identify(path))
-    store.write(video.digest, VideoFeatures(features, len(features)))
-    outcome.extents[video.digest] = store.extent(video.digest)
+    cache.write(video.digest, VideoFeatures(features, len(features)))
+    outcome.extents[video.digest] = cache.extent(video.digest)
 
 
 def synthetic(count: int, clips: int, width: int) -> Iterator[np.ndarray]:
@@ -67,10 +64,10 @@ def speed(options: Namespace, folder: Path) -> None:
     """Queries over HTTP to `vmr-zoo serve`, with its real encoder, beside a scan of all features with no index."""
     searcher = Searcher(encoder=options.encoder)
     (query,) = searcher.queries(ORDINARY[:1])
-    store, outcome = FeatureStore(searcher.encoder.fingerprint, 1), Outcome()
+    cache, outcome = VideoCache(searcher.encoder.fingerprint, 1), Outcome()
     count = round(options.hours * 3600 / options.seconds)
     for number, features in enumerate(synthetic(count, options.seconds, len(query.vector))):
-        add_video(store, folder, number, features, outcome)
+        add_video(cache, folder, number, features, outcome)
 
     command = [sys.executable, "-m", "vmr_zoo", "serve", folder, "--port=0", f"--encoder={options.encoder}"]
     for start in ("building the index", "with the index built"):
@@ -86,9 +83,9 @@ def speed(options: Namespace, folder: Path) -> None:
                 server.terminate()
             print(f"Peak memory: {os.wait4(server.pid, 0)[2].ru_maxrss * 1024 / 1e9:.2f} GB")  # Linux counts KiB.
 
-    library, began = Library(outcome, store, folder.resolve()), time.process_time()
+    library, began = Library(outcome, cache, folder.resolve()), time.process_time()
     library.index = None
-    rank(library, query, Wishes(HITS))
+    rank(library, query, SearchOptions(HITS))
     scan = time.process_time() - began
     print(f"Exact scan: {scan:.1f} CPU s, {scan / median(cpus):.0f} times a query's")
 
@@ -116,11 +113,11 @@ def recall(options: Namespace, folder: Path) -> None:
     scale = Scale.fit(encode(NONSENSE), encode(ORDINARY))
     with h5py.File(options.data / "video.hdf5") as file:
         videos = [x[:] for x in file.values()]
-    store, outcome = FeatureStore("real", 1), Outcome()
+    cache, outcome = VideoCache("real", 1), Outcome()
     for number, first in enumerate(range(0, len(videos), options.join)):
-        add_video(store, folder, number, np.concatenate(videos[first : first + options.join]), outcome)
+        add_video(cache, folder, number, np.concatenate(videos[first : first + options.join]), outcome)
     libraries._BUDGET *= options.budget
-    indexed, exact = Library(outcome, store, folder), Library(outcome, store, folder)
+    indexed, exact = Library(outcome, cache, folder), Library(outcome, cache, folder)
     assert indexed.index, "So few videos are all read, with no index. Give a smaller --budget."
     exact.index = None
 
@@ -128,7 +125,7 @@ def recall(options: Namespace, folder: Path) -> None:
     sentences, shared = sentences[:: max(len(sentences) // options.queries, 1)][: options.queries], 0
     for sentence, vector in zip(sentences, encode(sentences), strict=True):
         query = scale.sentence(sentence, vector)
-        ours, theirs = ({x.hit for x in rank(library, query, Wishes(HITS))} for library in (indexed, exact))
+        ours, theirs = ({x.hit for x in rank(library, query, SearchOptions(HITS))} for library in (indexed, exact))
         shared += len(ours & theirs) / len(theirs)
     read = len([*indexed.shortlist(query, HITS)])
     print(f"{len(indexed)} files, {indexed.seconds / 3600:.1f} h, of which a query reads {read}")
@@ -139,7 +136,7 @@ def joined(options: Namespace) -> None:
     """The length of the answers when labelled videos' features are joined into one recording."""
     searcher, labels = Searcher(encoder=options.encoder), read_annotations(options.labels)
     library = searcher.index(options.videos)
-    clips = np.concatenate([library.store.read(x) for x in library.files])
+    clips = np.concatenate([library.cache.read(x) for x in library.files])
     baseline, ours, theirs = Similarity(clips.shape[1], clips.shape[1]), [], []
     for label in labels:
         (query,) = searcher.queries([label.query])

@@ -173,6 +173,30 @@ class Batch:
         if self.word_keys is None:
             self.word_keys = word_keys(self.sentences)
 
+    @classmethod
+    def of_one(cls, video: Tensor, text: Tensor, duration: Tensor, clip_spans: Tensor, **fields: Any) -> Self:
+        """One query with no labels, from tensors with no batch axis. Unlike `collate`, it can be traced.
+
+        Args:
+            fields: Any others, as a batch holds them.
+        """
+        defaults: dict[str, Any] = {
+            "annotations": [Annotation(0, "given", "", math.nan)],
+            "video_mask": torch.ones(1, video.shape[0], dtype=torch.bool),
+            "text_mask": torch.ones(1, text.shape[0], dtype=torch.bool),
+            "windows": torch.zeros(1, 0, 2),
+            "window_mask": torch.zeros(1, 0, dtype=torch.bool),
+            "ratings": torch.zeros(1, video.shape[0]),
+            "same_video": torch.ones(1, 1, dtype=torch.bool),
+        }
+        return cls(
+            video=video[None],
+            text=text[None],
+            duration=duration[None],
+            clip_spans=clip_spans[None],
+            **defaults | fields,
+        )
+
     def __len__(self) -> int:
         return len(self.annotations)
 

@@ -110,3 +110,12 @@ def test_extract_holds_the_labels_to_the_videos_and_says_each_thing_once(labelle
     said = vmr_zoo(*labelled, "--encoder", encoder).err
     warnings = "'start2' went unread", "3 videos have another duration", "3 of 3 windows lie past", "like milliseconds"
     assert [said.count(x) for x in warnings] == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("more_bytes", "is_kept"), [(0, True), (1, False)])
+def test_features_that_name_their_video_by_its_size_are_kept(more_bytes, is_kept, labelled, vmr_zoo, encoder):
+    vmr_zoo(*labelled, "--encoder", encoder)
+    size = Path("videos/f.mp4").stat().st_size + more_bytes
+    np.savez("data/video/f.npz", source=f"{size} bytes", features=np.ones((20, 16), "f4"), duration=19.5)
+    assert vmr_zoo(*labelled).status == 0
+    assert (np.load("data/video/f.npz")["features"] == 1).all() == is_kept

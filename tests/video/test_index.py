@@ -6,7 +6,6 @@ import re
 import shutil
 import sys
 import time
-from hashlib import sha256
 from pathlib import Path
 
 import av
@@ -17,14 +16,12 @@ import torch
 from vmr_zoo.cli import main
 from vmr_zoo.errors import InputError
 from vmr_zoo.video import Encoder, Searcher
-from vmr_zoo.video.features import VideoFeatures
-from vmr_zoo.video.identity import FileState, VideoFile, short_hash
+from vmr_zoo.video.cache import FileState, VideoCache, VideoFeatures, VideoFile, short_hash
 from vmr_zoo.video.jobs import Outcome
 from vmr_zoo.video.search import library as libraries
 from vmr_zoo.video.search.index import Index
-from vmr_zoo.video.search.ranking import Wishes, rank
+from vmr_zoo.video.search.ranking import SearchOptions, rank
 from vmr_zoo.video.search.scores import image_query
-from vmr_zoo.video.store import FeatureStore
 
 
 @pytest.fixture
@@ -46,7 +43,9 @@ def test_a_video_is_encoded_once_whatever_its_name_or_the_command(film, index, v
     for colour in ("blue", "green", "red"):
         film(tmp_path / f"videos/{colour}.mp4", [(colour, 3)])
     first = index()
-    assert first.encoded == ["blue.mp4", "green.mp4", "red.mp4"] and re.search(r"2 of 3, about \d+ s left", first.err)
+    assert first.encoded == ["blue.mp4", "green.mp4", "red.mp4"] and re.search(
+        r"2 of 3, about 0:00:\d\d left", first.err
+    )
     assert "Videos in the index: 3" in first.out
 
     Path("videos").rename("moved")
@@ -111,15 +110,6 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(film, index, search, enco
     assert search("videos", "a blue scene", "--encoder", encoder) == wanted
 
 
-def test_the_first_releases_cache_is_taken_over(film, index, encoder, tmp_path):
-    path = film(tmp_path / "videos/a.mp4", [("red", 2)])
-    key, facts = (1, path.resolve(), Encoder(encoder).fingerprint, 1.0), path.stat()
-    Path("cache").mkdir()
-    arrays = {"features": np.ones((60, 16), "f4"), "duration": 60.0, "source": f"{facts.st_size} {facts.st_mtime_ns}"}
-    np.savez(f"cache/{sha256(repr(key).encode()).hexdigest()[:32]}.npz", **arrays)
-    assert "(1.0 min). Encoded now: 0" in index().out
-
-
 def test_slurm_tasks_start_apart(film, index, tmp_path, monkeypatch):
     for number in range(4):
         film(tmp_path / f"videos/{number}.mp4", [("red", 1 + number)], rates=[1])
@@ -130,39 +120,39 @@ def test_slurm_tasks_start_apart(film, index, tmp_path, monkeypatch):
 
 def stored_videos(count, rng):
     """Each is a run of scenes, and a scene is a random direction."""
-    store, outcome = FeatureStore("made", 1), Outcome()
+    cache, outcome = VideoCache("made", 1), Outcome()
     for _ in range(count):
         scenes = np.repeat(rng.normal(size=(4, 24)), rng.integers(7, 14, 4), axis=0)
         digest = short_hash(scenes.tobytes())
-        store.write(digest, VideoFeatures(scenes + 0.2 * rng.normal(size=scenes.shape), len(scenes)))
+        cache.write(digest, VideoFeatures(scenes + 0.2 * rng.normal(size=scenes.shape), len(scenes)))
         outcome.videos.append(VideoFile(Path(digest), digest, FileState(0, 0, 0)))
-        outcome.extents[digest] = store.extent(digest)
-    return store, outcome
+        outcome.extents[digest] = cache.extent(digest)
+    return cache, outcome
 
 
 def test_the_index_gives_the_hits_of_an_exact_scan_and_reads_a_part(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
-    store, outcome = stored_videos(90, rng)
-    exact = libraries.Library(outcome, store, tmp_path)
+    cache, outcome = stored_videos(90, rng)
+    exact = libraries.Library(outcome, cache, tmp_path)
     monkeypatch.setattr(libraries, "_BUDGET", 15 * libraries._VISIT)
-    indexed = libraries.Library(outcome, store, tmp_path)
+    indexed = libraries.Library(outcome, cache, tmp_path)
     assert indexed.index and not exact.index
     for _ in range(5):
         query = image_query("", rng.normal(size=24).astype("f4"))
         assert len([*indexed.shortlist(query, 3)]) < 20
-        ours, theirs = ([x.hit for x in rank(library, query, Wishes(3))] for library in (indexed, exact))
+        ours, theirs = ([x.hit for x in rank(library, query, SearchOptions(3))] for library in (indexed, exact))
         assert ours == theirs
 
 
 def test_a_new_video_rebuilds_one_shard_and_a_removed_one_is_gone(tmp_path, monkeypatch):
-    store, outcome = stored_videos(20, np.random.default_rng(1))
+    cache, outcome = stored_videos(20, np.random.default_rng(1))
     *_, newest = outcome.extents
     earlier = {digest: x for digest, x in outcome.extents.items() if digest != newest}
-    query, built, build = image_query("", store.read(newest)[:4].mean(0)), [], Index._build
-    Index(earlier, store, tmp_path)
+    query, built, build = image_query("", cache.read(newest)[:4].mean(0)), [], Index._build
+    Index(earlier, cache, tmp_path)
     monkeypatch.setattr(Index, "_build", lambda self, digests: built.append(digests) or build(self, digests))
-    assert Index(outcome.extents, store, tmp_path).shortlist(query)[0] == newest and len(built) == 1
-    assert set(Index(earlier, store, tmp_path).shortlist(query)) == earlier.keys()
+    assert Index(outcome.extents, cache, tmp_path).shortlist(query)[0] == newest and len(built) == 1
+    assert set(Index(earlier, cache, tmp_path).shortlist(query)) == earlier.keys()
 
 
 @pytest.fixture
@@ -209,7 +199,7 @@ def test_ten_kills_lose_only_the_video_in_hand(start_index, index, encoder, tmp_
     monkeypatch.setenv("VMR_ZOO_CACHE", str(tmp_path / "fresh"))
     fresh = Searcher(encoder=encoder).index("videos")
     for digest in fresh.extents:
-        np.testing.assert_allclose(survivor.store.read(digest), fresh.store.read(digest), atol=2e-3)
+        np.testing.assert_allclose(survivor.cache.read(digest), fresh.cache.read(digest), atol=2e-3)
 
 
 @pytest.mark.slow

@@ -15,8 +15,7 @@ from starlette.testclient import TestClient
 
 from vmr_zoo.annotations import read_annotations
 from vmr_zoo.video import Searcher
-from vmr_zoo.video.search.labels import LabelFile
-from vmr_zoo.video.search.server import Site
+from vmr_zoo.video.search.server import SavedLabels, Site
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def loaded(encoder):
 def site(film, loaded, tmp_path):
     film(tmp_path / "videos/trip/é 1.mp4", [("red", 6), ("blue", 8), ("red", 6)], rates=3 * [1])
     film(tmp_path / "videos/b.mp4", [("green", 5)], rates=[1])
-    return Site(Searcher(encoder=loaded), tmp_path / "videos", LabelFile(tmp_path / "labels.jsonl"))
+    return Site(Searcher(encoder=loaded), tmp_path / "videos", SavedLabels(tmp_path / "labels.jsonl"))
 
 
 @pytest.fixture

@@ -105,10 +105,10 @@ def _search(options: Namespace) -> None:
     require(not (options.csv and options.csv.exists()), f"{options.csv} exists already.")
     searcher = _searcher(options, videos)
     from vmr_zoo.video.search import results
-    from vmr_zoo.video.search.ranking import Wishes
+    from vmr_zoo.video.search.ranking import SearchOptions
 
     matches = searcher.matches(
-        videos, searcher.queries(queries), Wishes(options.top_k, options.length, options.min_score)
+        videos, searcher.queries(queries), SearchOptions(options.top_k, options.length, options.min_score)
     )
     hits = [x.hit for x in matches]
     for query in (x for x in dict.fromkeys(map(str, queries)) if all(x != hit.query for hit in hits)):

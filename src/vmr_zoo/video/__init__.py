@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from vmr_zoo.errors import require
 
@@ -15,22 +15,30 @@ if TYPE_CHECKING:
     from vmr_zoo.video.cutting import cut
     from vmr_zoo.video.encoder import Encoder
     from vmr_zoo.video.extraction import extract
-    from vmr_zoo.video.hits import Hit
     from vmr_zoo.video.pictures import filmstrip, plot_hits
     from vmr_zoo.video.search.searcher import Searcher
 
 __all__ = ["Encoder", "Hit", "Searcher", "cut", "extract", "filmstrip", "plot_hits"]
 
-# Imported on first use: a search does not wait for Lightning or Matplotlib, and `Searcher` is built on this package.
+# Imported on first use: a search does not wait for Lightning or Matplotlib.
 _HOMES = {
     "Encoder": "video.encoder",
-    "Hit": "video.hits",
     "Searcher": "video.search.searcher",
     "cut": "video.cutting",
     "extract": "video.extraction",
     "filmstrip": "video.pictures",
     "plot_hits": "video.pictures",
 }
+
+
+class Hit(NamedTuple):
+    """A moment of a video file, in seconds."""
+
+    video: str
+    query: str
+    start: float
+    end: float
+    score: float
 
 
 def __getattr__(name: str) -> Any:

@@ -11,9 +11,9 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 
 from vmr_zoo.errors import require
 from vmr_zoo.files import atomic, make_folder
+from vmr_zoo.video import Hit
 from vmr_zoo.video.colour import ACCURATE
 from vmr_zoo.video.decoding import fitted, frames_from, opened, upright
-from vmr_zoo.video.hits import Hit
 
 _TICK = Fraction(1, 90000)
 _SAMPLE_RATE = 48000

@@ -16,7 +16,9 @@ from av.video.reformatter import VideoReformatter
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.video.colour import needs_mapping, rgb
-from vmr_zoo.video.reader import REMUX, Reader, packets, start_time
+from vmr_zoo.video.reader import REMUX, FrameReader, packets, start_time
+
+DEFAULT_CLIP_SECONDS = 1.0
 
 _SLIVER = 0.05  # A last clip that is shorter than this fraction of the others is not made.
 _MAPPED_SIDE = 960  # Tone mapping costs by the pixel, and an encoder reads far fewer than this.
@@ -24,6 +26,10 @@ _GRID = 112  # Frames are compared by the means of so many cells a side, each of
 _NOISE = 0.03  # The fraction of a picture's contrast by which a cell must change to count.
 
 log = logging.getLogger(__name__)
+
+
+def check_clip_seconds(clip_seconds: float) -> None:
+    require(0.01 <= clip_seconds < math.inf, f"clip_seconds must be at least 0.01, but is {clip_seconds}.")
 
 
 @contextmanager
@@ -87,7 +93,7 @@ class Clips:
     def __iter__(self) -> Iterator[np.ndarray]:
         clip, shown, picture = 0, None, _Pictures()
         with opened(self.path) as (file, stream):
-            reader = Reader(self.path, file, stream, self._clip_of)
+            reader = FrameReader(self.path, file, stream, self._clip_of)
             for start, _, frame in reader:
                 if shown is not None and (count := self._clip_of(start) - clip) > 0:
                     yield from repeat(picture(shown), count)

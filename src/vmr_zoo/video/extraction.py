@@ -1,27 +1,35 @@
 """`vmr-zoo extract`: videos and their labels to a data folder."""
 
+import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
+
+from vmr_zoo.annotations import write_annotations
 from vmr_zoo.annotations.checks import check_durations, check_labels
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.data.provenance import ORIGIN_FILE, Origin
-from vmr_zoo.data.splits import SPLITS
-from vmr_zoo.errors import InputError, require
-from vmr_zoo.files import make_folder
+from vmr_zoo.data.splits import SPLITS, by_video, overlaps
+from vmr_zoo.errors import InputError, check_format_version, require
+from vmr_zoo.files import atomic, make_folder, read_json
+from vmr_zoo.io.migrations import migrate_extracted_video
 from vmr_zoo.types import Annotation
-from vmr_zoo.video import features
+from vmr_zoo.video.cache import Digests, VideoCache
+from vmr_zoo.video.decoding import DEFAULT_CLIP_SECONDS, check_clip_seconds
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
 from vmr_zoo.video.folders import match
-from vmr_zoo.video.identity import Digests
-from vmr_zoo.video.jobs import encode_missing
-from vmr_zoo.video.splitting import write_splits
-from vmr_zoo.video.store import FeatureStore
+from vmr_zoo.video.jobs import encode_missing, progress_bars, tracked
+
+_SPLITS_FILE, _FORMAT_VERSION = "splits.json", 1
+
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +73,7 @@ def extract(
     kept = _timed(records, durations, " and ".join(map(str, files)))
     _encode_sentences(kept, out, encoder)
 
-    counts = write_splits(out, kept, {vid: path.relative_to(videos).as_posix() for vid, path in paths.items()})
+    counts = _write_splits(out, kept, {vid: path.relative_to(videos).as_posix() for vid, path in paths.items()})
     if len(kept) < len(records):
         log.warning(f"{len(records) - len(kept)} queries were left out. Mend their videos, and run this again.")
     listed = ", ".join(f"{count} {split}" for split, count in counts.items())
@@ -107,8 +115,8 @@ def _start(
         bool(earlier) or not any(out.glob("[!.]*")), f"{out} is not empty, and has no {ORIGIN_FILE}. Name a new folder."
     )
     if clip_seconds is None:
-        clip_seconds = earlier.clip_seconds if earlier else features.DEFAULT_CLIP_SECONDS
-    features.check_clip_seconds(clip_seconds)
+        clip_seconds = earlier.clip_seconds if earlier else DEFAULT_CLIP_SECONDS
+    check_clip_seconds(clip_seconds)
     encoder = encoder or (earlier.encoder if earlier else DEFAULT_ENCODER)
     encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder, device)
     origin = Origin(encoder.name, encoder.fingerprint, clip_seconds)
@@ -126,21 +134,19 @@ def _encode_videos(paths: dict[str, Path], out: Path, encoder: Encoder, clip_sec
     durations = {}
     for vid, path in paths.items():
         with suppress(InputError):  # A file that cannot be read is reported below.
-            # The first release knew a video by its size.
-            if targets[vid].exists() and (
-                arrays := features.stored(targets[vid], f"{path.stat().st_size} bytes")
-                or features.stored(targets[vid], digests.identify(path).digest)
-            ):
-                durations[vid] = float(arrays["duration"])
+            if arrays := _load_arrays(targets[vid]):
+                video = digests.identify(path)
+                if _is_made_from(migrate_extracted_video(arrays, video.state.size, video.digest), video.digest):
+                    durations[vid] = float(arrays["duration"])
 
     missing = {path: vid for vid, path in paths.items() if vid not in durations}
-    store = FeatureStore(encoder.fingerprint, clip_seconds)
-    outcome = encode_missing([*missing], encoder, store)
+    cache = VideoCache(encoder.fingerprint, clip_seconds)
+    outcome = encode_missing([*missing], encoder, cache)
     for failure in outcome.failures:
         log.warning(f"Passed over: {failure}")
     for path, digest, _ in outcome.videos:
         durations[missing[path]] = duration = outcome.extents[digest].duration
-        features.store(targets[missing[path]], digest, features=store.read(digest), duration=duration)
+        _save_arrays(targets[missing[path]], digest, features=cache.read(digest), duration=duration)
     return durations
 
 
@@ -156,9 +162,56 @@ def _timed(records: Sequence[Annotation], durations: dict[str, float], source: s
 def _encode_sentences(records: Sequence[Annotation], out: Path, encoder: Encoder) -> None:
     """A query's text features are one row: the sentence's vector, which shares the frames' space."""
     targets = {out / "text" / f"qid{x.qid}.npz": x.query for x in records}
-    todo = [(path, query) for path, query in targets.items() if not features.stored(path, query)]
-    with features.progress_bars() as bars:
+    todo = [(path, query) for path, query in targets.items() if not _is_made_from(_load_arrays(path), query)]
+    with progress_bars() as bars:
         chunks = [todo[first : first + 64] for first in range(0, len(todo), 64)]
-        for chunk in features.tracked(bars, chunks, "sentences, by 64", len(chunks)):
+        for chunk in tracked(bars, chunks, "sentences, by 64", len(chunks)):
             for (path, query), vector in zip(chunk, encoder.sentences([x for _, x in chunk]), strict=True):
-                features.store(path, query, last_hidden_state=vector[None].numpy())
+                _save_arrays(path, query, last_hidden_state=vector[None].numpy())
+
+
+def _save_arrays(path: Path, source: str, **arrays: Any) -> None:
+    """`source` says what the arrays were made from: a video's digest, or a sentence."""
+    make_folder(path.parent)
+    with atomic(path) as draft:
+        np.savez(draft, source=source, **arrays)
+
+
+def _load_arrays(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
+    try:
+        with path.open("rb") as file:
+            return dict(np.load(file, allow_pickle=False))
+    except (OSError, ValueError, EOFError, BadZipFile):
+        return {}
+
+
+def _is_made_from(arrays: dict[str, Any], source: str) -> bool:
+    return "source" in arrays and str(arrays["source"]) == source
+
+
+def _write_splits(out: Path, records: Sequence[Annotation], files: Mapping[str, str]) -> dict[str, int]:
+    """Write the label files, and give the number of queries in each. In `splits.json` a video keeps its split for good.
+
+    Args:
+        files: Each vid's path within the folder of videos.
+    """
+    history: dict[str, str] = {}
+    if (out / _SPLITS_FILE).is_file():
+        stored = read_json(out / _SPLITS_FILE)
+        check_format_version(stored.get("format_version"), _FORMAT_VERSION, out / _SPLITS_FILE)
+        history = stored["videos"]
+    splits = by_video(records, {vid: history[file] for vid, file in files.items() if file in history})
+    history |= {files[x.vid]: split for split, members in reversed(splits.items()) for x in members}
+    with atomic(out / _SPLITS_FILE) as draft:
+        draft.write_text(json.dumps({"format_version": _FORMAT_VERSION, "videos": history}, indent=2))
+
+    for split, members in splits.items():
+        if members:
+            write_annotations(out / f"{split}.jsonl", members)
+        else:
+            (out / f"{split}.jsonl").unlink(missing_ok=True)
+            log.warning(f"No video is left for the {split} split. Label another video, and run this again.")
+    for overlap in overlaps(splits):
+        log.warning(overlap)
+    return {split: len(members) for split, members in splits.items()}

@@ -2,21 +2,24 @@
 
 import logging
 import os
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from rich.progress import Progress
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.video.cache import Digests, Extent, VideoCache, VideoFeatures, VideoFile
 from vmr_zoo.video.decoding import Clips
 from vmr_zoo.video.encoder import Encoder
-from vmr_zoo.video.features import VideoFeatures, progress_bars
-from vmr_zoo.video.identity import Digests, VideoFile
-from vmr_zoo.video.store import Extent, FeatureStore
+
+T = TypeVar("T")
+_PACE_SECONDS = 3600  # Videos differ much in their cost per byte, so the time left goes by a long stretch.
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +34,13 @@ class Outcome:
     encoded: int = 0  # By this process.
 
 
-def encode_missing(paths: Sequence[Path], encoder: Encoder, store: FeatureStore) -> Outcome:
+def encode_missing(paths: Sequence[Path], encoder: Encoder, cache: VideoCache) -> Outcome:
     """On return each file has its features, or a failure that says why not.
 
     Processes that share a cache share the work: each skips the videos that another has in hand, and comes back to
     them at the end, in case that one was killed.
     """
-    return _Job(encoder, store).run(paths)
+    return _Job(encoder, cache).run(paths)
 
 
 def _own_share_first(paths: list[Path]) -> list[Path]:
@@ -54,8 +57,8 @@ def _own_share_first(paths: list[Path]) -> list[Path]:
 
 
 class _Job:
-    def __init__(self, encoder: Encoder, store: FeatureStore) -> None:
-        self.encoder, self.store, self.digests = encoder, store, Digests()
+    def __init__(self, encoder: Encoder, cache: VideoCache) -> None:
+        self.encoder, self.cache, self.digests = encoder, cache, Digests()
         self.outcome = Outcome()
         self.settled: dict[Path, VideoFile | str] = {}
 
@@ -71,76 +74,90 @@ class _Job:
 
     def _settle(self, video: VideoFile) -> bool:
         """Take the video's fate from the cache, if it is there."""
-        if extent := self.store.extent(video.digest):
+        if extent := self.cache.extent(video.digest):
             self.outcome.extents[video.digest], self.settled[video.path] = extent, video
-        elif failure := self.store.failure(video):
+        elif failure := self.cache.failure(video):
             self.settled[video.path] = failure
         return video.path in self.settled
 
     def _attempt(self, path: Path, progress: "_Progress", wait: bool) -> bool:
         """False if another process has the video in hand."""
-        encoded = self.outcome.encoded
         try:
             video = self.digests.identify(path)
-            with self.store.claim(video.digest, wait) as is_ours:
+            with self.cache.claim(video.digest, wait) as is_ours:
                 if not is_ours:
                     return False
                 if not self._settle(video):
-                    if not self.store.adopt(video):
-                        self._encode(video, progress)
+                    self._encode(video, progress)
                     self._settle(video)
         except InputError as error:
             self.settled[path] = str(error)
-        progress.finish(path, is_work=self.outcome.encoded > encoded)
+        progress.finish(path, has_begun=self.outcome.encoded > 0)
         return True
 
     def _encode(self, video: VideoFile, progress: "_Progress") -> None:
         changed = f"{video.path} changed while it was read. Try again once it is complete."
         try:
-            clips = Clips(video.path, self.store.clip_seconds)
+            clips = Clips(video.path, self.cache.clip_seconds)
             features = self.encoder.frames(progress.frames(video.path, clips))
         except InputError as error:
             require(not video.has_changed(), changed)
             if not isinstance(error.__context__, OSError | MemoryError):  # These are the machine's faults, and pass.
-                self.store.write_failure(video, str(error))
+                self.cache.write_failure(video, str(error))
             raise
         require(not video.has_changed(), changed)
-        self.store.write(video.digest, VideoFeatures(features.numpy(), round(clips.duration, 3)))
+        self.cache.write(video.digest, VideoFeatures(features.numpy(), round(clips.duration, 3)))
         self.outcome.encoded += 1
 
 
 class _Progress:
-    """Counts bytes, which are known without opening a file."""
+    """A bar over the files' bytes, which are known without opening them, and a line for each file that is encoded."""
 
     def __init__(self, paths: Sequence[Path], bars: Progress) -> None:
         self.sizes = dict.fromkeys(paths, 0)
         for path in paths:
             with suppress(OSError):
                 self.sizes[path] = path.stat().st_size
-        self.bars, self.began = bars, time.monotonic()
-        self.total, self.done, self.worked, self.files = sum(self.sizes.values()), 0, 0, 0
-        self.task = bars.add_task("videos", total=self.total)
+        self.bars, self.files, self.done = bars, 0, 0
+        self.task = bars.add_task("videos", total=sum(self.sizes.values()))
 
     def frames(self, path: Path, clips: Clips) -> Iterator[np.ndarray]:
-        log.info(f"Encoding {self.files + 1} of {len(self.sizes)}{self._estimate()}: {path}")
+        left = self.bars.tasks[0].time_remaining  # A job's log has no bar to show it.
+        estimate = "" if left is None else f", about {timedelta(seconds=left)} left"
+        log.info(f"Encoding {self.files + 1} of {len(self.sizes)}{estimate}: {path}")
         for number, frame in enumerate(clips):
             share = min(number / (clips.expected or np.inf), 1)
             self.bars.update(self.task, description=path.name, completed=self.done + share * self.sizes[path])
             yield frame
 
-    def finish(self, path: Path, is_work: bool) -> None:
+    def finish(self, path: Path, has_begun: bool) -> None:
+        """Until encoding has begun, files are only renamed ones, which say nothing of the pace."""
         self.files += 1
         self.done += self.sizes[path]
-        if is_work:
-            self.worked = self.done
-        elif not self.worked:  # Renamed files at the start say nothing of the pace. Later, others' work does.
-            self.total, self.done, self.began = self.total - self.done, 0, time.monotonic()
-        self.bars.update(self.task, total=self.total, completed=self.done)
+        (self.bars.update if has_begun else self.bars.reset)(self.task, completed=self.done)
 
-    def _estimate(self) -> str:
-        if not self.worked:
-            return ""
-        left = (time.monotonic() - self.began) * (self.total - self.done) / self.done
-        hours, minutes = divmod(round(left / 60), 60)
-        amount = f"{hours} h {minutes} min" if hours else f"{minutes} min" if left >= 60 else f"{left:.0f} s"
-        return f", about {amount} left"
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """On standard error, and gone when done."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    console = Console(stderr=True)
+    with Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+        speed_estimate_period=_PACE_SECONDS,
+    ) as bars:
+        yield bars
+
+
+def tracked(bars: Progress, items: Iterable[T], name: str, total: int | None) -> Iterator[T]:
+    task = bars.add_task(name, total=total)
+    try:
+        for item in items:
+            yield item
+            bars.advance(task)
+    finally:
+        bars.remove_task(task)

@@ -11,8 +11,8 @@ from PIL import Image
 
 from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation, Moment
+from vmr_zoo.video import Hit
 from vmr_zoo.video.decoding import frame_at, opened
-from vmr_zoo.video.hits import Hit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

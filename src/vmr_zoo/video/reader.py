@@ -53,7 +53,7 @@ def packets(file: InputContainer, streams: list[Any]) -> Iterator[av.Packet | No
         yield packet
 
 
-class Reader:
+class FrameReader:
     """Iterates over a stream's frames, each at its own time, and then refuses a file of which too much is lost.
 
     Args:
@@ -71,7 +71,7 @@ class Reader:
         self.path, self.file, self.stream, self.clip_of = path, file, stream, clip_of
         self.duration = 0.0
         self.damage: str | None = None
-        self._origin, self._usual = start_time(file), 1 / float(stream.guessed_rate or 25)
+        self._origin, self._frame_seconds = start_time(file), 1 / float(stream.guessed_rate or 25)
         self._unit = stream.time_base or Fraction(0)
         self._reached = self._pictured = self._holes = 0.0  # Seconds: of all packets, of the video's, and of neither.
         self._packets = self._faults = self._suspect_until = 0
@@ -117,7 +117,7 @@ class Reader:
         self._reached = max(self._reached, end)
         if packet.stream is self.stream:
             pause = self._seconds(packet.pts) - self._origin - self._pictured
-            if self._packets < self._suspect_until and pause > self._usual:
+            if self._packets < self._suspect_until and pause > self._frame_seconds:
                 self._fault(self._pictured)
                 self._holes += pause
             self._pictured = max(self._pictured, end)
@@ -151,7 +151,7 @@ class Reader:
                 continue
             for frame in frames:
                 start = end if frame.pts is None else self._seconds(frame.pts) - self._origin
-                end = start + (self._seconds(frame.duration or 0) or self._usual)
+                end = start + (self._seconds(frame.duration or 0) or self._frame_seconds)
                 if frame.is_corrupt:  # The decoder has patched it up, which serves better than an older frame.
                     self._fault(start)
                 yield Shown(start, end, frame)

@@ -11,10 +11,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from vmr_zoo.video.features import progress_bars, tracked
-from vmr_zoo.video.identity import short_hash
+from vmr_zoo.video.cache import Extent, VideoCache, short_hash
+from vmr_zoo.video.jobs import progress_bars, tracked
 from vmr_zoo.video.search.scores import Query, unit
-from vmr_zoo.video.store import Extent, FeatureStore
 
 _FORMAT_VERSION = 1
 _POOLED_CLIPS = 4
@@ -36,9 +35,9 @@ class Index:
         home: Their folder. The index is stored under its name, and a shard is rebuilt if its videos are others.
     """
 
-    def __init__(self, extents: Mapping[str, Extent], store: FeatureStore, home: Path) -> None:
-        self._extents, self._store = extents, store
-        self._folder = store.folder / f"index-{_FORMAT_VERSION}" / short_hash(str(home))
+    def __init__(self, extents: Mapping[str, Extent], cache: VideoCache, home: Path) -> None:
+        self._extents, self._cache = extents, cache
+        self._folder = cache.folder / f"index-{_FORMAT_VERSION}" / short_hash(str(home))
         members = defaultdict(list)
         for digest in sorted(extents):
             members[int(digest[:4], 16) % _SHARDS].append(digest)
@@ -56,25 +55,25 @@ class Index:
 
     def _shard(self, number: int, digests: list[str]) -> _Shard:
         clips = [self._extents[x].clips for x in digests]
-        path, stamp = self._folder / f"{number}.safetensors", {"videos": short_hash((digests, clips))}
-        if (vectors := _read(path, stamp)) is None:
-            with self._store.claim(short_hash(str(path)), wait=True):
-                if (vectors := _read(path, stamp)) is None:  # Another process may have built it meanwhile.
+        path, metadata = self._folder / f"{number}.safetensors", {"videos": short_hash((digests, clips))}
+        if (vectors := _read(path, metadata)) is None:
+            with self._cache.claim(short_hash(str(path)), wait=True):
+                if (vectors := _read(path, metadata)) is None:  # Another process may have built it meanwhile.
                     vectors = self._build(digests)
-                    self._store.save(path, save({"index": faiss.serialize_index(vectors)}, stamp))
+                    self._cache.save(path, save({"index": faiss.serialize_index(vectors)}, metadata))
         return _Shard(digests, np.cumsum(np.ceil(np.divide(clips, _POOLED_CLIPS))), vectors)
 
     def _build(self, digests: list[str]) -> Any:
-        means = np.concatenate([_pooled(unit(self._store.read(x))) for x in digests])
+        means = np.concatenate([_pooled(unit(self._cache.read(x))) for x in digests])
         vectors = faiss.IndexScalarQuantizer(means.shape[1], faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT)
         vectors.train(means)  # It learns each dimension's range.
         vectors.add(means)
         return vectors
 
 
-def _read(path: Path, stamp: dict[str, str]) -> Any:
+def _read(path: Path, metadata: dict[str, str]) -> Any:
     with suppress(OSError, SafetensorError, RuntimeError), safe_open(path, "np") as file:
-        if file.metadata() == stamp:
+        if file.metadata() == metadata:
             return faiss.deserialize_index(file.get_tensor("index"))
     return None
 

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from vmr_zoo.video.identity import VideoFile
+from vmr_zoo.video.cache import VideoCache, VideoFile
 from vmr_zoo.video.jobs import Outcome
 from vmr_zoo.video.search.scores import Query
-from vmr_zoo.video.store import FeatureStore
 
 _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
@@ -23,17 +22,17 @@ class Library:
         index: None if a query can afford to read every video.
     """
 
-    def __init__(self, outcome: Outcome, store: FeatureStore, home: Path) -> None:
-        self.store, self.extents = store, outcome.extents
+    def __init__(self, outcome: Outcome, cache: VideoCache, home: Path) -> None:
+        self.cache, self.extents = cache, outcome.extents
         self.encoded, self.failures = outcome.encoded, outcome.failures
         self.files: dict[str, list[VideoFile]] = defaultdict(list)
         for video in outcome.videos:
             self.files[video.digest].append(video)
         self.index = None
         if len(self.extents) > 1 and sum(x.clips + _VISIT for x in self.extents.values()) > _BUDGET:
-            from vmr_zoo.video.search.index import Index
+            from vmr_zoo.video.search.index import Index  # A small library should not wait for Faiss.
 
-            self.index = Index(self.extents, store, home)
+            self.index = Index(self.extents, cache, home)
 
     def __len__(self) -> int:
         return sum(map(len, self.files.values()))

@@ -16,7 +16,8 @@ from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, Variation, spa
 from vmr_zoo.postprocessing import Candidates, Voting
 from vmr_zoo.spans import intersection
 from vmr_zoo.types import Batch, Moment
-from vmr_zoo.video.search.scores import Query, unit
+from vmr_zoo.vectors import unit
+from vmr_zoo.video.search.scores import Query
 
 _PEAK_CLIPS = 4
 _WHOLE = 6  # A video of up to so many usual lengths is read whole.
@@ -49,8 +50,8 @@ class MomentFinder:
         self.curve = query.scores(read(slice(None)))
         self._read, self._duration, self._clip_seconds, self._query = read, duration, clip_seconds, query
         # From here on, times are in clips.
-        self._usual = max((length or USUAL_LENGTH) / clip_seconds, 1)
-        self._size = min(math.ceil(self._usual / 2), _PEAK_CLIPS, len(self.curve))
+        self._length = max((length or USUAL_LENGTH) / clip_seconds, 1)
+        self._size = min(math.ceil(self._length / 2), _PEAK_CLIPS, len(self.curve))
         self._peaks = sliding_window_view(self.curve, self._size).mean(-1)  # By the first clip.
         self._is_free = np.ones(len(self._peaks), bool)
         self._taken: list[tuple[int, int]] = []
@@ -69,18 +70,20 @@ class MomentFinder:
         return Moment(start, min(end, self._duration), float(self._peaks[peak]))
 
     def _chunk(self, peak: int) -> tuple[int, int]:
-        if len(self.curve) <= _WHOLE * self._usual:
+        if len(self.curve) <= _WHOLE * self._length:
             return 0, len(self.curve)
         level = _PLATEAU * self._peaks[peak] + (1 - _PLATEAU) * np.median(self._peaks)
         lows = np.flatnonzero(self._peaks < level)
-        reach, margin = LONGEST * self._usual, _MARGIN * self._usual
+        reach, margin = LONGEST * self._length, _MARGIN * self._length
         first = max(lows.max(where=lows < peak, initial=-1) + 1, peak - reach)
         stop = min(lows.min(where=lows > peak, initial=len(self._peaks)), peak + reach) + self._size - 1
         return max(math.floor(first - margin), 0), min(math.ceil(stop + margin), len(self.curve))
 
     def _vote(self, peak: int, first: int, stop: int) -> tuple[int, int]:
-        batch = _batch(unit(self._read(slice(first, stop))), unit(self._query.direction))
-        lattice, varying = SpanLattice(batch, self._usual), Variation(batch.video, batch.video_mask)
+        clips, sentence = (unit(torch.from_numpy(x)) for x in (self._read(slice(first, stop)), self._query.direction))
+        edges = torch.arange(len(clips) + 1.0)
+        batch = Batch.of_one(clips, sentence[None], duration=edges[-1], clip_spans=edges.unfold(0, 2, 1))
+        lattice, varying = SpanLattice(batch, self._length), Variation(batch.video, batch.video_mask)
         found = varying.relevance(Aligned(*batch.shared_space).products)
         spans, logits = lattice.flattened(span_logits(lattice, found, varying.boundaries()))
         spans = spans + first
@@ -90,21 +93,3 @@ class MomentFinder:
             logits = logits.masked_fill(intersection(spans, torch.tensor([peak, peak + self._size])) <= 0, -torch.inf)
         winner = Voting(exactness=EXACTNESS).rank(Candidates(spans, logits, logits), 1).spans[0, 0]
         return int(winner[0]), int(winner[1])
-
-
-def _batch(clips: np.ndarray, sentence: np.ndarray) -> Batch:
-    """One query with no labels, whose times are in clips."""
-    count = len(clips)
-    return Batch(
-        annotations=[],
-        video=torch.from_numpy(clips[None]),
-        video_mask=torch.ones(1, count, dtype=torch.bool),
-        text=torch.from_numpy(sentence[None, None]),
-        text_mask=torch.ones(1, 1, dtype=torch.bool),
-        duration=torch.tensor([float(count)]),
-        clip_spans=torch.arange(count + 1.0).unfold(0, 2, 1)[None],
-        windows=torch.zeros(1, 0, 2),
-        window_mask=torch.zeros(1, 0, dtype=torch.bool),
-        ratings=torch.zeros(1, count),
-        same_video=torch.ones(1, 1, dtype=torch.bool),
-    )

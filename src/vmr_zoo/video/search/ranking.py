@@ -13,15 +13,14 @@ import numpy as np
 from vmr_zoo import limits
 from vmr_zoo.errors import require
 from vmr_zoo.types import Moment
-from vmr_zoo.video.features import VideoFeatures
-from vmr_zoo.video.hits import Hit
-from vmr_zoo.video.identity import VideoFile
+from vmr_zoo.video import Hit
+from vmr_zoo.video.cache import VideoFeatures, VideoFile
 from vmr_zoo.video.search.library import Library
 from vmr_zoo.video.search.moments import MomentFinder
 from vmr_zoo.video.search.scores import WEAK, Query
 
 
-class Reader(NamedTuple):
+class Reranker(NamedTuple):
     """A trained model that has been given the query."""
 
     answer: Callable[[VideoFeatures, Sequence[Moment]], list[Moment]]  # Given the moments that were found without it.
@@ -29,7 +28,7 @@ class Reader(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SearchOptions:
     """The settings of `Searcher.search`."""
 
     top_k: int = 5
@@ -59,24 +58,24 @@ class _Found(NamedTuple):
     curve: np.ndarray
 
 
-def rank(library: Library, query: Query, wishes: Wishes, reader: Reader | None = None) -> list[Match]:
-    if reader:
-        found = _refine(library, _scan(library, query, max(wishes.top_k, reader.shortlist), None), reader)
+def rank(library: Library, query: Query, options: SearchOptions, reranker: Reranker | None = None) -> list[Match]:
+    if reranker:
+        found = _refine(library, _scan(library, query, max(options.top_k, reranker.shortlist), None), reranker)
     else:
-        found = _scan(library, query, wishes.top_k, wishes.length)
+        found = _scan(library, query, options.top_k, options.length)
     matches = (
         Match(Hit(str(file.path), query.text, *x.moment), x.is_weak, file, x.curve)
         for x in found
-        if wishes.min_score is None or x.moment.score >= wishes.min_score
+        if options.min_score is None or x.moment.score >= options.min_score
         for file in library.files[x.digest]
     )
-    return [*islice(matches, wishes.top_k)]
+    return [*islice(matches, options.top_k)]
 
 
 def _scan(library: Library, query: Query, count: int, length: float | None) -> list[_Found]:
     def finder(digest: str) -> tuple[str, MomentFinder]:
-        read, duration = partial(library.store.read, digest), library.extents[digest].duration
-        return digest, MomentFinder(read, duration, library.store.clip_seconds, query, length)
+        read, duration = partial(library.cache.read, digest), library.extents[digest].duration
+        return digest, MomentFinder(read, duration, library.cache.clip_seconds, query, length)
 
     finders = heapq.nlargest(count, map(finder, library.shortlist(query, count)), key=lambda x: x[1].next_score)
     found: list[_Found] = []
@@ -89,12 +88,12 @@ def _scan(library: Library, query: Query, count: int, length: float | None) -> l
     return found
 
 
-def _refine(library: Library, places: list[_Found], reader: Reader) -> list[_Found]:
+def _refine(library: Library, candidates: list[_Found], reranker: Reranker) -> list[_Found]:
     """A model's scores are its own, so its moment is weak where the best of its clips is."""
-    found, seconds = [], library.store.clip_seconds
-    for digest, curve in {x.digest: x.curve for x in places}.items():
-        video = VideoFeatures(library.store.read(digest), library.extents[digest].duration)
-        for moment in reader.answer(video, [x.moment for x in places if x.digest == digest]):
+    found, seconds = [], library.cache.clip_seconds
+    for digest, curve in {x.digest: x.curve for x in candidates}.items():
+        video = VideoFeatures(library.cache.read(digest), library.extents[digest].duration)
+        for moment in reranker.answer(video, [x.moment for x in candidates if x.digest == digest]):
             scores = curve[int(moment.start / seconds) : math.ceil(moment.end / seconds)]
             found.append(_Found(moment, bool((scores < WEAK).all()), digest, curve))
     return sorted(found, key=lambda x: -x.moment.score)

@@ -1,4 +1,4 @@
-"""A trained model's answers, in the places that the index found."""
+"""A trained model's answers, around the moments that a search without it finds."""
 
 import logging
 import math
@@ -11,9 +11,9 @@ from vmr_zoo.errors import require
 from vmr_zoo.models import MomentModel, load
 from vmr_zoo.models.core.shared_space import SharedSpaceModel
 from vmr_zoo.types import Moment
+from vmr_zoo.video.cache import VideoFeatures
 from vmr_zoo.video.encoder import Encoder
-from vmr_zoo.video.features import VideoFeatures
-from vmr_zoo.video.search.ranking import Reader
+from vmr_zoo.video.search.ranking import Reranker
 from vmr_zoo.video.search.scores import Query
 
 _WHOLE = 10  # A video is read whole up to so many times the length of the longest in training.
@@ -51,16 +51,16 @@ class Refiner:
         if trained.encoder not in (None, encoder.name) and not trained.fingerprint:
             log.warning(f"The model needs the features of {trained.encoder}. {encoder.name} is taken for a copy.")
 
-    def reader(self, query: Query, encoder: Encoder, clip_seconds: float) -> Reader:
+    def reranker(self, query: Query, encoder: Encoder, clip_seconds: float) -> Reranker:
         model = self.model
         words = encoder.tokens([query.text])[0].numpy() if self.trained.token_features else query.vector[None]
         model.check_widths(len(query.vector), words.shape[1])
         model.check_words(query.text)
         text = words if model.text_dim else query.text
 
-        def answer(video: VideoFeatures, places: Sequence[Moment]) -> list[Moment]:
+        def answer(video: VideoFeatures, candidates: Sequence[Moment]) -> list[Moment]:
             found: dict[tuple[float, float], Moment] = {}
-            for first, stop in _regions(places, len(video.features), clip_seconds, model.longest_video):
+            for first, stop in _regions(candidates, len(video.features), clip_seconds, model.longest_video):
                 offset = first * clip_seconds
                 until = video.duration if stop == len(video.features) else stop * clip_seconds
                 for x in model.retrieve(video.features[first:stop], text, until - offset, query.text, "windows"):
@@ -68,15 +68,15 @@ class Refiner:
                     found.setdefault(span, Moment(*span, x.score))  # Several of a DETR's queries may round to one span.
             return [*found.values()]
 
-        return Reader(answer, _SHORTLIST if isinstance(model, SharedSpaceModel) else 0)
+        return Reranker(answer, _SHORTLIST if isinstance(model, SharedSpaceModel) else 0)
 
 
-def _regions(places: Sequence[Moment], clips: int, clip_seconds: float, longest: float | None) -> list[list[int]]:
-    """The [first, stop] of each run of clips that lie within a training video's length of some place."""
+def _regions(candidates: Sequence[Moment], clips: int, clip_seconds: float, longest: float | None) -> list[list[int]]:
+    """The [first, stop] of each run of clips that lie within a training video's length of some candidate."""
     if not longest or clips * clip_seconds <= _WHOLE * longest:
         return [[0, clips]]
     is_near = np.zeros(clips, bool)
-    for start, end, _ in places:
+    for start, end, _ in candidates:
         is_near[max(int((start - longest) / clip_seconds), 0) : math.ceil((end + longest) / clip_seconds)] = True
     return np.flatnonzero(np.diff(is_near, prepend=False, append=False)).reshape(-1, 2).tolist()
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from vmr_zoo.errors import require
 from vmr_zoo.files import atomic, inert, make_folder
+from vmr_zoo.video import Hit
 from vmr_zoo.video.cutting import cut
-from vmr_zoo.video.hits import Hit
 from vmr_zoo.video.search.ranking import Match
 
 log = logging.getLogger(__name__)

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.video import features
+from vmr_zoo.video import Hit
+from vmr_zoo.video.cache import VideoCache
+from vmr_zoo.video.decoding import DEFAULT_CLIP_SECONDS, check_clip_seconds
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
 from vmr_zoo.video.folders import video_files
-from vmr_zoo.video.hits import Hit
 from vmr_zoo.video.jobs import encode_missing
 from vmr_zoo.video.search.library import Library, common_folder
-from vmr_zoo.video.search.ranking import Match, Wishes, rank
+from vmr_zoo.video.search.ranking import Match, SearchOptions, rank
 from vmr_zoo.video.search.scores import Query, Scale, image_query
-from vmr_zoo.video.store import FeatureStore
 
 if TYPE_CHECKING:
     from vmr_zoo.models import MomentModel
@@ -57,11 +57,11 @@ class Searcher:
             encoder = encoder or refiner.trained.encoder
             clip_seconds = refiner.trained.clip_seconds or clip_seconds
         self.model = refiner.model if refiner else None
-        self.clip_seconds = features.DEFAULT_CLIP_SECONDS if clip_seconds is None else clip_seconds
-        features.check_clip_seconds(self.clip_seconds)
+        self.clip_seconds = DEFAULT_CLIP_SECONDS if clip_seconds is None else clip_seconds
+        check_clip_seconds(self.clip_seconds)
 
         self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder or DEFAULT_ENCODER, device)
-        self._store = FeatureStore(self.encoder.fingerprint, self.clip_seconds)
+        self._cache = VideoCache(self.encoder.fingerprint, self.clip_seconds)
         if refiner:
             refiner.check_encoder(self.encoder)
             if refiner.model is not model:
@@ -77,13 +77,13 @@ class Searcher:
         require(bool(given) and all(isinstance(x, str | PathLike) for x in given), "Give video files, or folders.")
         roots = [Path(x).expanduser() for x in given]
         paths = [*dict.fromkeys(path for root in roots for path in video_files(root))]
-        outcome = encode_missing(paths, self.encoder, self._store)
+        outcome = encode_missing(paths, self.encoder, self._cache)
         if len(paths) == 1 and outcome.failures:
             raise InputError(outcome.failures[0])
         for failure in outcome.failures:
             log.warning(f"Passed over: {failure}")
         require(bool(outcome.videos), f"No video in {common_folder(roots)} could be searched.")
-        return Library(outcome, self._store, common_folder(roots))
+        return Library(outcome, self._cache, common_folder(roots))
 
     def search(
         self,
@@ -105,8 +105,8 @@ class Searcher:
             length: About how many seconds a moment lasts. It is a hint, which a model does not take.
             min_score: Moments that score less are left out.
         """
-        wishes = Wishes(top_k, length, min_score)
-        return [x.hit for x in self.matches(videos, self.queries(queries), wishes)]
+        options = SearchOptions(top_k, length, min_score)
+        return [x.hit for x in self.matches(videos, self.queries(queries), options)]
 
     def queries(self, queries: Sequence[str | PathLike[str]]) -> list[Query]:
         """The first half of `search`: its sentences and images, encoded, each once."""
@@ -115,22 +115,23 @@ class Searcher:
         require(bool(queries) and all(str(x).strip() for x in queries), "Give a sentence to search for.")
         return [self._sentence(x) if isinstance(x, str) else self._image(Path(x)) for x in dict.fromkeys(queries)]
 
-    def matches(self, videos: Videos | Library, queries: Sequence[Query], wishes: Wishes) -> list[Match]:
+    def matches(self, videos: Videos | Library, queries: Sequence[Query], options: SearchOptions) -> list[Match]:
         """The second half: each hit, with whether it is weak, and the score of each clip of its video."""
-        require(not (self.model and wishes.length), "A model has learned how long moments are. Leave out length.")
-        readers = [
-            self._refiner.reader(x, self.encoder, self.clip_seconds) if self._refiner and not x.is_image else None
+        require(not (self.model and options.length), "A model has learned how long moments are. Leave out length.")
+        rerankers = [
+            self._refiner.reranker(x, self.encoder, self.clip_seconds) if self._refiner and not x.is_image else None
             for x in queries
         ]
         library = videos if isinstance(videos, Library) else self.index(videos)
         require(
-            library.store.folder == self._store.folder, "The videos were indexed with another encoder or clip length."
+            library.cache.folder == self._cache.folder, "The videos were indexed with another encoder or clip length."
         )
-        return [x for query, read in zip(queries, readers, strict=True) for x in rank(library, query, wishes, read)]
+        pairs = zip(queries, rerankers, strict=True)
+        return [x for query, reranker in pairs for x in rank(library, query, options, reranker)]
 
     @cached_property
     def _scale(self) -> Scale:
-        return Scale.of(self.encoder, self._store)
+        return Scale.of(self.encoder, self._cache)
 
     def _sentence(self, text: str) -> Query:
         require(len(text) <= LONGEST_SENTENCE, f"A sentence may have up to {LONGEST_SENTENCE:,} characters.")

@@ -1,5 +1,6 @@
 """`vmr-zoo serve`: a JSON API over one library, and its page."""
 
+import json
 import logging
 import math
 import socket
@@ -22,36 +23,90 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.files import parse_json
+from vmr_zoo.files import atomic, make_folder, numbered_lines, parse_json
+from vmr_zoo.video import Hit
+from vmr_zoo.video.cache import VideoFile, short_hash
 from vmr_zoo.video.cutting import cut
 from vmr_zoo.video.folders import check_exists
-from vmr_zoo.video.hits import Hit
-from vmr_zoo.video.identity import VideoFile, short_hash
 from vmr_zoo.video.pictures import thumbnail
 from vmr_zoo.video.search.access import SameSiteOnly, is_loopback
-from vmr_zoo.video.search.labels import LabelFile
-from vmr_zoo.video.search.ranking import Match, Wishes
+from vmr_zoo.video.search.ranking import Match, SearchOptions
 from vmr_zoo.video.search.results import as_csv, as_webvtt, cut_name, readable
 from vmr_zoo.video.search.scores import WEAK, Query, image_query
 from vmr_zoo.video.search.searcher import LONGEST_SENTENCE, Searcher
+
+_SAME_MOMENT = 0.5  # The share of the shorter of two windows that they have in common.
 
 _MOST_HITS = 100
 _LARGEST_BODY = 32_000_000
 _MEDIA_TYPES = {".mp4": "video/mp4", ".m4v": "video/mp4", ".mov": "video/mp4", ".webm": "video/webm"}
 _PAGE = Path(__file__).with_name("page")
 
+
 log = logging.getLogger(__name__)
+
+
+class SavedLabels:
+    """The label file to which the page saves moments, and which `extract` reads.
+
+    It is JSON Lines in the form of QVHighlights. Lines that a save does not concern stay as they are.
+    """
+
+    def __init__(self, path: Path) -> None:
+        require(path.suffix.lower() == ".jsonl", f"Labels are saved as JSON Lines, so {path} must end in .jsonl.")
+        self.path = path
+        self._read()
+
+    def __len__(self) -> int:
+        return sum(len(row["relevant_windows"]) for _, row in self._read())
+
+    def add(self, vid: str, query: str, duration: float, start: float, end: float) -> None:
+        """A query may have several windows in a video. One that is saved again, with other ends, is replaced."""
+        lines = self._read()
+        same = (n for n, (_, row) in enumerate(lines) if (row["vid"], row["query"]) == (vid, query))
+        if (number := next(same, len(lines))) == len(lines):
+            qid = 1 + max((int(x) for _, row in lines if (x := str(row["qid"])).isdecimal()), default=-1)
+            lines.append(("", {"qid": qid, "vid": vid, "query": query, "duration": duration, "relevant_windows": []}))
+        row = lines[number][1]
+        others = [
+            [a, b]
+            for a, b in row["relevant_windows"]
+            if min(b, end) - max(a, start) < _SAME_MOMENT * min(b - a, end - start)
+        ]
+        lines[number] = json.dumps(row | {"relevant_windows": sorted([*others, [start, end]])}), row
+        target = self.path.resolve()  # A link stays a link.
+        make_folder(target.parent)
+        with atomic(target) as draft:
+            draft.write_text("".join(f"{text}\n" for text, _ in lines), "utf-8")
+
+    def _read(self) -> list[tuple[str, dict[str, Any]]]:
+        return [(text, self._parse(n, text)) for n, text in numbered_lines(self.path)] if self.path.exists() else []
+
+    def _parse(self, number: int, text: str) -> dict[str, Any]:
+        try:
+            row = parse_json(text)
+            is_label = {"qid", "vid", "query"} <= row.keys() and all(b - a >= 0 for a, b in row["relevant_windows"])
+        except (ValueError, TypeError, KeyError, AttributeError):
+            is_label = False
+        if not is_label:
+            raise InputError(
+                f"{self.path}, line {number}: not a label with qid, vid, query and relevant_windows. "
+                "Mend it, or name another file with --labels."
+            )
+        return row
 
 
 class Site:
     """The API. A video is asked for by its id and never by a path, so only indexed files can be served."""
 
-    def __init__(self, searcher: Searcher, videos: Path, labels: LabelFile) -> None:
+    def __init__(self, searcher: Searcher, videos: Path, labels: SavedLabels) -> None:
         self.searcher, self.labels, self.root = searcher, labels, _root(videos)
         self.library = searcher.index(videos)
         self.files = {_id(x): x for copies in self.library.files.values() for x in copies}
         self._searching, self._decoding = Lock(), CapacityLimiter(4)
-        searcher.matches(self.library, searcher.queries(["a video"]), Wishes(1))  # The first query is the slowest.
+        searcher.matches(
+            self.library, searcher.queries(["a video"]), SearchOptions(1)
+        )  # The first query is the slowest.
 
     def app(self, host: str = "127.0.0.1", names: Sequence[str] = ()) -> Starlette:
         routes = [
@@ -90,7 +145,7 @@ class Site:
         require(form in ("json", "csv", "vtt"), "format is json, csv or vtt.")
         only = self._video(request.query_params.get("video")) if form == "vtt" else None
         image = await _body(request) if request.method == "POST" else None
-        matches = await to_thread.run_sync(self._matches, text, image, Wishes(int(top_k), length, min_score))
+        matches = await to_thread.run_sync(self._matches, text, image, SearchOptions(int(top_k), length, min_score))
         if "hide_weak" in request.query_params:
             matches = [x for x in matches if not x.is_weak]
         if form == "csv":
@@ -130,9 +185,9 @@ class Site:
         name = None if is_preview else f"{readable(cut_name(hit))}.mp4"
         return FileResponse(path, media_type="video/mp4", filename=name, background=BackgroundTask(folder.cleanup))
 
-    def _matches(self, text: str, image: bytes | None, wishes: Wishes) -> list[Match]:
+    def _matches(self, text: str, image: bytes | None, options: SearchOptions) -> list[Match]:
         with self._searching:  # One query uses all cores, and a tokenizer may not be shared between threads.
-            return self.searcher.matches(self.library, [self._query(text, image)], wishes)
+            return self.searcher.matches(self.library, [self._query(text, image)], options)
 
     def _query(self, text: str, image: bytes | None) -> Query:
         if image is None:
@@ -140,7 +195,7 @@ class Site:
         return image_query(text or "image", self.searcher.encoder.images([BytesIO(image)])[0].numpy())
 
     def _save(self, video: VideoFile, query: str, start: float, end: float) -> dict[str, Any]:
-        with self.library.store.claim(short_hash(str(self.labels.path.resolve())), wait=True):
+        with self.library.cache.claim(short_hash(str(self.labels.path.resolve())), wait=True):
             self.labels.add(self._name(video), query, self._duration(video), start, end)
             return {"file": readable(str(self.labels.path)), "moments": len(self.labels)}
 
@@ -172,9 +227,9 @@ class Site:
         return self.library.extents[video.digest].duration
 
 
-def label_file(videos: Path, path: Path | None) -> LabelFile:
+def label_file(videos: Path, path: Path | None) -> SavedLabels:
     check_exists([videos])
-    return LabelFile(path.expanduser() if path else _root(videos) / "labels.jsonl")
+    return SavedLabels(path.expanduser() if path else _root(videos) / "labels.jsonl")
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -1,9 +1,14 @@
-"""The cache of features, by video content, which `index`, `search`, `serve` and `extract` share."""
+"""The cache that `index`, `search`, `serve` and `extract` share.
 
+It knows a video file by its content, without reading it each time, and keeps the features under that digest.
+"""
+
+import hashlib
 import logging
+import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +20,94 @@ from safetensors.numpy import save
 
 from vmr_zoo.errors import InputError
 from vmr_zoo.files import atomic, make_folder
-from vmr_zoo.video.features import VideoFeatures, stored
-from vmr_zoo.video.identity import VideoFile, cache_folder
 
-_FORMAT_VERSION = 2
+_DIGESTS_VERSION = 1
+
+_FEATURES_VERSION = 2
 _PATH = "\0"  # Stands for the file in a stored message, since its name may change.
 
+
 log = logging.getLogger(__name__)
+
+
+class FileState(NamedTuple):
+    """What the file system changes when a file is written to. A program can set back the mtime, but not the ctime."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+    @classmethod
+    def of(cls, facts: os.stat_result) -> "FileState":
+        return cls(facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+
+
+class VideoFile(NamedTuple):
+    path: Path
+    digest: str  # Of all its bytes.
+    state: FileState
+
+    def has_changed(self) -> bool:
+        try:
+            return FileState.of(self.path.stat()) != self.state
+        except OSError:
+            return True
+
+
+def cache_folder() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    return Path(os.environ.get("VMR_ZOO_CACHE") or shared / "vmr-zoo").expanduser()
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+class Digests:
+    """Remembers each file's digest under its path, and under its inode.
+
+    The path outlasts a remount, at which some file systems number their files anew. The inode outlasts a folder's
+    rename. Each memo is a file of its own, so processes on several machines need no lock.
+    """
+
+    def __init__(self) -> None:
+        self.folder = cache_folder() / f"digests-{_DIGESTS_VERSION}"
+
+    def recall(self, path: Path) -> VideoFile | None:
+        """The file, if it has been read before and has not changed."""
+        with suppress(OSError):
+            facts = path.stat()
+            for memo in self._memos(path, facts):
+                with suppress(OSError, UnicodeError):
+                    if re.fullmatch("[0-9a-f]{32}", digest := memo.read_text()):
+                        return VideoFile(path, digest, FileState.of(facts))
+        return None
+
+    def identify(self, path: Path) -> VideoFile:
+        if known := self.recall(path):
+            return known
+        try:
+            with path.open("rb") as file:
+                facts = os.fstat(file.fileno())
+                digest = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        with suppress(InputError):  # `VideoCache` reports a folder that cannot be written to.
+            for memo in self._memos(path, facts):
+                make_folder(memo.parent)
+                with atomic(memo) as draft:
+                    draft.write_text(digest)
+        return VideoFile(path, digest, FileState.of(facts))
+
+    def _memos(self, path: Path, facts: os.stat_result) -> Iterator[Path]:
+        for name in filter(None, (str(path.absolute()), facts.st_ino)):
+            key = short_hash((name, *FileState.of(facts)))
+            yield self.folder / f"{key[:2]}/{key}"
+
+
+class VideoFeatures(NamedTuple):
+    features: np.ndarray  # (clips, width)
+    duration: float
 
 
 class Extent(NamedTuple):
@@ -29,7 +115,7 @@ class Extent(NamedTuple):
     duration: float
 
 
-class FeatureStore:
+class VideoCache:
     """One encoder's features at one clip length: a float16 file for each video, which is whole or absent.
 
     What cannot be written is kept in memory, after one warning.
@@ -37,7 +123,7 @@ class FeatureStore:
 
     def __init__(self, fingerprint: str, clip_seconds: float) -> None:
         self.fingerprint, self.clip_seconds = fingerprint, float(clip_seconds)
-        self.folder = cache_folder() / f"features-{_FORMAT_VERSION}" / f"{fingerprint}-{self.clip_seconds}s"
+        self.folder = cache_folder() / f"features-{_FEATURES_VERSION}" / f"{fingerprint}-{self.clip_seconds}s"
         self._unsaved: dict[str, VideoFeatures] = {}
         self._warned = False
 
@@ -65,14 +151,6 @@ class FeatureStore:
         made = VideoFeatures(np.ascontiguousarray(made.features, np.float16), made.duration)
         if not self.save(self._path(digest), save({"features": made.features}, {"duration": str(made.duration)})):
             self._unsaved[digest] = made
-
-    def adopt(self, video: VideoFile) -> bool:
-        """Take over the file's entry in the cache of format 1, which went by path, if it has one."""
-        key = 1, video.path.resolve(), self.fingerprint, self.clip_seconds
-        entry = cache_folder() / f"{sha256(repr(key).encode()).hexdigest()[:32]}.npz"
-        if arrays := stored(entry, f"{video.state.size} {video.state.mtime_ns}"):
-            self.write(video.digest, VideoFeatures(arrays["features"], float(arrays["duration"])))
-        return bool(arrays)
 
     def failure(self, video: VideoFile) -> str | None:
         """Why this content could not be decoded, if that has been tried."""

@@ -1,0 +1,1 @@
+"""What the zoo stores, and reads back."""
