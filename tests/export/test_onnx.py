@@ -14,9 +14,9 @@ from vmr_zoo import QDDETR, TRDETR, DDCNet, FixedSpan, InputError, Similarity
 from vmr_zoo.components import Mamba
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.export import to_onnx, to_program
-from vmr_zoo.export.agreement import largest_difference
-from vmr_zoo.export.probes import probe
+from vmr_zoo.export.conversion import largest_difference
 from vmr_zoo.export.retrieval import Retrieval
+from vmr_zoo.export.tracing import probe
 from vmr_zoo.export.translations import TRANSLATIONS
 from vmr_zoo.models.convert import convert
 from vmr_zoo.tokens import word_keys

@@ -1,22 +1,33 @@
-"""From a model to an ONNX graph."""
+"""From a model to an ONNX graph, and the check of its file against that model. It needs the `export` extra."""
 
 import json
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
+from onnxruntime import InferenceSession, SessionOptions
 from onnxscript.optimizer import fold_constants
 
 from vmr_zoo import __version__
 from vmr_zoo.components.hiding import FUNCTION_WORDS
-from vmr_zoo.export.tracing import LENGTHS, dynamic_shapes, traceable
+from vmr_zoo.errors import InputError
+from vmr_zoo.export.tracing import LENGTHS, Probe, dynamic_shapes, probe, traceable
 from vmr_zoo.export.translations import TRANSLATIONS
 from vmr_zoo.models import MomentModel
 from vmr_zoo.tokens import WORD_PATTERN, word_key
 
 FORMAT_VERSION = 1
 _OPSET, _ML_DOMAIN = 18, "ai.onnx.ml"
+
+SECONDS = 0.01
+"""How far a moment's start or end may lie from PyTorch's."""
+
+_SCORE = 1e-3  # Both relative and absolute.
+_DRAWS = 3  # Rounding may tip a near tie on one random query. A fault in the graph shows on all.
+_FEW_CLIPS = 3  # With no more, spans may tie by symmetry, whatever the features.
 
 
 def convert(model: MomentModel) -> Any:
@@ -40,7 +51,7 @@ def convert(model: MomentModel) -> Any:
     if model.word_embeddings:
         _take_strings(converted.graph, {word for x in model.word_embeddings.values() for word in x.vocabulary})
     RemoveUnusedNodesPass()(converted)
-    ClearMetadataAndDocStringPass()(converted)  # They hold stack traces, with the paths of this machine.
+    ClearMetadataAndDocStringPass()(converted)  # They hold stack traces, with the exporting computer's paths.
     converted.metadata_props["vmr_zoo"] = json.dumps(_metadata(model))
     return converted
 
@@ -58,14 +69,14 @@ def _name(graph: Any) -> None:
 
 def _take_strings(graph: Any, vocabulary: set[str]) -> None:
     """Put before the words' keys a table that finds them. Function words count even outside the vocabulary."""
-    place, keys = next(x for x in enumerate(graph.inputs) if x[1].name == "words")
+    index, keys = next(x for x in enumerate(graph.inputs) if x[1].name == "words")
     words = ir.Value(name="words", type=ir.TensorType(ir.DataType.STRING), shape=keys.shape)
     known = sorted(vocabulary | FUNCTION_WORDS)
     table = {"keys_strings": known, "values_int64s": [*map(word_key, known)], "default_int64": word_key("")}
     node = ir.node("LabelEncoder", [words], table, domain=_ML_DOMAIN, name="vocabulary")
     node.outputs[0].name = "word_keys"
     keys.replace_all_uses_with(node.outputs[0])
-    graph.inputs[place], graph.opset_imports[_ML_DOMAIN] = words, 2
+    graph.inputs[index], graph.opset_imports[_ML_DOMAIN] = words, 2
     graph.insert_before(graph[0], node)
 
 
@@ -83,3 +94,48 @@ def _metadata(model: MomentModel) -> dict[str, Any]:
         "max_clips": prepared.max_clips,
         "longest_video": model.longest_video,
     }
+
+
+def check_file(model: MomentModel, path: Path) -> dict[int, float]:
+    """Run both on random queries, and refuse a file that differs.
+
+    Returns:
+        For each number of clips that was tried, the largest difference in a moment's start or end, in seconds.
+    """
+    options = SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised as well.
+    session = InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    prepared, differences = model.preprocessing, {}
+    past_limits = [x + 1 for x in (prepared.clip_limit, prepared.max_clips) if x]
+    for clips in sorted({1, 2, 11, 60, *past_limits}):
+        words = min(clips, 40)
+        found = (_difference(model, session, probe(model, clips, words, words, x), clips) for x in range(_DRAWS))
+        if (difference := next((x for x in found if x is not None), None)) is None:
+            raise InputError(f"ONNX Runtime and PyTorch give different answers for a {clips}-clip video.")
+        differences[clips] = difference
+    return differences
+
+
+def _difference(model: MomentModel, session: InferenceSession, query: Probe, clips: int) -> float | None:
+    """In seconds, or None if the answers are not the same."""
+    moments, *highlights = session.run(None, query.inputs)
+    arguments = query._asdict()
+    if highlights and largest_difference(highlights[0], np.array(model.highlights(**arguments))) is None:
+        return None
+    return largest_difference(moments, np.array(model.retrieve(**arguments)).reshape(-1, 3), clips <= _FEW_CLIPS)
+
+
+def largest_difference(ours: np.ndarray, theirs: np.ndarray, ties: bool = False) -> float | None:
+    """Between the times of two (n, 3) lists of moments. It is None past `SECONDS`, or if the scores differ.
+
+    Args:
+        ties: Let the lists part at two moments of one score. The choice between those changes all that follow.
+    """
+    largest = 0.0
+    for one, other in zip(ours, theirs, strict=False):
+        if not np.isclose(one[2], other[2], rtol=_SCORE, atol=_SCORE):
+            return None
+        if not (difference := float(abs(one[:2] - other[:2]).max())) <= SECONDS:
+            return largest if ties else None
+        largest = max(largest, difference)
+    return largest if len(ours) == len(theirs) else None

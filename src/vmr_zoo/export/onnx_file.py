@@ -30,8 +30,7 @@ def to_onnx(model: MomentModel, path: str | PathLike[str]) -> dict[int, float]:
     try:
         import onnx_ir
 
-        from vmr_zoo.export.agreement import check_file
-        from vmr_zoo.export.conversion import convert
+        from vmr_zoo.export.conversion import check_file, convert
     except ImportError as error:
         raise InputError(f"Export to ONNX needs {error.name}. Install vmr-zoo with its export extra.") from None
 

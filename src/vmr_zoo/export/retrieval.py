@@ -6,10 +6,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.data.samples import CLIP_TOLERANCE
-from vmr_zoo.export.refusal import checked
+from vmr_zoo.components.masking import pool_to_length
+from vmr_zoo.data.samples import CLIP_TOLERANCE, clips_fit
+from vmr_zoo.errors import require
 from vmr_zoo.models import MomentModel
-from vmr_zoo.types import Annotation, Batch
+from vmr_zoo.types import Batch
+
+
+@torch.library.custom_op("vmr_zoo::checked", mutates_args=())
+def checked(value: Tensor, valid: Tensor, message: str) -> Tensor:
+    """A check that lives on in an exported graph: `value`, or an error unless the scalar `valid` is true.
+
+    An exporter would drop a check that nothing reads.
+    """
+    require(bool(valid), f"{message}.")
+    return value.clone()
+
+
+@checked.register_fake
+def _(value: Tensor, valid: Tensor, message: str) -> Tensor:
+    return torch.empty_like(value)
 
 
 class Retrieval(nn.Module):
@@ -31,7 +47,7 @@ class Retrieval(nn.Module):
         sentence_vector: Tensor | None = None,
         words: Tensor | None = None,
     ) -> dict[str, Tensor]:
-        """The inputs are those of `Probes`. Each output is (n, 3), with a start, an end and a score in each row."""
+        """The inputs are those of a `Probe`. Each output is (n, 3), with a start, an end and a score in each row."""
         duration = checked(duration, (duration > 0) & duration.isfinite(), "duration must be positive, in seconds")
         for name, x in {"video": video, "text": text, "sentence_vector": sentence_vector, "words": words}.items():
             if x is not None:
@@ -54,18 +70,12 @@ class Retrieval(nn.Module):
         video, mask, clip_spans = self._clips(torch.zeros(1, 0) if video is None else video, duration)
         text = torch.zeros(1, 0) if text is None else self.prepared.text(text)
         vector, columns = self.prepared.shared(text, None if vector is None else vector[None])
-        return Batch(
-            annotations=[Annotation(0, "given", "", torch.nan)],
-            video=video[None],
+        return Batch.of_one(
+            video,
+            text,
+            duration.float(),
+            clip_spans,
             video_mask=mask[None],
-            text=text[None],
-            text_mask=torch.ones(1, text.shape[0], dtype=torch.bool),
-            duration=duration.float()[None],
-            clip_spans=clip_spans[None],
-            windows=torch.zeros(1, 0, 2),
-            window_mask=torch.zeros(1, 0, dtype=torch.bool),
-            ratings=torch.zeros(1, mask.shape[0]),
-            same_video=torch.ones(1, 1, dtype=torch.bool),
             sentence_vector=None if vector is None else vector[None],
             shared_columns=columns,
             word_keys=torch.ones(1, 1, dtype=torch.long) if words is None else words[None],
@@ -99,16 +109,14 @@ class Retrieval(nn.Module):
         return checked(count * duration.new_tensor(seconds), self._fits(count, duration), message)
 
     def _fits(self, count: Tensor, duration: Tensor) -> Tensor:
-        seconds = duration.new_tensor(self.prepared.clip_seconds)
-        return (count * seconds - duration).abs() < (CLIP_TOLERANCE + 1) * seconds
+        return clips_fit(count, duration.new_tensor(self.prepared.clip_seconds), duration)
 
 
 def _pooled(video: Tensor, count: Tensor, most: int) -> Tensor:
     """Adaptive average pooling of the first `count` clips to at most `most`. Fewer stay as they are."""
-    clips, bins = torch.arange(video.shape[0]), torch.arange(min(video.shape[0], most))[:, None]
-    pooled = count.clamp(max=most)
-    overlaps = (((clips + 1) * pooled > bins * count) & (clips * pooled < (bins + 1) * count)).float()
-    return overlaps @ video / overlaps.sum(1, keepdim=True).clamp(min=1)
+    length, mask = min(video.shape[0], most), torch.arange(video.shape[0]) < count
+    pooled = pool_to_length(video[None], mask[None], length)[0]
+    return torch.where(count > most, pooled, video.index_select(0, torch.arange(length)))
 
 
 def _rows(spans: Tensor, scores: Tensor, mask: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from onnxscript import opset18 as op
 
 # These define the zoo's operators.
 import vmr_zoo.components.recurrence
-import vmr_zoo.export.refusal
+import vmr_zoo.export.retrieval
 import vmr_zoo.ops  # noqa: F401
 
 Value = Any  # A node's output, which has a `shape` and a `dtype` if it is one of the operator's arguments.
@@ -25,11 +25,11 @@ def causal_conv(x: Value, weight: Value, bias: Value, mask: Value, reverse: bool
     channels, taps = weight.shape
     time = op.Shape(mask, start=1)
     counts = op.CumSum(op.Cast(mask, to=_INT64), 1, reverse=reverse)
-    places = op.Where(mask, op.Sub(counts, 1), op.Sub(time, 1))  # Masked steps go last, where no valid one looks.
-    _, order = op.TopK(places, time, axis=1, largest=False)
+    positions = op.Where(mask, op.Sub(counts, 1), op.Sub(time, 1))  # Masked steps go last, where no valid one looks.
+    _, order = op.TopK(positions, time, axis=1, largest=False)
     packed = op.Transpose(_gather_steps(_masked(x, mask), order), perm=[0, 2, 1])
     y = op.Conv(packed, op.Unsqueeze(weight, [1]), bias, group=channels, pads=[taps - 1, 0])
-    return _masked(_gather_steps(op.Transpose(_silu(y), perm=[0, 2, 1]), places), mask)
+    return _masked(_gather_steps(op.Transpose(_silu(y), perm=[0, 2, 1]), positions), mask)
 
 
 def selective_scan(
