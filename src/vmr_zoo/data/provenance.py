@@ -22,10 +22,9 @@ if TYPE_CHECKING:
     from vmr_zoo.data.datamodule import MomentDataModule
 
 SAMPLED_ARRAYS, SAMPLED_VALUES = 256, 2**23
-
 _PROBES, _KEY_LENGTH = 8, 8
 
-ORIGIN_FILE, FORMAT_VERSION = "encoder.json", 1
+ORIGIN_FILE, _ORIGIN_VERSION = "encoder.json", 1
 
 
 def digest(plain: object) -> str:
@@ -143,7 +142,9 @@ class Origin:
 
     def write(self, root: Path) -> None:
         with atomic(root / ORIGIN_FILE) as draft:
-            draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2), encoding="utf-8")
+            draft.write_text(
+                json.dumps({"format_version": _ORIGIN_VERSION, **asdict(self)}, indent=2), encoding="utf-8"
+            )
 
     @classmethod
     def read(cls, root: Path) -> Self | None:
@@ -155,7 +156,7 @@ class Origin:
             f"{root / ORIGIN_FILE} must hold encoder, fingerprint and clip_seconds.",
         )
         require(isinstance(facts, dict), problem)
-        check_format_version(facts.pop("format_version", None), FORMAT_VERSION, root / ORIGIN_FILE)
+        check_format_version(facts.pop("format_version", None), _ORIGIN_VERSION, root / ORIGIN_FILE)
         try:
             return cls(**facts)
         except TypeError:

@@ -27,10 +27,9 @@ _SPELLINGS = {
 }
 
 _TIMED_VIDEOS = 200  # Enough to tell the usual length of a clip.
+_PROBED = 9  # Files. A damaged or odd one among them must not hide what the others hold.
 
 Id = int | str
-
-_PROBED = 9  # Files. A damaged one among them must not hide that the others hold the vector.
 
 
 class Stream(NamedTuple):
@@ -43,7 +42,7 @@ class Stream(NamedTuple):
     def width(self, ids: Iterable[Id]) -> int:
         """The commonest among the first few arrays, so that one odd file gets the blame."""
         ids, widths = list(dict.fromkeys(ids)), Counter[int]()
-        present = list(islice(filter(self.store.__contains__, ids), 9))
+        present = list(islice(filter(self.store.__contains__, ids), _PROBED))
         if not present:
             raise InputError(self.missing(ids))
         for id_ in present:

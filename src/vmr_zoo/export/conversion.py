@@ -22,9 +22,7 @@ from vmr_zoo.tokens import WORD_PATTERN, word_key
 FORMAT_VERSION = 1
 _OPSET, _ML_DOMAIN = 18, "ai.onnx.ml"
 
-SECONDS = 0.01
-"""How far a moment's start or end may lie from PyTorch's."""
-
+_SECONDS = 0.01  # How far a moment's start or end may lie from PyTorch's.
 _SCORE = 1e-3  # Both relative and absolute.
 _DRAWS = 3  # Rounding may tip a near tie on one random query. A fault in the graph shows on all.
 _FEW_CLIPS = 3  # With no more, spans may tie by symmetry, whatever the features.
@@ -126,7 +124,7 @@ def _difference(model: MomentModel, session: InferenceSession, query: Probe, cli
 
 
 def largest_difference(ours: np.ndarray, theirs: np.ndarray, ties: bool = False) -> float | None:
-    """Between the times of two (n, 3) lists of moments. It is None past `SECONDS`, or if the scores differ.
+    """Between the times of two (n, 3) lists of moments. It is None past `_SECONDS`, or if the scores differ.
 
     Args:
         ties: Let the lists part at two moments of one score. The choice between those changes all that follow.
@@ -135,7 +133,7 @@ def largest_difference(ours: np.ndarray, theirs: np.ndarray, ties: bool = False)
     for one, other in zip(ours, theirs, strict=False):
         if not np.isclose(one[2], other[2], rtol=_SCORE, atol=_SCORE):
             return None
-        if not (difference := float(abs(one[:2] - other[:2]).max())) <= SECONDS:
+        if not (difference := float(abs(one[:2] - other[:2]).max())) <= _SECONDS:
             return largest if ties else None
         largest = max(largest, difference)
     return largest if len(ours) == len(theirs) else None
