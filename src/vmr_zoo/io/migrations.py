@@ -123,6 +123,16 @@ def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"format_version": RECORD_VERSION, "training": record["training"] and _training(record["training"])}
 
 
+def migrate_extracted_video(arrays: dict[str, Any], size: int, digest: str) -> dict[str, Any]:
+    """The arrays of a file in an `extract` folder's `video/`. Version 0.1.0 knew their source by its size.
+
+    Args:
+        size: The bytes of the video file that now has that vid.
+        digest: That file's hash, by which a source is known today.
+    """
+    return arrays | {"source": digest} if str(arrays.get("source")) == f"{size} bytes" else arrays
+
+
 def _training(training: dict[str, Any]) -> dict[str, Any]:
     return _with_hashes(training) | {"settings": migrate_flags(training["settings"])}
 

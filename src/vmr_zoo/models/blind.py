@@ -20,6 +20,8 @@ from vmr_zoo.postprocessing import NMS, Candidates, PostProcessor
 from vmr_zoo.spans import iou
 from vmr_zoo.types import Annotation, Batch, Prediction
 
+__all__ = ["FixedSpan", "QueryOnly"]
+
 Objective = Literal["R1@0.1", "R1@0.3", "R1@0.5", "R1@0.7", "mIoU"]
 MAX_STEPS = 100
 
