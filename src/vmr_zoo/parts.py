@@ -56,7 +56,8 @@ def build_loss(given: Part, arguments: int) -> nn.Module:
 
 def accepted(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those that the constructor takes."""
-    return {name: x for name, x in arguments.items() if name in parameters(cls) or takes_any(cls)}
+    takes = {*parameters(cls), *getattr(cls, "short_names", ())}
+    return {name: x for name, x in arguments.items() if name in takes or takes_any(cls)}
 
 
 def construct(cls: type, arguments: dict[str, Any]) -> Any:

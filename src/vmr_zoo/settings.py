@@ -91,7 +91,7 @@ def merged(cls: type, settings: Settings, changes: Settings, short: Settings | N
         expanded = {home: short[name]} if isinstance(home, str) else home(short[name], completed(cls, result))
         for path, value in flattened(expanded).items():
             require(
-                _plain(explicit.get(path, value)) == _plain(value),
+                path not in explicit or _plain(explicit[path]) == _plain(value),
                 f"{name}={short[name]} contradicts {path}={_plain(explicit.get(path))}. Give just one of them.",
             )
         changes = changes | expanded
@@ -161,8 +161,8 @@ def of_constructor(model: object, frame: FrameType) -> tuple[Settings, Settings]
     received = {*_received(outermost), *([*own][:3] if getargvalues(outermost).varargs else ())}
     fixed = {name for name in given if name in parameters(type(model)) and name not in received}
     fixed -= {name for name in fixed if given[name] == parameters(type(model))[name].default}
-    if fixed:  # The subclass would get these twice. A short name that led into one must then stand for itself.
-        stored = {name: x for name, x in stored.items() if name not in fixed}
+    stored = {name: x for name, x in stored.items() if name not in fixed}  # The subclass would get these twice.
+    if any(is_part(settings[name]) for name in fixed):  # A short name that led into such a part must stand for itself.
         stored |= {name: x for name, x in short.items() if name in received}
     return settings, stored
 

@@ -1,0 +1,214 @@
+"""Parts and settings: each setting has one home, layers merge predictably, and nothing is ignored in silence."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import vmr_zoo
+from vmr_zoo import CGDETR, QDDETR, TRDETR, DDCNet, DRNet, InputError, create_model, load
+from vmr_zoo.components import CIO, TransformerLayer
+from vmr_zoo.models.drnet import DRNetLoss, TemporalMapHead
+from vmr_zoo.parts import parameters, part
+from vmr_zoo.postprocessing import NMS, Voting
+from vmr_zoo.settings import completed, flattened, merged
+
+MODELS = [x for x in map(vmr_zoo.__getattr__, vmr_zoo.__all__) if getattr(x, "short_names", None)]
+
+
+def settings_of(model):
+    return flattened(model.hparams)
+
+
+class Halving(nn.Module):
+    def __init__(self, dim, factor: float = 0.5):
+        super().__init__()
+        self.scale = nn.Parameter(torch.full((dim,), factor))
+
+    def forward(self, x, mask):
+        return x * self.scale
+
+
+class WithSmoothness(DRNetLoss):
+    def __init__(self, smooth_weight: float = 1.0, **kwargs):
+        super().__init__(**kwargs)
+        self.smooth_weight = smooth_weight
+
+    def forward(self, output, batch):
+        return super().forward(output, batch) | {
+            "smooth": self.smooth_weight * output.clips.diff(dim=1).square().mean()
+        }
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        TransformerLayer,
+        "vmr_zoo.components.TransformerLayer",
+        "vmr_zoo.components.encoder.TransformerLayer",
+        {"class_path": TransformerLayer},
+        part(TransformerLayer, heads=8),
+    ],
+)
+def test_every_form_of_a_part_is_stored_as_the_same_plain_values(layer):
+    model = DRNet(4, 4, 8, layer=layer)
+    expected = {"class_path": "vmr_zoo.components.TransformerLayer", "init_args": {"heads": 8, "expand": 4}}
+    assert model.hparams["layer"] == expected and isinstance(model.network.decoder.layers[0], TransformerLayer)
+    assert json.loads(json.dumps(model.hparams)) == model.hparams
+
+
+def test_a_class_that_no_import_finds_serves_too_but_not_in_strict_mode(tmp_path):
+    class Local(Halving):
+        pass
+
+    DRNet(4, 4, 8, layer=part(Local, factor=0.25)).save_pretrained(tmp_path / "saved")
+    layer = load(tmp_path / "saved").network.decoder.layers[0]
+    assert type(layer) is Local and layer.scale[0] == 0.25
+    with pytest.raises(InputError):
+        load(tmp_path / "saved", strict=True)
+
+
+def test_numpys_numbers_and_paths_are_stored_as_plain_values():
+    stored = settings_of(DRNet(np.int64(4), 0, 8, lr=np.float32(0.5), glove=Path("words.txt"), round_to=2))
+    picked = [stored[x] for x in ("video_dim", "optimizer.lr", "inputs.glove", "postprocessor.round_to")]
+    assert picked == [4, 0.5, "words.txt", 2.0] and [*map(type, picked)] == [int, float, str, float]
+
+
+@pytest.mark.parametrize("cls", MODELS, ids=lambda x: x.__name__)
+def test_a_short_name_changes_its_home_and_nothing_else(cls):
+    defaults = flattened(completed(cls, {}))
+    homes = {name: x for name, x in cls.short_names.items() if isinstance(x, str) and x in defaults}
+    numbers = {name: x for name, x in homes.items() if type(defaults[x]) in (int, float)}
+    assert numbers and not cls.short_names.keys() & parameters(cls).keys()
+    for name, home in numbers.items():
+        changed = flattened(completed(cls, merged(cls, {}, {name: defaults[home] + 1})))
+        assert changed == defaults | {home: defaults[home] + 1}
+
+
+def test_flat_settings_reach_the_part_that_was_named():
+    model = DRNet(8, 8, 16, top_k=3, round_to=2.0, postprocessor=Voting, temperature=0.5)
+    assert (type(model.postprocessor), model.postprocessor.top_k, model.postprocessor.round_to) == (Voting, 3, 2)
+    assert model.loss.intra_loss.temperature == model.loss.inter_loss.temperature == 0.5
+
+
+@pytest.mark.parametrize(
+    ("cls", "settings", "message"),
+    [
+        (DRNet, {"top_k": 3, "postprocessor": part(NMS, top_k=5)}, "top_k=3 contradicts postprocessor.top_k=5"),
+        (DRNet, {"voting": True, "postprocessor": "vmr_zoo.postprocessing.NMS"}, "voting=True contradicts"),
+        (DRNet, {"voting": True, "nms_threshold": 0.5}, "threshold is no setting of Voting"),
+        (DRNet, {"evidence_weight": 2}, "evidence_weight is no setting of DenseHead"),
+        (DRNet, {"denoiser": {"kernels": 8}}, "The model sets the kernels"),
+        (DRNet, {"loss": {"intra_wieght": 1}}, "Did you mean intra_weight"),
+        (DRNet, {"learning_rate": 1}, "learning_rate is no setting of DRNet"),
+        (DRNet, {"glove": "words.txt"}, "text_features false"),
+        (DRNet, {"lr": "fast"}, "optimizer.lr must be float"),
+        (DRNet, {"schedule": "linear"}, "must be constant or cosine"),
+        (DRNet, {"text_weight": float("nan")}, "loss.text_weight must not be negative"),
+        (DRNet, {"layer": Halving(8)}, "A part is a class"),
+        (DRNet, {"postprocessor": CIO}, "must be a PostProcessor"),
+        (DDCNet, {"generator": {"sigmas": 2}}, "The model sets the sigmas"),
+        (DDCNet, {"alignment_window": 0.1}, "needs its class_path"),
+        (DDCNet, {"generator": None}, "the ranker must be GridRanker"),
+        (DDCNet, {"denoiser": "vmr_zoo.models.NoiseMask"}, "denoiser is no setting of DDCNet"),
+        (TRDETR, {"background_weight": 0.5}, "background_weight is no setting of TRDETRLoss"),
+    ],
+)
+def test_a_setting_that_could_have_no_effect_is_refused(cls, settings, message):
+    with pytest.raises(InputError, match=message):
+        cls(8, 8, 16, **settings)
+
+
+def test_the_settings_of_an_ablated_module_are_named(caplog):
+    DRNet(8, 8, 16, denoiser_layers=0)
+    assert not caplog.text
+    DRNet(8, 8, 16, denoiser_layers=0, noise_threshold=0.3)
+    assert "no effect: denoiser.threshold." in caplog.text
+
+
+def test_a_parts_weight_never_changes_the_network():
+    def shapes(model):
+        return {name: x.shape for name, x in model.named_parameters()}
+
+    assert shapes(DRNet(8, 8, 16, head=part(TemporalMapHead, weight=0))) == shapes(
+        DRNet(8, 8, 16, head=TemporalMapHead)
+    )
+    guided = [DDCNet(8, 8, 16, guidance={"class_path": "vmr_zoo.models.ddcnet.Guidance", "weight": x}) for x in (0, 1)]
+    assert shapes(guided[0]) == shapes(guided[1]) != shapes(DDCNet(8, 8, 16))
+
+
+def test_another_class_keeps_the_settings_that_it_shares_through_a_base_class():
+    smooth = settings_of(create_model("drnet_small", 8, 8, loss=WithSmoothness))
+    assert (smooth["loss.boundary_iou_weight"], smooth["loss.smooth_weight"]) == (3, 1)
+    assert create_model("drnet_qvh", 8, 8, hidden_dim=8, postprocessor=Voting).postprocessor.round_to == 2
+    # Both layers have an `expand`, and mean different things by it.
+    assert settings_of(create_model("drnet_small", 8, 8, layer=TransformerLayer))["layer.expand"] == 4
+
+
+def test_arguments_alone_change_the_part_and_its_class_alone_starts_afresh():
+    changed = settings_of(create_model("drnet_small", 8, 8, layer={"conv_size": 2}))
+    assert [changed[f"layer.{x}"] for x in ("state_dim", "conv_size")] == [8, 2]
+    assert settings_of(create_model("drnet_small", 8, 8, layer=CIO))["layer.state_dim"] == 16
+    assert QDDETR(8, 8, 16, postprocessor={"top_k": 3}).postprocessor.threshold == 1
+    assert QDDETR(8, 8, 16, postprocessor=NMS).postprocessor.threshold == 0.7
+
+
+def test_the_order_within_a_layer_does_not_matter():
+    changes = {"voting": True, "top_k": 4, "postprocessor.exactness": 0.2, "span_map_weight": 2, "alignment_dim": 8}
+    changes |= {"loss": WithSmoothness, "loss.smooth_weight": 3, "intra_weight": 0.5, "evidence_weight": 1}
+    expected, rng = flattened(merged(DRNet, {}, changes)), random.Random(0)
+    assert (expected["postprocessor.exactness"], expected["head.evidence_weight"]) == (0.2, 1)
+    for _ in range(20):
+        assert flattened(merged(DRNet, {}, dict(rng.sample([*changes.items()], len(changes))))) == expected
+
+
+class Wider(DRNet):
+    def __init__(self, video_dim, text_dim, half_dim=4, **kwargs):
+        super().__init__(video_dim, text_dim, 2 * half_dim, **kwargs)
+        self.save_hyperparameters()
+
+
+class Voted(DRNet):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, postprocessor=Voting, **kwargs)
+
+
+class WithOwnRate(CGDETR):
+    def __init__(self, video_dim, text_dim, lr=0.1, layer=Halving, **kwargs):
+        super().__init__(video_dim, text_dim, 16, lr=lr, **kwargs)
+        self.save_hyperparameters(ignore="layer")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: Wider(4, 4, half_dim=6, layer=Halving, top_k=3),
+        lambda: Voted(4, 4, 8, top_k=3),
+        lambda: WithOwnRate(4, 4, lr=0.2, top_k=3, dummies=2),
+    ],
+    ids=["own argument", "fixed part", "own short name"],
+)
+def test_a_subclass_opens_as_it_was_built(build, tmp_path):
+    (model := build()).save_pretrained(tmp_path / "saved")
+    again = load(tmp_path / "saved")
+    assert again.hparams == model.hparams and again.postprocessor.top_k == 3
+    assert type(again.postprocessor) is type(model.postprocessor)
+
+
+def test_a_subclass_that_fixes_another_value_than_was_stored_is_refused(tmp_path):
+    def define(sigmas):
+        class Fixed(DDCNet):
+            def __init__(self, video_dim):
+                super().__init__(video_dim, hidden_dim=8, sigmas=sigmas)
+
+        return Fixed
+
+    (before := define(9.0))(4).save_pretrained(tmp_path / "saved")
+    assert type(load(tmp_path / "saved")) is before
+    after = define(3.0)
+    with pytest.raises(InputError, match=r"sigmas=9.0 \(here 3.0\)"):
+        assert type(load(tmp_path / "saved")) is after
