@@ -88,6 +88,7 @@ nav:
       - Overview: api.md
       - api/vmr_zoo.md
       - api/models.md
+      - api/parts.md
       - api/data.md
       - api/annotations.md
       - api/metrics.md
