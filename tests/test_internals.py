@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -56,9 +57,13 @@ def test_the_profiler_tells_each_allocation_in_turn():
     assert internals.allocations(profiler) == [400, -400, 28, -28]
 
 
+@pytest.mark.skipif(not Path("/proc/cpuinfo").is_file(), reason="needs Linux")
+def test_torch_sees_bf16_where_the_kernel_does():
+    assert internals.cpu_has_bf16() is ("avx512_bf16" in Path("/proc/cpuinfo").read_text().split())
+
+
 def test_the_rest_answer():
     assert internals.is_first_process() is True
-    assert internals.cpu_has_bf16() in (False, True)
     with pytest.raises(TypeError, match="cannot be called on an instance"):
         Similarity(2, 2).load_from_checkpoint("any.ckpt")
 

@@ -136,6 +136,9 @@ def test_random_damage_is_read_around_or_refused_in_one_message(name, codec, tmp
             found = [number(x) for x in Clips(path, 1)]
             cut(Hit(str(path), "", 5, 9, 0), tmp_path / f"{trial}.mp4", preview=True)
         except InputError:
+            # Only damage to the header may lose the file, or to the index at the end of an MP4 or a MOV.
+            assert trial % 4 == 0 or path.suffix in (".mp4", ".mov"), trial
             continue
-        read += sum(abs(a - b) <= drift for a, b in zip(found, expected, strict=False)) >= 15
+        assert sum(abs(a - b) <= drift for a, b in zip(found, expected, strict=False)) >= 15, trial
+        read += 1
     assert read >= 14
