@@ -92,7 +92,7 @@ def test_joint_encoding_equals_encoding_the_joined_sequence():
     ("layer", "message"),
     [
         ("vmr_zoo.components.Nothing", "Cannot import"),
-        ("vmr_zoo.types.Batch", "not an nn.Module"),
+        ("vmr_zoo.types.Batch", "must be a Module, which vmr_zoo.types.Batch is not"),
         ({"class_path": "vmr_zoo.components.CIO", "init_args": {"heads": 2}}, "'heads'"),
         ({"class": "vmr_zoo.components.CIO"}, "class_path"),
     ],

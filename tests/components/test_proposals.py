@@ -7,9 +7,15 @@ from torch.testing import assert_close
 from vmr_zoo.components import GaussianMaskGenerator
 from vmr_zoo.components.attention import MultiHeadAttention
 from vmr_zoo.components.gaussian import gaussian_masks
-from vmr_zoo.components.reconstructor import MaskConditionedReconstructor
+from vmr_zoo.models.ddcnet.reconstructor import Cloze, Reconstructor
 
 T = torch.tensor
+
+
+def reconstructing(depth, heads):
+    """A reconstructor of width 8, as a function of (video, mask, weights, text)."""
+    reconstructor = Reconstructor(8, 8, words=5, depth=depth, heads=heads, dropout=0).eval()
+    return lambda video, mask, weights, text: reconstructor(Cloze(video, mask, text, ids=None, hidden=None), weights)
 
 
 def test_masks_on_paper():
@@ -19,8 +25,9 @@ def test_masks_on_paper():
     assert_close(masks[0], T([[math.exp(-2), 1, math.exp(-0.5), 0], [1, 0, 0, 0]]))
 
 
-def test_spans_keep_within_the_video_and_their_width_and_hold_their_masks_peak():
-    generator = GaussianMaskGenerator(8, proposals=4, depth=1, max_width=0.45)
+@pytest.mark.parametrize("pointing", [False, True])
+def test_spans_keep_within_the_video_and_their_width_and_hold_their_masks_peak(pointing):
+    generator = GaussianMaskGenerator(8, proposals=4, depth=1, max_width=0.45, min_width=0.01, pointing=pointing)
     torch.nn.init.normal_(generator.head.weight)
     times, mask = ((torch.arange(200) + 0.5) / 200).expand(16, -1), torch.ones(16, 200, dtype=torch.bool)
     spans, masks = generator(torch.randn(16, 1, 8).expand(-1, 200, -1), mask, torch.randn(16, 3, 8), mask[:, :3], times)
@@ -39,7 +46,7 @@ def test_a_width_lies_between_its_floor_and_its_cap(logit, width):
 
 
 def test_a_pointing_proposal_is_centred_on_the_clip_that_it_attends_to():
-    generator = GaussianMaskGenerator(2, proposals=1, depth=0, heads=1, max_width=0.21, pointing=True)
+    generator = GaussianMaskGenerator(2, proposals=1, depth=0, heads=1, min_width=0.01, max_width=0.21)
     generator.head.weight.data = T([[50.0, 0], [0, 0]])
     video, times = T([[[0.0, 1], [1, 0], [0, 1], [1, 0]]]), T([[0.1, 0.3, 0.5, 0.7]])
     mask = T([[True, True, True, False]])
@@ -54,7 +61,7 @@ def test_a_key_of_weight_two_counts_as_two_keys():
 
 
 def test_the_reconstructor_sees_neither_masked_clips_nor_later_words():
-    reconstructor = MaskConditionedReconstructor(8, words=5, depth=2).eval()
+    reconstructor = reconstructing(depth=2, heads=4)
     video, text, weights = torch.randn(1, 4, 8), torch.randn(1, 3, 8), T([[1, 0.5, 0, 0]])
 
     def change(clip=None, word=None):
@@ -69,18 +76,8 @@ def test_the_reconstructor_sees_neither_masked_clips_nor_later_words():
     assert change(word=1) == [False, True, True]
 
 
-def test_weights_that_share_an_attention_matrix_act_as_each_would_alone():
-    attention, x = MultiHeadAttention(8, 2), torch.randn(2, 5, 8, requires_grad=True)
-    mask, weights = torch.arange(5) < T([[5], [3]]), (torch.rand(2, 3, 5) ** 8 + 1e-6).requires_grad_()
-    logs = weights.log().masked_fill(~mask[:, None], -torch.inf)
-    found, expected = attention.reweighted(x, mask, weights), torch.stack([attention(x, w) for w in logs.unbind(1)], 1)
-    assert_close(found, expected)
-    gradients = (torch.autograd.grad(y.square().sum(), [x, weights]) for y in (found, expected))
-    assert_close(*gradients, rtol=1e-3, atol=1e-3)
-
-
 def test_a_long_video_is_reconstructed_alike_with_no_matrix_of_all_pairs_of_clips():
-    reconstructor, clips = MaskConditionedReconstructor(8, words=5, depth=1, heads=1).eval(), 600
+    reconstructor, clips = reconstructing(depth=1, heads=1), 600
     video, weights, text = torch.randn(2, clips, 8), torch.rand(2, 3, clips), torch.randn(2, 4, 8)
     mask = torch.arange(clips) < T([[clips], [100]])
     with torch.no_grad(), torch.profiler.profile(record_shapes=True) as profile:

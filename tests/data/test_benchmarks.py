@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from vmr_zoo import InputError
 from vmr_zoo.data import CharadesSTA, MomentDataModule, TACoS, TVSum, YouTubeHighlights
 from vmr_zoo.data.audit import Survey
-from vmr_zoo.models.core.answers import answers
+from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.types import Prediction
 
 BENCHMARKS = {"tvsum": (TVSum, "BK"), "youtube_highlight": (YouTubeHighlights, "dog")}

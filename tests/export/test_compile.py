@@ -9,9 +9,8 @@ from torch.utils._pytree import tree_leaves
 
 from vmr_zoo import models
 from vmr_zoo.models.detr.gru import GRU
-from vmr_zoo.components.temporal_map import TemporalMapHead
+from vmr_zoo.models.drnet.temporal_map import TemporalMap
 
-# Little padding: with more, an uncompiled network skips it, and leaves other values there.
 SHAPES = (12, 4, [(2, 6)]), (11, 3, [(0, 2), (4, 8)])
 
 
@@ -63,12 +62,10 @@ def test_a_network_compiles_for_training_and_gives_its_gradients(trainable_model
         network = model.network
         with torch.no_grad(), network.register_forward_pre_hook(lambda _, *x: calls.append(x), with_kwargs=True):
             model.losses(batch)
-            model(batch)  # CG-DETR's losses call the parts of its network one by one.
     args, kwargs = calls[0]
 
     def run():
-        plugin = getattr(model, "denoiser", None)
-        return network(*args, **kwargs), plugin and plugin(batch)
+        return network(*args, **kwargs), model.denoiser and model.denoiser(batch)
 
     def gradients(function):
         torch.manual_seed(1)
@@ -83,7 +80,7 @@ def test_a_network_compiles_for_training_and_gives_its_gradients(trainable_model
 
 @pytest.mark.slow
 def test_one_compiled_temporal_map_serves_every_length():
-    head = TemporalMapHead(4, 4)
+    head = TemporalMap(4, 4)
     compiled = torch.compile(head, fullgraph=True, dynamic=True, backend="eager", recompile_limit=1)
     for clips in (7, 20):
         arguments = torch.randn(3, clips, 4), torch.rand(3, clips) < 2, torch.rand(3, clips, 2)

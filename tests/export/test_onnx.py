@@ -19,6 +19,7 @@ from vmr_zoo.export.retrieval import Retrieval
 from vmr_zoo.export.tracing import probe
 from vmr_zoo.export.translations import TRANSLATIONS
 from vmr_zoo.models.convert import convert
+from vmr_zoo.models.ddcnet import GridRanker
 from vmr_zoo.tokens import word_keys
 from vmr_zoo.types import Annotation
 
@@ -32,8 +33,8 @@ def assert_same_answers(model, session, clips):
         query = query._replace(sentence=SENTENCE, text=query.text if model.text_dim else SENTENCE)
     moments, *highlights = session.run(None, query.inputs)
     wanted = np.array(model.retrieve(**query._asdict()))
-    if clips == 1 and isinstance(model, DDCNet) and model.hparams["voting"]:  # Its grid's spans of one length tie.
-        moments, wanted = moments[:1, 2:], wanted[:1, 2:]
+    if clips == 1 and isinstance(model, DDCNet) and isinstance(model.ranker, GridRanker):
+        moments, wanted = moments[:1, 2:], wanted[:1, 2:]  # Its spans of one length tie.
     elif clips == 1 and isinstance(model, QDDETR | TRDETR):  # Their queries all read the one clip, and tie.
         moments, wanted = (x[x[:, :2].sum(1).argsort()] for x in (moments, wanted))
     np.testing.assert_allclose(moments, wanted, atol=0.01)
@@ -55,7 +56,7 @@ def test_onnx_runtime_gives_a_models_answers_at_other_lengths(any_model, tmp_pat
 @pytest.mark.slow
 def test_the_command_writes_a_converted_model_that_runs_without_torch(original, vmr_zoo, tmp_path, repository):
     model = convert(original(), ["slowfast=4", "clip=6"])
-    model.postprocessor.top_k = model.hparams["top_k"] = 2
+    model.postprocessor.top_k = model.hparams["postprocessor"]["init_args"]["top_k"] = 2
     model.save_pretrained("saved")
     done = vmr_zoo("export", "saved", "--out", "new/model.onnx")
     assert done.status == 0 and "new/model.onnx holds a UniVTG" in done.out and len(done.err.splitlines()) == 1

@@ -5,9 +5,9 @@ import torch
 from pytest import approx
 
 from vmr_zoo.losses import InterVideoContrastiveLoss, IntraVideoContrastiveLoss
-from vmr_zoo.losses.localisation import boundary_losses, foreground_loss, global_losses
-from vmr_zoo.losses.reconstruction import consistency_loss
+from vmr_zoo.losses.localisation import boundary_losses, foreground_loss
 from vmr_zoo.losses.targets import clip_targets
+from vmr_zoo.models.drnet.losses import consistency_loss, global_losses
 
 T = torch.tensor
 

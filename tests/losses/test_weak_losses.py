@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from pytest import approx
 
 from vmr_zoo.losses import (
@@ -16,7 +17,7 @@ from vmr_zoo.losses import (
     VideoSentenceContrastiveLoss,
 )
 from vmr_zoo.losses.proposals import diversity_loss
-from vmr_zoo.losses.reconstruction import word_errors
+from vmr_zoo.models.ddcnet.reconstructor import Cloze, Reconstructor
 
 T = torch.tensor
 log = math.log
@@ -26,9 +27,17 @@ def everything(*shape):
     return torch.ones(shape, dtype=torch.bool)
 
 
-def test_word_errors_are_a_mean_over_real_words():
+def word_errors(logits, ids):
+    """Those of a reconstructor that gives these (batch, words, vocabulary) logits."""
+    reconstructor = Reconstructor(1, 1, words=1, depth=0, heads=1, dropout=0)
+    reconstructor.forward = lambda *_: logits[:, None]
+    return reconstructor.errors(Cloze(None, None, None, ids, None), masks=torch.ones(len(ids), 1, 1))[:, 0]
+
+
+def test_word_errors_are_a_mean_over_known_words():
     logits = T([[[1.0, 3], [4, 1], [1, 99]], [[1, 1], [1, 9], [1, 9]]]).log()
-    errors = word_errors(logits, T([[1, 0, 0], [0, 0, 0]]), T([[True, True, False], [True, False, False]]))
+    # Word 0 is the unknown one, and the padding. No sentence gives it any chance here.
+    errors = word_errors(F.pad(logits, (1, 0), value=-torch.inf), T([[2, 1, 0], [1, 0, 0]]))
     assert errors.tolist() == approx([-(log(0.75) + log(0.8)) / 2, log(2)])
 
 
@@ -112,7 +121,7 @@ def test_every_loss_and_gradient_is_finite(size, steps, foreground, dtype):
     mask, apart = everything(size, steps), torch.eye(size, dtype=torch.bool)
     with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
         losses = [
-            word_errors(x, torch.ones(size, steps, dtype=torch.long), weights > 0.5).mean(),
+            word_errors(x, (weights > 0.5).long()).mean(),
             IntraVideoRankingLoss()(*sentences.T),
             IntraVideoContrastiveLoss()(x, sentences, weights.detach(), mask),
             InterVideoContrastiveLoss()(x, sentences, weights, mask, apart),

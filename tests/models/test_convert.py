@@ -17,9 +17,10 @@ from torch import nn
 from vmr_zoo import InputError, UniVTG, load
 from vmr_zoo.data import CharadesSTA, QVHighlights
 from vmr_zoo.data.streams import CLIP_ENCODER
+from vmr_zoo.io.original_inputs import metadata, with_time_last
+from vmr_zoo.io.originals import Original, load_renamed, read_original
+from vmr_zoo.models.callbacks import check_data
 from vmr_zoo.models.convert import convert
-from vmr_zoo.models.io.original_inputs import metadata, with_time_last
-from vmr_zoo.models.io.originals import Original, load_renamed, read_original
 
 QUICK = ["--config", "univtg_qvh", "--trainer.precision", "32-true", "--data.root", "data"]
 CLIP_FIRST = ["features/clip", "features/slowfast"]
@@ -118,7 +119,7 @@ def test_a_val_split_that_the_original_may_have_trained_on_is_named(original, ro
         ({"val_labels": "charades_test.jsonl"}, "validate", False),
     ]:
         caplog.clear()
-        convert(original()).check_data(CharadesSTA(root, **options), stage)
+        check_data(convert(original()), CharadesSTA(root, **options), stage)
         assert ("scores are too high" in caplog.text) == warned
 
 

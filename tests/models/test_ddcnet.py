@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from vmr_zoo import DDCNet, InputError
-from vmr_zoo.components.evidence import evidence
+from vmr_zoo.components.alignment import evidence
 from vmr_zoo.types import Annotation
 
 SHAPES = [(17, 3, []), (1, 9, []), (30, 1, []), (8, 26, [])]
@@ -17,6 +17,7 @@ VARIANTS = {
     "DRNet's inter loss": {"inter_loss": "vmr_zoo.losses.InterVideoContrastiveLoss"},
     "additions": {"text_dim": 12, **ADDITIONS},
     "plus": {"text_dim": 12, **PLUS},
+    "no generator": {"text_dim": 12, **PLUS, "guidance_weight": 0, "generator": None, "reconstructor": None},
 }
 each_variant = pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
 
@@ -60,11 +61,11 @@ def test_losses_are_finite_and_in_float32(shapes, bf16, options, make_batch):
 
 def test_the_terms_are_equations_8_and_9_of_the_best_proposal(make_batch):
     model, batch = small().eval(), make_batch((17, 6, []))
-    encoded = model.network.reconstructor(batch)
-    masks = model.network.proposer(batch, encoded).masks[0]
+    output = model.outputs(batch)
+    masks = output.proposals.masks[0]
 
     def error(mask):
-        return model.network.reconstructor.errors(batch, encoded, mask[None, None]).item()
+        return output.errors(mask[None, None]).item()
 
     best = min(masks, key=error)
     positive, easy, hard = error(best), error(1 - best), error(torch.ones(17))
@@ -138,10 +139,10 @@ def test_text_features_are_used_when_given_and_missed_aloud_when_not():
         ({"max_width": 45}, "fraction of the video"),
         ({"heads": 5}, "multiple of the 5 heads"),
         ({"rank_by": "vote"}, "not 'vote'"),
-        ({"voting": True}, "need rank_by=similarity"),
-        ({"alignment_window": 10}, "fraction of the video"),
+        ({"voting": True}, "needs rank_by=similarity"),
+        ({"alignment_weight": 1, "alignment_window": 10}, "fraction of the video"),
         ({"alignment_dim": 0}, "alignment_dim must be positive"),
-        ({"generator": "torch.nn.Linear"}, "Cannot build torch.nn.Linear"),
+        ({"generator": "torch.nn.Linear"}, "Cannot build Linear.*in_features"),
     ],
 )
 def test_a_bad_setting_is_named(options, message):
@@ -163,20 +164,3 @@ def test_a_vote_finds_the_clips_that_fit_and_explains_its_own_spans():
     assert found.moments[0][:2] == pytest.approx((10, 22), abs=2)
     peaks = found.clip_spans.mean(-1)[found.masks.argmax(1)]
     assert peaks.tolist() == pytest.approx([(start + end) / 2 for start, end, _ in found.moments], abs=1.001)
-
-
-def test_leaving_out_unasked_words_changes_no_error_and_no_gradient(make_batch, monkeypatch):
-    batch = make_batch((9, 4, []), (5, 2, []))
-    model = DDCNet(12, 0, 16, layers=2, vocabulary_size=2).eval()
-    model.prepare(batch.annotations)
-    reconstructor, masks = model.network.reconstructor, torch.rand(2, 3, 9, requires_grad=True)
-    asked = reconstructor(batch).words.ids > 0
-    assert asked.any() and not asked.all()
-
-    def errors():
-        found = reconstructor.errors(batch, reconstructor(batch), masks)
-        return found, torch.autograd.grad(found.sum(), [masks, *reconstructor.transformer.parameters()])
-
-    shortcut = errors()
-    monkeypatch.setattr("vmr_zoo.models.ddcnet.reconstructor.is_eager_cpu", lambda x: False)
-    torch.testing.assert_close(shortcut, errors())

@@ -13,9 +13,9 @@ from torch.testing import assert_close
 
 from vmr_zoo import CGDETR, QDDETR, TRDETR, InputError, MomentDETR, load
 from vmr_zoo.data.samples import Preprocessing, collate
+from vmr_zoo.io.originals import read_original
 from vmr_zoo.losses import saliency_targets
 from vmr_zoo.models.convert import convert
-from vmr_zoo.models.io.originals import read_original
 from vmr_zoo.types import Annotation
 
 MODELS = {"moment_detr": MomentDETR, "qd_detr": QDDETR, "tr_detr": TRDETR, "cg_detr": CGDETR}
@@ -36,12 +36,26 @@ def noise(key, *shape):
     return torch.from_numpy(np.random.default_rng(crc32(key.encode())).standard_normal(shape, dtype=np.float32))
 
 
+@pytest.fixture
+def losses_on(monkeypatch):
+    """A model's losses on a batch, with these pairs of clips in place of the random ones."""
+
+    def losses(model, batch, pairs):
+        for module in ("losses", "cg_losses"):
+            path = f"vmr_zoo.models.detr.{module}.saliency_targets"
+            monkeypatch.setattr(path, lambda x: saliency_targets(x)._replace(**pairs))
+        return model.losses(batch)
+
+    return losses
+
+
 def pinned(name):
-    """A model of the published size whose weights follow from their names, an unpadded batch, and its targets."""
+    """A model of the published size whose weights follow from their names, an unpadded batch, and pairs of clips."""
     model = MODELS[name](10, 6).eval()
     for key, x in model.state_dict().items():
         is_gain = x.ndim == 1 and key.endswith("weight") and len(x) > 1
-        x.copy_(is_gain + noise(key, *x.shape) * (0.1 if x.ndim == 1 else x.shape[-1] ** -0.5))
+        drawn_as = key.replace("loss.teacher.", "learner.")  # Its name when the authors' code was run on it.
+        x.copy_(is_gain + noise(drawn_as, *x.shape) * (0.1 if x.ndim == 1 else x.shape[-1] ** -0.5))
     samples = []
     for number, windows in enumerate([((2.0, 8.0), (14.0, 20.0)), ((0.0, 6.0),), ((10.0, 24.0),)]):
         clips = [clip for start, end in windows for clip in range(int(start) // 2, int(end) // 2)]
@@ -50,21 +64,21 @@ def pinned(name):
         samples.append(Preprocessing()(record, noise(f"video{number}", 12, 10), noise(f"text{number}", 5, 6)))
     batch = collate(samples)
     pairs = {"better": torch.tensor([[3, 8], [2, 0], [9, 6]]), "worse": torch.tensor([[1, 5], [0, 9], [5, 2]])}
-    return model, batch, saliency_targets(batch)._replace(**pairs)
+    return model, batch, pairs
 
 
 @each_model
 @torch.no_grad()
-def test_answers_and_losses_are_those_of_the_authors_code(name, repository):
+def test_answers_and_losses_are_those_of_the_authors_code(name, repository, losses_on):
     """`detr_originals.json` is what each repository gave for these weights, at the commits in docs/converting.md."""
     theirs = json.loads((repository / "tests/models/detr_originals.json").read_text())[name]
-    model, batch, targets = pinned(name)
+    model, batch, pairs = pinned(name)
     answer, losses = model(batch), Counter()
     assert_close(in_order(answer.spans[0]), in_order(torch.tensor(theirs["spans"]).clamp(0, 24)), atol=1e-3, rtol=0)
     assert_close(answer.scores[0], torch.tensor(theirs["scores"]), atol=1e-4, rtol=0)
     assert_close(answer.saliency[0], torch.tensor(theirs["saliency"]), atol=1e-3, rtol=1e-4)
-    for term, value in model.terms(batch, model.inputs(batch), targets).items():
-        losses[term.partition("/")[0]] += model.weight_of(term) * value.item()
+    for term, value in losses_on(model, batch, pairs).items():
+        losses[term.partition("/")[0]] += value.item()
     assert dict(losses) == pytest.approx(theirs["losses"], rel=1e-3)
 
 
@@ -80,12 +94,12 @@ def test_a_sample_scores_the_same_alone_and_in_a_padded_batch(name, make_batch):
 
 
 @each_model
-def test_padding_changes_no_loss(name, make_batch):
+def test_padding_changes_no_loss(name, make_batch, losses_on):
     model, batch = small(name).eval(), make_batch(*SHAPES)
     padded = make_batch(*SHAPES, (30, 20, [(0, 2)] * 4))._map(lambda x: x[:3])
     padded.same_video = batch.same_video
     pairs = {key: getattr(saliency_targets(batch), key) for key in ("better", "worse")}
-    terms = [model.terms(x, model.inputs(x), saliency_targets(x)._replace(**pairs)) for x in (batch, padded)]
+    terms = [losses_on(model, x, pairs) for x in (batch, padded)]
     assert_close(*terms, atol=1e-4, rtol=1e-4)
 
 
@@ -130,7 +144,7 @@ def test_a_saved_model_keeps_its_settings_and_answers(name, make_batch, tmp_path
     model, batch = small(name, queries=3, encoder_layers=1, matcher=matcher).eval(), make_batch(*SHAPES)
     model.save_pretrained(tmp_path / "saved")
     again = load(tmp_path / "saved", strict=True)
-    assert again.hparams == model.hparams and again.set_loss.matcher.l1 == 2
+    assert again.hparams == model.hparams and again.loss.set_loss.matcher.l1 == 2
     assert torch.equal(again(batch).spans, model(batch).spans) and again(batch).spans.shape == (3, 3, 2)
 
 
@@ -172,11 +186,11 @@ def test_a_subclass_gets_the_widths_through_its_kwargs(vmr_zoo, data_folder, mon
 
 def test_a_setting_that_a_saved_model_lacks_is_its_default_and_not_the_recipes(vmr_zoo, data_folder, tmp_path):
     model = small("cg_detr", text_dim=8)
-    del model.hparams["max_words"]
+    del model.hparams["inputs"]["init_args"]["max_words"]
     model.save_pretrained(tmp_path / "saved")
     data = "--data=MomentDataModule", f"--data.root={data_folder}", "--data.video_features=[video]"
     result = vmr_zoo("validate", "--config=cg_detr_qvh", *data, "--ckpt_path=saved")
-    assert result.status == 0 and "has max_words=None, which replaces" in result.err, result.err
+    assert result.status == 0 and "has inputs.max_words=None, which replaces" in result.err, result.err
 
 
 @pytest.fixture(scope="module")

@@ -137,9 +137,9 @@ def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypat
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
     model, batch = MODELS["DDCNet"](12, 12, layer="vmr_zoo.components.CIO"), make_batch((5, 3, []))
     model.prepare(batch.annotations)
-    model.network.reconstructor.requires_grad_(False)
-    model.losses(batch)
-    assert calls == [True]  # The decoder's. The encoder's first layer computes its own attention.
+    model.optimised_parts()[0].requires_grad_(False)
+    model.generator_terms(model.outputs(batch), batch)
+    assert calls == [True, True]  # The encoder's and the decoder's.
 
 
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])

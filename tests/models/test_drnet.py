@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from vmr_zoo import DRNet, InputError
 from vmr_zoo.components import Mamba
-from vmr_zoo.models.core.answers import answers
+from vmr_zoo.postprocessing.answers import answers
 
 SHAPES = [(17, 3, [(4, 12), (20, 30)]), (1, 9, [(0, 2)]), (30, 1, [(7.2, 7.9)]), (8, 6, [(0, 16)])]
 PLUS = {"neighbour_input": True, "span_map_weight": 3, "alignment_dim": 8, "voting": True}
@@ -20,7 +20,7 @@ VARIANTS = {
     "B3": {"global_tokens": 0},
     "Table 5": {"denoiser_layers": 2, "feedback_layers": 4, "decoder_layers": 2},
     "additions": {"centre_video": True, "similarity_input": True, "round_to": 2, "global_tokens": 3},
-    "span map": {"span_map_weight": 1, "neighbour_input": True, "round_to": 4},
+    "temporal map": {"span_map_weight": 1, "neighbour_input": True, "round_to": 4},
     "plus": {"similarity_input": True, **PLUS},
 }
 each_variant = pytest.mark.parametrize("options", VARIANTS.values(), ids=VARIANTS)
@@ -143,7 +143,7 @@ def test_retrieve_names_bad_input(video, duration, message):
 
 
 @pytest.mark.parametrize(
-    ("options", "head"), [({}, "boundary_head"), ({"span_map_weight": 1}, "span_head.clips"), (PLUS, "span_head.clips")]
+    ("options", "head"), [({}, "head.boundaries"), ({"span_map_weight": 1}, "head.map.clips"), (PLUS, "head.map.clips")]
 )
 def test_a_diverged_model_says_so(options, head, make_batch):
     model, batch = small(**options), make_batch(*SHAPES)
@@ -161,8 +161,9 @@ def test_saliency_is_given_for_each_two_seconds(make_batch):
 
 @pytest.mark.parametrize(("clips", "duration"), [(1, 0.7), (2, 3), (40, 31.3)])
 @pytest.mark.parametrize("round_to", [None, 2])
-def test_a_vote_gives_distinct_ranked_moments_within_the_video(clips, duration, round_to):
-    moments = small(round_to=round_to, **PLUS).retrieve(torch.randn(clips, 12), torch.randn(4, 12), duration)
+@pytest.mark.parametrize("options", [{"voting": True}, PLUS], ids=["dense", "plus"])
+def test_a_vote_gives_distinct_ranked_moments_within_the_video(options, clips, duration, round_to):
+    moments = small(round_to=round_to, **options).retrieve(torch.randn(clips, 12), torch.randn(4, 12), duration)
     assert 1 <= len(moments) == len({moment[:2] for moment in moments}) <= 10
     assert all(0 <= start < end <= duration and 0 < score <= 1 for start, end, score in moments)
     assert moments == sorted(moments, key=lambda moment: -moment.score)
@@ -176,8 +177,7 @@ def test_the_aligned_cosine_draws_the_answer_to_the_clips_that_fit():
 
 
 def test_what_a_temporal_map_cannot_do_is_named():
-    for options in ({"voting": True}, {"alignment_dim": 8}):
-        with pytest.raises(InputError, match="need a 2D temporal map"):
-            small(**options)
+    with pytest.raises(InputError, match="needs a 2D temporal map"):
+        small(alignment_dim=8)
     with pytest.raises(InputError, match=r"up to 1024 clips, not 1025.*max_clips"):
         small(**PLUS).retrieve(torch.randn(1025, 12), torch.randn(4, 12), 60)

@@ -5,8 +5,7 @@ import pytest
 import torch
 
 from vmr_zoo import DRNetCLIP, SimilarityPlus
-from vmr_zoo.components.adapter import held_out
-from vmr_zoo.components.presence import Presence
+from vmr_zoo.models.drnet.clip.adapter import Presence, held_out
 
 SHAPES = (9, 3, [(2, 8)]), (14, 2, [(0, 4), (20, 28)]), (40, 5, [(30, 50)]), (6, 1, [(2, 4)]), (11, 4, [(4, 9)])
 

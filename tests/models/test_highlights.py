@@ -47,7 +47,7 @@ def test_span_losses_vanish_and_leave_no_weight_without_a_gradient(name, masked_
     windows = torch.zeros(len(batch), masked_windows, 2)
     terms, gradients = trained(replace(batch, windows=windows, window_mask=windows[..., 0].bool()))
     for key, term in terms.items():
-        assert term == 0 if key.startswith(("boundary", "global", "span")) else term > 0, key
+        assert term == 0 if key.startswith(("boundary", "global", "span", "temporal_map")) else term > 0, key
     assert all(x.isfinite().all() for x in gradients.values())
     assert gradients.keys() == trained(make_batch((9, 3, [(2, 6)]), text_dim=8))[1].keys()
 

@@ -37,9 +37,8 @@ def test_one_pass_over_a_video_longer_than_those_of_training_warns(recwarn):
 def test_ddcnets_best_score_compares_between_videos():
     model = DDCNet(3, 3, 8, layers=1, similarity_input=True, rank_by="similarity")
     model.prepare([Annotation(0, "v", "scene", 8)])
-    torch.nn.init.zeros_(
-        model.network.reconstructor.aligner.video[-1].weight
-    )  # So the features' own cosine alone differs between clips.
+    # So the features' own cosine alone differs between clips.
+    torch.nn.init.zeros_(model.network.inputs.aligner.video[-1].weight)
 
     def best_score(cosines):
         video = [[x, (1 - x * x) ** 0.5, 0] for x in cosines]

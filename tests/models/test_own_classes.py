@@ -24,9 +24,12 @@ def test_a_class_with_kwargs_opens_after_the_stock_cli(data_folder, tmp_path, mo
     options = {"subclass_mode_model": True, "save_config_callback": None, "trainer_defaults": trainer}
     cli = LightningCLI(QueryOnly, MomentDataModule, args=flags, run=False, **options)
     cli.trainer.fit(cli.model, cli.datamodule)
-    cli.trainer.save_checkpoint(path := tmp_path / "model.ckpt")
-    assert "_class_path" in cli.model.hparams
-    assert load(path).hparams["extra"] == WithKeywords.load_from_checkpoint(path).hparams["extra"] == 3
+    # The stock CLI adds these to the settings of a model that calls `save_hyperparameters`.
+    of_cli = {"_class_path": "__main__.WithKeywords", "_instantiator": "lightning.pytorch.cli.instantiate_module"}
+    for added in ({}, of_cli):
+        cli.model.hparams.update(added)
+        cli.trainer.save_checkpoint(path := tmp_path / f"{len(added)}.ckpt")
+        assert load(path).hparams["extra"] == WithKeywords.load_from_checkpoint(path).hparams["extra"] == 3
 
 
 def test_a_class_that_was_defined_again_opens_as_its_last_definition(data_folder, tmp_path, caplog):

@@ -36,7 +36,7 @@ def test_a_saved_model_gives_the_same_moments(name, tmp_path):
     model.save_pretrained(str(tmp_path))
     opened, text = load(tmp_path), VIDEO[:2] if name == "Similarity" else "café"
     assert opened.retrieve(VIDEO, text, 17) == model.retrieve(VIDEO, text, 17)
-    assert (opened.stamp, opened.preprocessing.encoder) == (model.stamp, "owner/encoder")
+    assert (opened.metadata, opened.preprocessing.encoder) == (model.metadata, "owner/encoder")
     with pytest.raises(InputError, match="not empty"):
         model.save_pretrained(tmp_path)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from vmr_zoo import InputError, Similarity
-from vmr_zoo.models.similarity.maximum_sums import best_spans
+from vmr_zoo.models.similarity.module import best_spans
 
 
 def with_cosines(cosines):

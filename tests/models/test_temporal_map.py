@@ -2,16 +2,18 @@
 
 import math
 from itertools import combinations_with_replacement
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
-from vmr_zoo.components.evidence import evidence, map_evidence
-from vmr_zoo.components.self_similarity import with_self_similarity
-from vmr_zoo.components.temporal_map import TemporalMapHead, span_ends, span_sums
+from vmr_zoo.components import Proposals
+from vmr_zoo.components.alignment import Aligned, evidence
 from vmr_zoo.losses.localisation import temporal_map_loss
-from vmr_zoo.models.ddcnet.grid import overhanging_grid
+from vmr_zoo.models.ddcnet import GridRanker, SimilarityRanker
+from vmr_zoo.models.drnet import HeadOutput, TemporalMapHead
+from vmr_zoo.models.drnet.temporal_map import ScoredSpans, TemporalMap, span_ends, span_sums
 from vmr_zoo.postprocessing import Candidates, Voting
 
 
@@ -22,7 +24,7 @@ def vote(spans, logits, top_k):
 
 def test_the_map_holds_each_span_of_real_clips_once(make_batch):
     batch = make_batch((4, 1, []), (2, 1, []))
-    spans, logits = TemporalMapHead(12, 8)(batch.video, batch.video_mask, batch.relative(batch.clip_spans))
+    spans, logits = TemporalMap(12, 8)(batch.video, batch.video_mask, batch.relative(batch.clip_spans))
     for row, clips in enumerate((4, 2)):
         expected = [[a / clips, (b + 1) / clips] for a, b in combinations_with_replacement(range(clips), 2)]
         assert spans[row, logits[row].isfinite()].tolist() == expected
@@ -33,9 +35,12 @@ def test_sums_and_evidence_follow_the_maps_order(make_batch):
     sums = [cosine[:, a : b + 1].sum(1) for a, b in combinations_with_replacement(range(7), 2)]
     assert_close(span_sums(cosine, *span_ends(7, cosine.device)), torch.stack(sums, dim=1))
 
-    spans, logits = TemporalMapHead(12, 8)(batch.video, batch.video_mask, batch.relative(batch.clip_spans))
-    real = logits.isfinite()
-    assert_close(map_evidence(batch, cosine)[real], evidence(batch, spans, cosine, level=0)[real])
+    spans, logits = TemporalMap(12, 8)(batch.video, batch.video_mask, batch.relative(batch.clip_spans))
+    real, aligned, seen = logits.isfinite(), Aligned(batch.video, batch.text[:, 0]), []
+    head, postprocessor = TemporalMapHead(12, 8, 12, 12, 0, False, evidence_weight=1), Voting()
+    postprocessor.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    head.rank(HeadOutput(cosine, None, ScoredSpans(spans, torch.zeros_like(logits), aligned)), batch, postprocessor)
+    assert_close(seen[0].logits[real], evidence(batch, spans, aligned.cosine, level=0)[real])
 
 
 def test_the_loss_on_paper():
@@ -61,18 +66,21 @@ def test_a_part_of_a_hit_gets_a_part_of_the_vote():
 def test_the_grid_counts_spans_that_overhang():
     # Of widths 1 to 4, only the last may lie a step outside, which leaves one more of width 3 at each end.
     expected = [(a, a + width) for width in range(1, 5) for a in range(41 - width)] + [(0, 3), (37, 40)]
-    assert sorted(map(tuple, (40 * overhanging_grid(0.1)).round().tolist())) == sorted(expected)
+    assert sorted(map(tuple, (40 * GridRanker(0.1).grid).round().tolist())) == sorted(expected)
 
 
 def test_self_similarity_lifts_a_clip_that_looks_like_the_best(make_batch):
     batch = make_batch((4, 1, []))
     batch.video[0] = torch.eye(12)[[0, 0, 1, 2]]
-    best, twin, *others = with_self_similarity(batch.video, batch.video_mask, torch.tensor([[1.0, 0, 0, 0]]))[
-        0
-    ].tolist()
+    aligned = Aligned(torch.eye(2)[None, [0, 1, 1, 1]], torch.eye(2)[:1])
+    output = SimpleNamespace(aligned=aligned, proposals=Proposals(batch.relative(batch.clip_spans), masks=None))
+    # Each proposal is one clip, which is a quarter of the video.
+    best, twin, *others = (4 * SimilarityRanker(self_similarity=True).scores(output, batch))[0].tolist()
     # The cosine's z-scores are √3 and thrice -1/√3, and the likeness's are 1, 1, -1 and -1.
-    low = -(3**-0.5)
-    assert [best, twin, *others] == pytest.approx([3**0.5 + 1, low + 1, low - 1, low - 1], abs=0.01)
+    low, spread = -(3**-0.5), (2 + 2 * 3**-0.5) ** 0.5  # Their sum is standardised in its turn.
+    assert [spread * x for x in (best, twin, *others)] == pytest.approx(
+        [3**0.5 + 1, low + 1, low - 1, low - 1], abs=0.01
+    )
 
 
 @pytest.mark.parametrize("exactness", [0, 0.4])

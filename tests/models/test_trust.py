@@ -11,7 +11,7 @@ from jsonargparse import set_parsing_settings
 from lightning import Trainer
 
 from vmr_zoo import DRNet, InputError, UniVTG, load
-from vmr_zoo.components.parts import part_class
+from vmr_zoo.parts import part_class
 from vmr_zoo.video import Encoder
 
 LAYER = """
@@ -130,7 +130,7 @@ def test_a_class_may_come_through_a_star_or_from_the_running_script(module, monk
     assert part_class("__main__.Layer").__module__ == "own.layers"
 
 
-@pytest.mark.parametrize("name", ["torch.nn.Identity", "vmr_zoo.components.parts.nn.Identity"])
+@pytest.mark.parametrize("name", ["torch.nn.Identity", "vmr_zoo.parts.nn.Identity"])
 def test_strict_mode_allows_no_class_that_the_zoo_merely_imports(name):
     store(layer=name)
     load("saved")
@@ -139,7 +139,8 @@ def test_strict_mode_allows_no_class_that_the_zoo_merely_imports(name):
 
 
 def test_strict_mode_opens_all_that_was_released(repository):
-    folders = [*repository.glob("tests/released/*/saved/*")]
+    of_users = "pointer", "denoised_pointer", "drnet_own_layer"
+    folders = [x for x in repository.glob("tests/released/*/saved/*") if x.name not in of_users]
     assert folders and all(load(folder, strict=True) for folder in folders)
 
 

@@ -1,5 +1,7 @@
 """UniVTG and VMS, and the noise mask in front of them."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -66,10 +68,10 @@ def test_the_networks_own_losses_reach_a_joint_mask(make_batch):
 def test_a_masked_clip_tells_the_encoder_nothing(cls, make_batch):
     network, batch = small(cls).network.eval(), make_batch((6, 3, []))
     gate = torch.tensor([[1.0, 1, 0, 1, 1, 1]])[..., None]
-    masked, whole = network(batch, gate).foreground_logits, network(batch, None).foreground_logits
+    masked, whole = network(replace(batch, gate=gate)).foreground_logits, network(batch).foreground_logits
     batch.video[0, 2] = torch.randn(12)
-    assert torch.equal(network(batch, gate).foreground_logits, masked)
-    assert not torch.equal(network(batch, None).foreground_logits, whole)
+    assert torch.equal(network(replace(batch, gate=gate)).foreground_logits, masked)
+    assert not torch.equal(network(batch).foreground_logits, whole)
 
 
 @pytest.mark.parametrize("text_dim", [12, 0], ids=["features", "words"])
@@ -95,10 +97,10 @@ def test_what_cannot_be_a_mask_is_named(make_batch, tmp_path):
     small(VMS).save_pretrained(tmp_path / "vms")
     for name, options, message in [
         ("vms", {}, "holds a VMS"),
-        ("a1", {}, "no noise mask to give"),
+        ("a1", {}, "has no denoiser of its own to give"),
         ("drnet", {"video_dim": 5}, "widths 12 and 12, but these have 5 and 12"),
         ("drnet", {"hidden_dim": 16}, "do not fit the settings"),
-        ("drnet", {"lr": 1}, "no setting lr"),
+        ("drnet", {"lr": 1}, "lr is no setting"),
     ]:
         with pytest.raises(InputError, match=message):
             NoiseMask(**{"video_dim": 12, "text_dim": 12, "checkpoint": str(tmp_path / name)} | options)
