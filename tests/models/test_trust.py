@@ -2,7 +2,10 @@
 
 import json
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import huggingface_hub
 import pytest
@@ -168,17 +171,27 @@ def test_neither_lightning_nor_the_parser_imports_what_the_arguments_name(module
     assert not Path("imported").exists()
 
 
-def test_a_checkpoint_at_a_url_is_read_as_weights_alone(monkeypatch):
-    store()
-    asked = []
+@pytest.fixture
+def url(tmp_path):
+    """The current folder on a plain web server, which cannot send a part of a file."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
-    def download(url, map_location, weights_only):
-        asked.append(weights_only)
-        return torch.load("model.ckpt")
 
-    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", download)
-    UniVTG.load_from_checkpoint("https://example.invalid/model.ckpt")
-    assert asked == [True]
+def test_a_checkpoint_at_a_url_is_read_as_weights_alone(url):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (Path("imported"),)
+
+    store(model := UniVTG(12, 8, hidden_dim=512, layers=1))  # It is larger than one block of a remote file.
+    torch.testing.assert_close(UniVTG.load_from_checkpoint(f"{url}/model.ckpt", "cpu").state_dict(), model.state_dict())
+    torch.save(torch.load("model.ckpt") | {"extra": Touches()}, "other.ckpt")
+    for name, message in {"other": "more than tensors and plain values", "missing": "no checkpoint file at"}.items():
+        with pytest.raises(InputError, match=message):
+            UniVTG.load_from_checkpoint(f"{url}/{name}.ckpt")
+    assert not Path("imported").exists()
 
 
 @pytest.mark.parametrize("form", FORMS)

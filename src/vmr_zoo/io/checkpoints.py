@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from pickle import UnpicklingError
@@ -143,8 +144,12 @@ def read_model(path: Path) -> StoredModel:
 def read_checkpoint(source: Any, map_location: Any = "cpu") -> StoredModel:
     """From a path, a URL or an open file. Only tensors and plain values are ever unpickled."""
     if isinstance(source, str) and "://" in source:
-        with fsspec.open(source) as file:
-            return StoredModel(_unpickled(file, source, map_location), source)
+        system, path = fsspec.core.url_to_fs(source)
+        try:
+            whole = BytesIO(system.cat_file(path))  # torch seeks, which not every server allows.
+        except OSError:
+            raise InputError(f"There is no checkpoint file at {source}, or its server cannot be reached.") from None
+        return StoredModel(_unpickled(whole, source, map_location), source)
     if isinstance(source, str | PathLike):
         source = Path(source).expanduser()
         require(source.is_file(), f"There is no checkpoint file at {source}.")
