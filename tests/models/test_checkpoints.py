@@ -70,3 +70,18 @@ def test_load_from_checkpoint_names_another_model_or_a_truncated_file(trained):
     path.write_bytes(path.read_bytes()[:999])
     with pytest.raises(InputError, match="truncated"):
         DRNet.load_from_checkpoint(str(path))
+
+
+def test_a_loose_load_names_the_weights_that_it_leaves_out(trained):
+    class Extended(DRNet):
+        def configure_model(self):
+            self.extra, self.strict_loading = torch.nn.Linear(1, 1), False
+
+    path, _ = trained
+    with pytest.warns(UserWarning, match="no place for network.feedback.query"):
+        DRNet.load_from_checkpoint(path, feedback_layers=0, strict=False)
+    with pytest.warns(UserWarning, match="no weights for extra.weight, extra.bias"):
+        Extended.load_from_checkpoint(path)
+    for cls, options in {DRNet: {"feedback_layers": 0}, Extended: {"strict": True}}.items():
+        with pytest.raises(InputError, match="do not fit its weights"):
+            cls.load_from_checkpoint(path, **options)

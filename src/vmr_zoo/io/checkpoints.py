@@ -1,6 +1,7 @@
 """A checkpoint is Lightning's, with our metadata. A saved model is a folder with the same, but cannot resume."""
 
 import json
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
@@ -102,18 +103,28 @@ class StoredModel:
         """In today's format, for a model of this class. An optimiser's state also needs the model itself."""
         return StoredModel(migrate_checkpoint(self.content, cls, model), self.source)
 
-    def build(self, cls: type, *changes: Settings, strict: bool = True) -> Any:
-        """The model, with these layers of changes to its settings, on the device of the weights."""
+    def build(self, cls: type, *changes: Settings, strict: bool | None = None) -> Any:
+        """The model, with these layers of changes to its settings, on the device of the weights.
+
+        Args:
+            strict: Whether the names of all weights must match. By default, as the model's `strict_loading` says.
+        """
         settings = reduce(lambda x, layer: merged(cls, x, layer), changes, accepted(cls, self.settings))
         model = construct(cls, settings)
         self.check_fixed(model)
+        model.configure_model()
+        strict = model.strict_loading if strict is None else strict
         # The hook would warn of the changes that were asked for.
         model.on_load_checkpoint(content := self.content | {"hyper_parameters": dict(model.hparams)})
         try:
-            model.load_state_dict(content["state_dict"], strict=strict)
+            missing, surplus = model.load_state_dict(content["state_dict"], strict=strict)
         except RuntimeError as error:
             reason = " ".join(str(error).split())
             raise InputError(f"The settings in {self.source} do not fit its weights: {reason:.300}") from None
+        if missing:
+            warnings.warn(f"{self.source} has no weights for {', '.join(missing)}.", stacklevel=1)
+        if surplus:
+            warnings.warn(f"The model has no place for {', '.join(surplus)} of {self.source}.", stacklevel=1)
         return model.to(next((x.device for x in self.weights.values() if isinstance(x, Tensor)), "cpu"))
 
     def check_known(self, model: Any) -> None:

@@ -487,7 +487,7 @@ class MomentModel(LightningModule):
         fits = held in (x.__name__ for x in cls.__mro__)
         require(fits, f"{checkpoint_path} holds a {held}, not a {cls.__name__}. vmr_zoo.load() opens any model.")
         layers = [read_mapping(Path(hparams_file)), settings] if hparams_file else [settings]
-        return stored.migrated(cls).build(cls, *layers, strict=strict is not False)
+        return stored.migrated(cls).build(cls, *layers, strict=strict)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.metadata.write(checkpoint)
