@@ -37,6 +37,7 @@ class Evaluator(Metric):
 
     Attributes:
         reported: The names of the standard scores that `compute` gives, where they apply.
+        split: What a warning calls the queries, such as "val".
     """
 
     is_differentiable = False
@@ -45,6 +46,7 @@ class Evaluator(Metric):
     def __init__(self) -> None:
         super().__init__(sync_on_compute=False, compute_with_cache=False)
         self.reported: Sequence[str] = HEADLINE
+        self.split = "scored"
         self._added: dict[str, Metric] = {}
         self._queries: list[_Query] = []
 
@@ -94,7 +96,7 @@ class Evaluator(Metric):
             return values
         if len(labelled) < len(results):
             count = f"{len(results) - len(labelled)} of {len(results)}"
-            warnings.warn(f"{count} queries have no window. The scores are the others'.", stacklevel=1)
+            warnings.warn(f"{count} {self.split} queries have no window. The scores are the others'.", stacklevel=1)
         scores = score(labelled)
         values |= {name: value for name in self.reported if (value := scores.get(name)) is not None}
         return values | {name: _computed(metric, labelled) for name, metric in self._added.items()}

@@ -287,7 +287,7 @@ class MomentModel(LightningModule):
 
     def _log_scores(self, split: str) -> None:
         self.evaluator.gather(self.trainer.world_size)
-        self.evaluator.reported = self.reported_metrics
+        self.evaluator.reported, self.evaluator.split = self.reported_metrics, split
         for name, value in self.evaluator.compute().items():
             self.log(f"{split}/{name}", value, prog_bar=name in ("R1@0.5", "mAP", TVSUM_MAP, YOUTUBE_MAP))
 
