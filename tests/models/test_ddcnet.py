@@ -85,6 +85,13 @@ def test_table_3_removes_one_term_and_leaves_the_others(name, make_batch):
     assert_close(ablated.losses(batch), expected)
 
 
+def test_a_model_with_no_term_left_is_refused(make_batch):
+    weights = {f"{name}_weight": 0 for name in ("reconstruction", "intra", "inter", "denoise", "diversity")}
+    model = small(**weights)
+    with pytest.raises(InputError, match="At least one loss needs a weight"):
+        model.validation_step(make_batch(*SHAPES), 0)  # A trainer's sanity check comes before its first step.
+
+
 def test_table_4_splits_the_inter_video_loss_in_two(make_batch):
     models, batch = [small(), small(inter_positive=False), small(inter_negative=False)], make_batch(*SHAPES)
     for model in models:

@@ -240,8 +240,7 @@ class MomentModel(LightningModule):
     def log_losses(self, *updates: dict[str, Tensor]) -> dict[str, Any]:
         """Log the terms of a step's updates. The result is that of `training_step`, with their sum as `loss`."""
         terms = {name: term for update in updates for name, term in update.items()}
-        require(bool(terms), "At least one loss needs a weight above 0.")
-        loss = torch.stack(list(terms.values())).sum()
+        loss = _total(terms)
         self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
         if is_logging_step(self.trainer):  # With prog_bar=True, it would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
@@ -261,7 +260,7 @@ class MomentModel(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
-        loss = None if self.supervised else torch.stack([*self.losses(batch).values()]).sum()
+        loss = None if self.supervised else _total(self.losses(batch))
         self.evaluator.update(batch, self(batch), loss)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
@@ -500,6 +499,11 @@ class MomentModel(LightningModule):
         stored.check_known(self)
         if changes := differences(stored.settings, dict(self.hparams), self.inference_settings):
             self.warn_once([f"The checkpoint was trained with {changes}. vmr_zoo.load() takes its settings too."])
+
+
+def _total(terms: dict[str, Tensor]) -> Tensor:
+    require(bool(terms), "At least one loss needs a weight above 0.")
+    return torch.stack(list(terms.values())).sum()
 
 
 def _query(sentence: str, duration: float) -> Annotation:
