@@ -7,6 +7,7 @@ from lightning.pytorch.cli import LightningCLI
 
 from vmr_zoo import QueryOnly, load
 from vmr_zoo.data import MomentDataModule
+from vmr_zoo.models import MomentModel
 
 
 class WithKeywords(QueryOnly):
@@ -41,3 +42,12 @@ def test_a_class_that_was_defined_again_opens_as_its_last_definition(data_folder
     classes.append(type("Again", (QueryOnly,), {"__module__": "other"}))
     load(tmp_path / "saved").retrieve(None, "ein Hund rennt", 30)
     assert "notebook and other each have one" in caplog.text and "knows no word" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["forward", "losses"])
+def test_a_class_that_lacks_a_method_is_told_so(method, make_batch):
+    class Unfinished(MomentModel):
+        pass
+
+    with pytest.raises(NotImplementedError, match=f"Unfinished needs .*`{method}`"):
+        getattr(Unfinished(12, 12), method)(make_batch((3, 2, [])))

@@ -144,6 +144,8 @@ class MomentModel(LightningModule):
 
     def outputs(self, batch: Batch, for_loss: bool = False) -> Any:
         """The network's output. With `for_loss`, it includes what only the losses read."""
+        if not hasattr(self, "network"):
+            raise NotImplementedError(f"{type(self).__name__} needs a `forward` and `losses`, or a `network`.")
         return self.network(batch, for_loss)
 
     def predict_from(self, output: Any, batch: Batch) -> Prediction:
