@@ -148,6 +148,8 @@ def test_text_features_are_used_when_given_and_missed_aloud_when_not():
         ({"rank_by": "vote"}, "not 'vote'"),
         ({"voting": True}, "needs rank_by=similarity"),
         ({"alignment_weight": 1, "alignment_window": 10}, "fraction of the video"),
+        ({"alignment_window": 0.2}, "no alignment to take those settings. Give alignment_weight"),
+        ({"guidance": {"level": 1}}, "no guidance to take"),
         ({"alignment_dim": 0}, "alignment_dim must be positive"),
         ({"generator": "torch.nn.Linear"}, "Cannot build Linear.*in_features"),
     ],

@@ -26,6 +26,7 @@ from vmr_zoo.models.optimizers import ScheduledAdamW
 from vmr_zoo.parts import Part, build, is_a, part
 from vmr_zoo.postprocessing import NMS, PostProcessor
 from vmr_zoo.postprocessing.answers import answers
+from vmr_zoo.settings import is_part
 from vmr_zoo.spans import iou, to_centre_width
 from vmr_zoo.types import Batch, Prediction
 
@@ -109,6 +110,11 @@ class DDCNet(MomentModel):
             bool(reconstructor) or not is_a(settings.ranker, ReconstructionRanker),
             "Ranking by reconstruction needs a reconstructor.",
         )
+        for name in ("alignment", "guidance"):
+            require(
+                settings[name] is None or is_part(settings[name]),
+                f"This DDCNet has no {name} to take those settings. Give {name}_weight a value above 0.",
+            )
         self.automatic_optimization = not (alternate and generator)
         self.sigmas, self.gradient_clip = sigmas, gradient_clip
 
