@@ -14,11 +14,15 @@ print(evaluate(trainer.predict(model, data), data.annotations("test")))
 """
 
 
-def run(*command, cwd):
+def finished(*command, cwd):
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done
+
+
+def run(*command, cwd):
+    return finished(*command, cwd=cwd).stdout
 
 
 def modules_after(statement, cwd):
@@ -75,7 +79,7 @@ def test_the_main_jobs_run_when_installed_from_a_wheel_and_from_git(repository, 
     for number, package in enumerate([wheel, f"git+{source.as_uri()}"]):
         run(programs / "pip", "install", "--no-compile", "-c", repository / "constraints.txt", package, cwd=tmp_path)
         (empty := tmp_path / f"empty{number}").mkdir()
-        demo = subprocess.run([programs / "vmr-zoo", "demo"], cwd=empty, capture_output=True, text=True)
+        demo = finished(programs / "vmr-zoo", "demo", cwd=empty)
         assert "blind guess" in demo.stdout and (empty / "runs/demo/version_0/result.png").is_file()
         assert number or "Compiling a CPU kernel (scan forward)" in demo.stderr  # The cache outlives an uninstall.
 
