@@ -11,10 +11,11 @@ DRNET = {"denoiser_layers": 1, "feedback_layers": 1, "decoder_layers": 1, "kerne
 DRNET_PLUS = {"neighbour_input": True, "span_map_weight": 1, "alignment_dim": 8, "voting": True, "decoder_layers": 0}
 DDCNET = {"layers": 1, "proposals": 3, "max_words": 9, **WORDS}
 DDCNET_PLUS = {"alignment_weight": 1, "guidance_weight": 1, "rank_by": "similarity", "kinship": True, "voting": True}
+NO_GENERATOR = {"generator": None, "reconstructor": None, "guidance_weight": 0}
 DETR = {"encoder_layers": 1, "decoder_layers": 1, "feedforward_dim": 8, "queries": 3}
 CG_DETR = {"cross_layers": 1, "dummy_layers": 1, "dummies": 3}
 MASK = {"class_path": "vmr_zoo.models.NoiseMask", "init_args": {"denoiser_layers": 1, "kernels": 8, "layer": CIO}}
-POINTING = {"class_path": "vmr_zoo.components.GaussianMaskGenerator", "init_args": {"pointing": True}}
+POOLING = {"class_path": "vmr_zoo.components.GaussianMaskGenerator", "init_args": {"pointing": False}}
 TRANSFORMER = {"layer": "vmr_zoo.components.TransformerLayer"}
 SHARED = {"similarity_input": True}
 
@@ -33,9 +34,13 @@ CASES = {
         lambda: models.DRNetCLIP(12, 12, 16, sentence_dim=8, kernels=8, layer=CIO, feature_input=True, top_k=3),
         Preprocessing((4, 8), shared_stream=1, pooled_sentence=True),
     ),
-    "DDCNet": (lambda: models.DDCNet(12, 0, 16, **DDCNET), Preprocessing(clip_seconds=1 / 3)),
+    "DDCNet": (lambda: models.DDCNet(12, 0, 16, generator=POOLING, **DDCNET), Preprocessing(clip_seconds=1 / 3)),
     "DDCNet-plus": (
-        lambda: models.DDCNet(12, 12, 16, layer=CIO, generator=POINTING, **SHARED, **DDCNET, **DDCNET_PLUS),
+        lambda: models.DDCNet(12, 12, 16, layer=CIO, **SHARED, **DDCNET, **DDCNET_PLUS),
+        Preprocessing(),
+    ),
+    "DDCNet-grid": (
+        lambda: models.DDCNet(12, 12, 16, **WORDS, **DDCNET_PLUS | NO_GENERATOR),
         Preprocessing(),
     ),
     "UniVTG": (

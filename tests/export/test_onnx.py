@@ -10,7 +10,7 @@ import pytest
 import torch
 from onnxruntime import InferenceSession
 
-from vmr_zoo import QDDETR, TRDETR, DDCNet, FixedSpan, InputError, Similarity
+from vmr_zoo import CGDETR, QDDETR, TRDETR, DDCNet, FixedSpan, InputError, Similarity
 from vmr_zoo.components import Mamba
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.export import to_onnx, to_program
@@ -35,7 +35,7 @@ def assert_same_answers(model, session, clips):
     wanted = np.array(model.retrieve(**query._asdict()))
     if clips == 1 and isinstance(model, DDCNet) and isinstance(model.ranker, GridRanker):
         moments, wanted = moments[:1, 2:], wanted[:1, 2:]  # Its spans of one length tie.
-    elif clips == 1 and isinstance(model, QDDETR | TRDETR):  # Their queries all read the one clip, and tie.
+    elif clips == 1 and isinstance(model, QDDETR | TRDETR | CGDETR):  # Their queries read the one clip, and tie.
         moments, wanted = (x[x[:, :2].sum(1).argsort()] for x in (moments, wanted))
     np.testing.assert_allclose(moments, wanted, atol=0.01)
     if highlights:
