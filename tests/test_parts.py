@@ -112,7 +112,7 @@ def test_flat_settings_reach_the_part_that_was_named():
         (DRNet, {"layer": Halving(8)}, "A part is a class"),
         (DRNet, {"postprocessor": CIO}, "must be a PostProcessor"),
         (DDCNet, {"generator": {"sigmas": 2}}, "The model sets the sigmas"),
-        (DDCNet, {"alignment_window": 0.1}, "needs its class_path"),
+        (DDCNet, {"alignment_window": 0.1}, "has no alignment"),
         (DDCNet, {"generator": None}, "the ranker must be GridRanker"),
         (DDCNet, {"denoiser": "vmr_zoo.models.NoiseMask"}, "denoiser is no setting of DDCNet"),
         (TRDETR, {"background_weight": 0.5}, "background_weight is no setting of TRDETRLoss"),
