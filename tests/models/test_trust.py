@@ -2,7 +2,10 @@
 
 import json
 import sys
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import huggingface_hub
 import pytest
@@ -11,7 +14,7 @@ from jsonargparse import set_parsing_settings
 from lightning import Trainer
 
 from vmr_zoo import DRNet, InputError, UniVTG, load
-from vmr_zoo.components.parts import part_class
+from vmr_zoo.parts import part_class
 from vmr_zoo.video import Encoder
 
 LAYER = """
@@ -130,7 +133,7 @@ def test_a_class_may_come_through_a_star_or_from_the_running_script(module, monk
     assert part_class("__main__.Layer").__module__ == "own.layers"
 
 
-@pytest.mark.parametrize("name", ["torch.nn.Identity", "vmr_zoo.components.parts.nn.Identity"])
+@pytest.mark.parametrize("name", ["torch.nn.Identity", "vmr_zoo.parts.nn.Identity"])
 def test_strict_mode_allows_no_class_that_the_zoo_merely_imports(name):
     store(layer=name)
     load("saved")
@@ -139,7 +142,8 @@ def test_strict_mode_allows_no_class_that_the_zoo_merely_imports(name):
 
 
 def test_strict_mode_opens_all_that_was_released(repository):
-    folders = [*repository.glob("tests/released/*/saved/*")]
+    of_users = "pointer", "denoised_pointer", "drnet_own_layer"
+    folders = [x for x in repository.glob("tests/released/*/saved/*") if x.name not in of_users]
     assert folders and all(load(folder, strict=True) for folder in folders)
 
 
@@ -167,17 +171,27 @@ def test_neither_lightning_nor_the_parser_imports_what_the_arguments_name(module
     assert not Path("imported").exists()
 
 
-def test_a_checkpoint_at_a_url_is_read_as_weights_alone(monkeypatch):
-    store()
-    asked = []
+@pytest.fixture
+def url(tmp_path):
+    """The current folder on a plain web server, which cannot send a part of a file."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
 
-    def download(url, map_location, weights_only):
-        asked.append(weights_only)
-        return torch.load("model.ckpt")
 
-    monkeypatch.setattr(torch.hub, "load_state_dict_from_url", download)
-    UniVTG.load_from_checkpoint("https://example.invalid/model.ckpt")
-    assert asked == [True]
+def test_a_checkpoint_at_a_url_is_read_as_weights_alone(url):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (Path("imported"),)
+
+    store(model := UniVTG(12, 8, hidden_dim=512, layers=1))  # It is larger than one block of a remote file.
+    torch.testing.assert_close(UniVTG.load_from_checkpoint(f"{url}/model.ckpt", "cpu").state_dict(), model.state_dict())
+    torch.save(torch.load("model.ckpt") | {"extra": Touches()}, "other.ckpt")
+    for name, message in {"other": "more than tensors and plain values", "missing": "no checkpoint file at"}.items():
+        with pytest.raises(InputError, match=message):
+            UniVTG.load_from_checkpoint(f"{url}/{name}.ckpt")
+    assert not Path("imported").exists()
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -144,6 +144,8 @@ class MomentModel(LightningModule):
 
     def outputs(self, batch: Batch, for_loss: bool = False) -> Any:
         """The network's output. With `for_loss`, it includes what only the losses read."""
+        if not hasattr(self, "network"):
+            raise NotImplementedError(f"{type(self).__name__} needs a `forward` and `losses`, or a `network`.")
         return self.network(batch, for_loss)
 
     def predict_from(self, output: Any, batch: Batch) -> Prediction:
@@ -240,8 +242,7 @@ class MomentModel(LightningModule):
     def log_losses(self, *updates: dict[str, Tensor]) -> dict[str, Any]:
         """Log the terms of a step's updates. The result is that of `training_step`, with their sum as `loss`."""
         terms = {name: term for update in updates for name, term in update.items()}
-        require(bool(terms), "At least one loss needs a weight above 0.")
-        loss = torch.stack(list(terms.values())).sum()
+        loss = _total(terms)
         self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
         if is_logging_step(self.trainer):  # With prog_bar=True, it would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
@@ -261,7 +262,7 @@ class MomentModel(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
-        loss = None if self.supervised else torch.stack([*self.losses(batch).values()]).sum()
+        loss = None if self.supervised else _total(self.losses(batch))
         self.evaluator.update(batch, self(batch), loss)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
@@ -287,7 +288,7 @@ class MomentModel(LightningModule):
 
     def _log_scores(self, split: str) -> None:
         self.evaluator.gather(self.trainer.world_size)
-        self.evaluator.reported = self.reported_metrics
+        self.evaluator.reported, self.evaluator.split = self.reported_metrics, split
         for name, value in self.evaluator.compute().items():
             self.log(f"{split}/{name}", value, prog_bar=name in ("R1@0.5", "mAP", TVSUM_MAP, YOUTUBE_MAP))
 
@@ -487,7 +488,7 @@ class MomentModel(LightningModule):
         fits = held in (x.__name__ for x in cls.__mro__)
         require(fits, f"{checkpoint_path} holds a {held}, not a {cls.__name__}. vmr_zoo.load() opens any model.")
         layers = [read_mapping(Path(hparams_file)), settings] if hparams_file else [settings]
-        return stored.migrated(cls).build(cls, *layers, strict=strict is not False)
+        return stored.migrated(cls).build(cls, *layers, strict=strict)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.metadata.write(checkpoint)
@@ -500,6 +501,11 @@ class MomentModel(LightningModule):
         stored.check_known(self)
         if changes := differences(stored.settings, dict(self.hparams), self.inference_settings):
             self.warn_once([f"The checkpoint was trained with {changes}. vmr_zoo.load() takes its settings too."])
+
+
+def _total(terms: dict[str, Tensor]) -> Tensor:
+    require(bool(terms), "At least one loss needs a weight above 0.")
+    return torch.stack(list(terms.values())).sum()
 
 
 def _query(sentence: str, duration: float) -> Annotation:
