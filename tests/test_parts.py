@@ -130,6 +130,15 @@ def test_the_settings_of_an_ablated_module_are_named(caplog):
     assert "no effect: denoiser.threshold." in caplog.text
 
 
+@pytest.mark.parametrize("cls", [DRNet, QDDETR])
+def test_the_size_of_word_vectors_is_named_beside_text_features(cls, make_batch, caplog):
+    records = make_batch((6, 4, [(0, 4)])).annotations
+    cls(8, 0, 16, word_dim=12).prepare(records)
+    assert "no effect" not in caplog.text
+    cls(8, 8, 16, word_dim=12).prepare(records)
+    assert "no effect: inputs.word_dim." in caplog.text
+
+
 def test_a_parts_weight_never_changes_the_network():
     def shapes(model):
         return {name: x.shape for name, x in model.named_parameters()}

@@ -192,6 +192,8 @@ class MomentModel(LightningModule):
 
         Training on a `MomentDataModule` calls it first. What a checkpoint has restored stays as it is.
         """
+        if self._settings and not self.word_embeddings:
+            self.warn_of_unused("The model learns no word vectors", "inputs.vocabulary_size", "inputs.word_dim")
         for embedding in self.word_embeddings.values():
             if not embedding.vocabulary:
                 embedding.build(record.query for record in records)
