@@ -4,7 +4,8 @@ The model's settings are merged here, since parts and short names are the zoo's 
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,8 +20,8 @@ from vmr_zoo.files import reading
 from vmr_zoo.io.migrations import CONFIG_VERSION, migrate_model_settings
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.loading import models_named
-from vmr_zoo.parts import class_path, unpacked
-from vmr_zoo.settings import WIDTHS, Settings, carried_over, flag_name, flattened, merged, within
+from vmr_zoo.parts import class_path
+from vmr_zoo.settings import WIDTHS, Settings, carried_over, flattened, merged, within
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +49,14 @@ class Layers:
         # A W&B agent writes None where YAML has null.
         options = [(name, "null" if x == "None" else x) for name, x in command_options(arguments)]
         self.for_parser = [word for name, x in options if not _is_of_model(name[2:]) for word in _words(name, x)]
+        for name in (name for name, x in options if x is None and _is_of_model(name[2:])):
+            raise InputError(f"{name} needs a value.")
         self.layers: list[Layer] = []
         for is_config, group in groupby(options, lambda x: x[0] == "--config" and x[1] is not None):
             if is_config:
-                self.layers += [_layer(str(x), _read_config(str(x))) for _, x in group]
+                self.layers += [_layer(str(x), _read_config(str(x)).items()) for _, x in group]
             else:
-                self.layers.append(_layer(None, {name[2:]: _value(x) for name, x in group if name.startswith("--")}))
+                self.layers.append(_layer(None, [(name[2:], _value(x)) for name, x in group if name.startswith("--")]))
 
     @property
     def chosen(self) -> list[Layer]:
@@ -116,20 +119,29 @@ class Layers:
         return {homes.get(name, name): x for name, x in layer.values.items()}
 
 
-def _layer(config: str | None, given: Settings) -> Layer:
-    folder = Path(config).parent if config and not is_inline(config) else Path()
-    given = {name.rstrip("+"): _opened(x, folder) if name in ("model", "data") else x for name, x in given.items()}
-    version = given.get("format_version", CONFIG_VERSION)
+def _layer(config: str | None, given: Iterable[tuple[Any, Any]]) -> Layer:
+    folder, values, changes = Path(config).parent if config and not is_inline(config) else Path(), {}, {}
+    for name, value in given:
+        value = _opened(value, folder) if name in ("model", "data") else value
+        values |= flattened({str(name).rstrip("+"): value})
+        if _is_of_model(str(name)):
+            changes |= _model_changes(name, value)
+    version = values.get("format_version", CONFIG_VERSION)
     check_format_version(version, CONFIG_VERSION, "The config")
-
-    path, changes = unpacked(given.get("model") or {})
-    path = given.get("model.class_path", path)
-    changes |= (changes.pop("dict_kwargs", None) or {}) | (given.get("model.init_args") or {})
-    for name in (x for x in given if _is_of_model(x) and flag_name(x) != "model"):
-        changes[name.removeprefix("model.").removeprefix("init_args.")] = given[name]
-    if path:
+    if path := changes.pop("", ""):
         changes = migrate_model_settings(_model_class(path), changes, version)
-    return Layer(config, flattened(given), path, changes)
+    return Layer(config, values, path, changes)
+
+
+def _model_changes(name: str, value: Any) -> Settings:
+    """By argument, with the class under "". Any level of `model.init_args.NAME` may be dotted or nested."""
+    if argument := re.sub(r"^model(\.(class_path|init_args|dict_kwargs)\b)?\.?", "", name):
+        return {argument: value}
+    if isinstance(value, dict):
+        return {key: x for below in value for key, x in _model_changes(f"{name}.{below}", value[below]).items()}
+    require(name in ("model", "model.class_path"), f"{name} must hold settings, each a name with its value.")
+    require(isinstance(value, str) and bool(value), f"{name} must be a class, such as DRNet, and not {value!r:.60}.")
+    return {"": value}
 
 
 def _is_of_model(name: str) -> bool:
@@ -172,16 +184,17 @@ def _read_config(config: str) -> Settings:
         settings = get_loader("yaml")(text)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"Cannot read {config}: {' '.join(str(error).split())}") from None
-    require(isinstance(settings, dict | None), f"{config} must hold settings, each a name with its value.")
-    return settings or {}
+    require(isinstance(settings, dict), f"{config} must hold settings, each a name with its value.")
+    return settings
 
 
 def _model_class(path: str) -> type[MomentModel]:
     """A config is trusted as a script is, so it may import any module."""
     try:
-        found = resolve_name(path) if "." in str(path) else next(iter(models_named(path)), None)
-    except (ImportError, AttributeError, ValueError) as error:
+        found = resolve_name(path) if "." in path else next(iter(models_named(path)), None)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot use the class {path}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, MomentModel)):
-        raise InputError(f"Cannot use the class {path}: it is no MomentModel. Give one such as vmr_zoo.DRNet.")
+        problem = "it is no MomentModel" if found else "the zoo has no model of that name"
+        raise InputError(f"Cannot use the class {path}: {problem}. Give one such as DRNet, or my_module.MyModel.")
     return found
