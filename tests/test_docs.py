@@ -74,8 +74,7 @@ def parse(program, *arguments):
     elif program == "python" and arguments[1].startswith("benchmarks"):
         parse_benchmark(*arguments[1:])
     elif program == "vmr-zoo" and arguments[0] in ("fit", "validate", "test", "predict", "check"):
-        with patch.object(RecipeCLI, "before_instantiate_classes", side_effect=Parsed), pytest.raises(Parsed):
-            RecipeCLI(arguments[0].replace("check", "fit"), arguments[1:])
+        RecipeCLI(arguments[0].replace("check", "fit"), arguments[1:]).choose_settings()
     elif program == "vmr-zoo" and arguments[0] == "sweep":
         options, flags = commands._parser().parse_known_args(arguments)
         find_config(options.file)

@@ -16,7 +16,7 @@ from vmr_zoo.metrics.scoring import EDGES
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models.shared_space import SharedSpaceModel
 from vmr_zoo.parts import parameters
-from vmr_zoo.settings import flattened
+from vmr_zoo.settings import completed, flattened
 from vmr_zoo.tokens import tokenize
 from vmr_zoo.training.cli import RecipeCLI
 from vmr_zoo.types import Annotation, HighlightAnnotation
@@ -26,13 +26,14 @@ _SHOWN = 50
 
 def check(cli: RecipeCLI) -> None:
     """For the flags of `fit`. It builds the data alone, and writes nothing."""
+    cli.choose_settings()
     cli.build_data()
     data, cls = cli.datamodule, cli.layers.model_class
     reads = "video_dim" in parameters(cls), "text_dim" in parameters(cls), cls.supervised
     data.needs = Needs(*reads, shared_space=issubclass(cls, SharedSpaceModel))
     with _heard() as warnings:
         survey = Survey(data)
-    settings = flattened(cli.config.model)
+    settings = flattened(completed(cls, cli.settings))
     limits = data.max_clips or inf, settings.get("inputs.max_words") or settings.get("max_words") or inf
     no_moments = any(x.has_no_moment for records in survey.splits.values() for x in records)
     if counts := {split: _counts(x, survey.clips, *limits, no_moments) for split, x in survey.splits.items()}:

@@ -84,6 +84,7 @@ class RecipeCLI(LightningCLI):
         """The steps that write nothing: from the config to the data, and to the model with its weights."""
         with strictly(self.config.strict):
             self.choose_checkpoint()
+            self.choose_settings()
             self.build_data()
             self.build_model()
             self.restore()
@@ -115,7 +116,9 @@ class RecipeCLI(LightningCLI):
             "Its class. --model.NAME changes a setting, --model.PART.NAME one of a part, and --print_config lists all."
         )
         parser.add_argument("--model", type=_as_given, help=model)
-        parser.add_argument("--model.help", action=ModelHelp, help="Explain the arguments of a model or a part.")
+        explained = self.layers.model_class if self.layers.has_model else MomentModel
+        explain = "Explain the arguments of a model or a part. By default, of the recipe's model."
+        parser.add_argument("--model.help", action=ModelHelp, const=explained, help=explain)
         parser.add_lightning_class_args(MomentDataModule, "data", subclass_mode=True)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
@@ -133,16 +136,15 @@ class RecipeCLI(LightningCLI):
         self._options = parser.add_method_arguments(Trainer, self.command, skip={*self.subcommands()[self.command]})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        """The model goes to the parser whole, so that `--print_config` shows all its settings."""
-        asks_for_help = any(x.startswith(("-h", "--h")) or ".help" in x.partition("=")[0] for x in args if x[:1] == "-")
-        if not asks_for_help and (any(x.model_path for x in self.layers.layers) or "--print_config" not in args):
-            for warning in self.layers.overridden():
-                log.warning(warning)
-            cls, self.settings = self.layers.model_class, self.layers.model_settings()
-            self.settings = checked(cls, self.settings, "--model.")
-            whole = {"class_path": self.layers.model_path, "init_args": completed(cls, self.settings)}
-            args = [*args, f"--model={json.dumps(whole)}", f"--format_version={CONFIG_VERSION}"]
+        """For `--print_config` the parser gets the model whole. A run's settings wait for its checkpoint."""
+        if self.layers.has_model and self.layers.is_flagged("print_config"):
+            self.choose_settings()
+            whole = completed(self.layers.model_class, self.settings)
+            model = json.dumps({"class_path": self.layers.model_path, "init_args": whole})
+            args = [*args, f"--model={model}", f"--format_version={CONFIG_VERSION}"]
         super().parse_arguments(parser, args)
+        for warning in self.layers.overridden():
+            log.warning(warning)
 
     def instantiate_classes(self) -> None:
         """Building waits for `prepare`. Only the paths are settled here."""
@@ -166,7 +168,6 @@ class RecipeCLI(LightningCLI):
         )
         if path := config.ckpt_path or (self.command == "fit" and config.init_from):
             self.start = StartingPoint(path, layers.model_class, fine_tuning=not config.ckpt_path)
-            self.settings = self.start.model_settings(layers)
             self.start.adopt_features(config.data, layers)
             if layers.is_chosen("seed_everything"):
                 check_seed(self.start, config.seed_everything)
@@ -174,9 +175,14 @@ class RecipeCLI(LightningCLI):
             if self.command == "fit" and config.ckpt_path:
                 check_resumable(self.start, config)
 
+    def choose_settings(self) -> None:
+        """A flag must suit the checkpoint's parts, if there is one, and need not suit the recipe's."""
+        settings = self.start.model_settings(self.layers) if self.start else self.layers.model_settings()
+        self.settings = checked(self.layers.model_class, settings, "--model.")
+
     def build_data(self) -> None:
         try:
-            self.config_init = self.parser.instantiate_classes(self.config)
+            self.config_init = self.parser.instantiate(self.config)
         except ValueError as error:  # jsonargparse buries a constructor's refusal under a dump of all the settings.
             raise InputError(str(error.__cause__ or error)) from error
         self.datamodule = self.config_init.data
@@ -236,6 +242,7 @@ class RecipeCLI(LightningCLI):
     def start_run(self) -> None:
         """Make the run's folder and its trainer, and write its config."""
         config, hparams = self.config.clone(), self.model.hparams
+        config.format_version = CONFIG_VERSION
         if self.command == "fit":
             config.ckpt_path = None  # A resumed run's config repeats the whole of it.
         # A plug-in stays as it was asked for, with the path of any checkpoint that it takes its weights from.

@@ -33,6 +33,7 @@ class Layer(NamedTuple):
     values: Settings  # All that it sets, by the names of the flags
     model_path: str  # Empty if it names no model
     model_changes: Settings
+    format_version: int
 
 
 class Layers:
@@ -48,7 +49,9 @@ class Layers:
                 log.warning(f"{name} is the packaged file. For the one in this folder, give {name}.yaml.")
         # A W&B agent writes None where YAML has null.
         options = [(name, "null" if x == "None" else x) for name, x in command_options(arguments)]
-        self.for_parser = [word for name, x in options if not _is_of_model(name[2:]) for word in _words(name, x)]
+        # The parser would print as soon as it had read the next config.
+        in_order = sorted(options, key=lambda x: x[0] == "--print_config")
+        self.for_parser = [word for name, x in in_order if not _is_of_model(name[2:]) for word in _words(name, x)]
         for name in (name for name, x in options if x is None and _is_of_model(name[2:])):
             raise InputError(f"{name} needs a value.")
         self.layers: list[Layer] = []
@@ -81,10 +84,14 @@ class Layers:
                     yield f"{what} Give flags after the configs."
 
     @property
+    def has_model(self) -> bool:
+        return any(x.model_path for x in self.layers)
+
+    @property
     def model_path(self) -> str:
-        paths = [x.model_path for x in self.layers if x.model_path]
-        require(bool(paths), "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them.")
-        return paths[-1] if "." in paths[-1] else class_path(_model_class(paths[-1]))
+        require(self.has_model, "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them.")
+        path = next(x.model_path for x in reversed(self.layers) if x.model_path)
+        return path if "." in path else class_path(_model_class(path))
 
     @property
     def model_class(self) -> type[MomentModel]:
@@ -93,14 +100,18 @@ class Layers:
     def model_settings(self, stored: Settings | None = None) -> Settings:
         """What all layers make of the model's settings, or what those that the user chose make of `stored` ones."""
         if stored is not None:
-            cls, settings, layers = self.model_class, stored, [x._replace(model_path="") for x in self.chosen]
+            cls, settings, layers = self.model_class, stored, self.chosen
         else:
             first = next((x.model_path for x in self.layers if x.model_path), self.model_path)
             cls, settings, layers = _model_class(first), {}, self.layers
         for layer in layers:
-            if layer.model_path and (named := _model_class(layer.model_path)) is not cls:
-                cls, settings = named, carried_over(cls, named, settings)
-            settings = merged(cls, settings, layer.model_changes)
+            changes = layer.model_changes
+            if layer.model_path:
+                named = _model_class(layer.model_path)
+                changes = migrate_model_settings(named, changes, layer.format_version)
+                if stored is None and named is not cls:
+                    cls, settings = named, carried_over(cls, named, settings)
+            settings = merged(cls, settings, changes)
         for name in settings.keys() & WIDTHS:
             raise InputError(f"The model's {name} is read from the data, so leave it out of the settings.")
         return settings
@@ -128,9 +139,7 @@ def _layer(config: str | None, given: Iterable[tuple[Any, Any]]) -> Layer:
             changes |= _model_changes(name, value)
     version = values.get("format_version", CONFIG_VERSION)
     check_format_version(version, CONFIG_VERSION, "The config")
-    if path := changes.pop("", ""):
-        changes = migrate_model_settings(_model_class(path), changes, version)
-    return Layer(config, values, path, changes)
+    return Layer(config, values, changes.pop("", ""), changes, version)
 
 
 def _model_changes(name: str, value: Any) -> Settings:

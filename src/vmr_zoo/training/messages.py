@@ -60,10 +60,10 @@ class ModelHelp(Action):
     """`--model.help CLASS` prints its docstring, its defaults and its short names."""
 
     def __init__(self, option_strings: list[str], dest: str, **options: Any) -> None:
-        super().__init__(option_strings, SUPPRESS, default=SUPPRESS, metavar="CLASS", help=options["help"])
+        super().__init__(option_strings, SUPPRESS, "?", default=SUPPRESS, metavar="CLASS", **options)
 
-    def __call__(self, parser: Any, namespace: Any, path: Any, option_string: str | None = None) -> None:
-        cls = part_class(path if "." in path else f"vmr_zoo.{path}")
+    def __call__(self, parser: Any, namespace: Any, given: Any, option_string: str | None = None) -> None:
+        cls = part_class(f"vmr_zoo.{given}" if isinstance(given, str) and "." not in given else given)
         print(*(getdoc(x) for x in cls.__mro__ if (in_zoo(x.__module__) and parameters(x)) or x is cls), sep="\n\n")
         print("\nDefaults:\n" + yaml.safe_dump(completed(cls, {}), sort_keys=False))
         if short := {

@@ -23,7 +23,7 @@ from vmr_zoo.io.migrations import TRAINING
 from vmr_zoo.models import MomentModel, load
 from vmr_zoo.models.callbacks import check_data
 from vmr_zoo.parts import accepted, part_class, unpacked
-from vmr_zoo.settings import WIDTHS, Settings, checked, completed, differences, differing, is_part
+from vmr_zoo.settings import WIDTHS, Settings, completed, differences, differing, is_part
 from vmr_zoo.training import runs
 from vmr_zoo.training.layers import Layers
 
@@ -66,11 +66,10 @@ class StartingPoint:
                 restored = plugin.restored(chosen, arguments, self.fine_tuning)
                 settings[name] = {"class_path": saved_path, "init_args": restored}
 
-        settings, recipes = checked(cls, settings, "--model."), completed(cls, layers.model_settings())
-        for name, (value, _) in differing(
-            completed(cls, settings), recipes, [x for x in plugins if recipes.get(x)]
-        ).items():
-            log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
+        with suppress(InputError):  # The user's choices may suit the checkpoint's parts alone.
+            ours, recipes = completed(cls, settings), completed(cls, layers.model_settings())
+            for name, (value, _) in differing(ours, recipes, [x for x in plugins if recipes.get(x)]).items():
+                log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
         return settings
 
     def adopt_features(self, data: Namespace, layers: Layers) -> None:
