@@ -72,17 +72,23 @@ def changed(cls: type, settings: Settings, names: Collection[str]) -> list[str]:
     return [name for name, x in flattened(settings).items() if within(name, names) and x != defaults.get(name, ...)]
 
 
+def at_home(cls: type, path: str) -> str:
+    """A path that starts with a short name, such as `inter_loss.temperature`, with that name's home in its place."""
+    name, dot, below = path.partition(".")
+    home = None if name in parameters(cls) else _short_names(cls).get(name)
+    return home + dot + below if isinstance(home, str) else path
+
+
 def merged(cls: type, settings: Settings, changes: Settings, short: Settings | None = None) -> Settings:
     """The settings after one layer of changes, whose keys may be dotted paths or short names.
 
     Args:
         short: The layer's short names, if the caller has told them apart already.
     """
-    has_parts = any(map(is_slot, parameters(cls).values()))  # A subclass may take none of its base's.
-    table: ShortNames = getattr(cls, "short_names", {}) if has_parts else {}
+    table = _short_names(cls)
     if short is None:
         short = {name: x for name, x in changes.items() if name in table and name not in parameters(cls)}
-        changes = {name: x for name, x in changes.items() if name not in short}
+        changes = {at_home(cls, name): x for name, x in changes.items() if name not in short}
     for name in short.keys() - table.keys():
         raise _unknown(cls, name)
 
@@ -179,6 +185,11 @@ def carried_over(old: type, new: type, settings: Settings) -> Settings:
 def is_slot(parameter: Parameter) -> bool:
     """Whether the argument is a part. Under `from __future__ import annotations`, an annotation is text."""
     return parameter.annotation in (Part, Part | None, "Part", "Part | None")
+
+
+def _short_names(cls: type) -> ShortNames:
+    has_parts = any(map(is_slot, parameters(cls).values()))  # A subclass may take none of its base's.
+    return getattr(cls, "short_names", {}) if has_parts else {}
 
 
 def _received(frame: FrameType) -> Settings:
