@@ -94,7 +94,11 @@ def merged(cls: type, settings: Settings, changes: Settings, short: Settings | N
 
     explicit, result = flattened(changes), _applied(cls, settings, changes)
     for name, home in ((name, home) for name, home in table.items() if name in short):
-        expanded = {home: short[name]} if isinstance(home, str) else home(short[name], completed(cls, result))
+        if isinstance(home, str):
+            expanded = {home: short[name]}
+        else:
+            wanted, _ = (x.annotation for x in signature(home).parameters.values())
+            expanded = home(_typed(_plain(short[name]), wanted, name), completed(cls, result))
         for path, value in flattened(expanded).items():
             require(
                 path not in explicit or _plain(explicit[path]) == _plain(value),

@@ -34,6 +34,10 @@ def _alignment_dim(dim: int, settings: Settings) -> Settings:
     return {"head.alignment_dim": dim} if has_map else {}
 
 
+def _voting(wanted: bool, settings: Settings) -> Settings:
+    return names.switched(settings, "postprocessor", wanted, Voting, NMS)
+
+
 FRONT_NAMES: ShortNames = {
     **names.INPUT_NAMES,
     **under("inputs", "neighbour_input"),
@@ -49,7 +53,7 @@ SHORT_NAMES: ShortNames = {
     **under("loss", "text_weight", "global_l1_weight", "global_iou_weight", "mask_weight", "mask_background_weight"),
     **under("loss", "intra_loss", "inter_loss", "noise_loss", "noise_weight"),
     "temperature": names.temperature,
-    "voting": lambda wanted, settings: names.switched(settings, "postprocessor", wanted, Voting, NMS),
+    "voting": _voting,
     **names.POSTPROCESSOR_NAMES,
     **names.OPTIMIZER_NAMES,
 }
