@@ -235,7 +235,7 @@ class RecipeCLI(LightningCLI):
         optimizer = self.config.get("optimizer")
         require(
             not (optimizer and (self.layers.is_flagged("model.lr") or self.layers.is_flagged("model.optimizer"))),
-            "--optimizer replaces the model's optimiser, so its learning rate is --optimizer.lr.",
+            "--optimizer replaces the model's optimiser, so give its settings as --optimizer.lr and the like.",
         )
         override_optimizers(self.model, optimizer, self.config.get("lr_scheduler"))
 

@@ -21,7 +21,7 @@ from vmr_zoo.io.migrations import CONFIG_VERSION, migrate_model_settings
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.loading import models_named
 from vmr_zoo.parts import class_path
-from vmr_zoo.settings import WIDTHS, Settings, carried_over, flattened, merged, within
+from vmr_zoo.settings import WIDTHS, Settings, at_home, carried_over, flattened, merged, within
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +68,11 @@ class Layers:
 
     def is_flagged(self, key: str) -> bool:
         """Whether a flag sets `key`, or something below it."""
-        return _sets([x for x in self.layers if not x.config], key)
+        return self._sets([x for x in self.layers if not x.config], key)
 
     def is_chosen(self, key: str) -> bool:
         """Whether a flag or an overlay does."""
-        return _sets(self.chosen, key)
+        return self._sets(self.chosen, key)
 
     def overridden(self) -> Iterator[str]:
         """A warning for each flag that a later config sets to something else."""
@@ -124,10 +124,14 @@ class Layers:
 
     def _values(self, layer: Layer) -> Settings:
         """With the model's short names as their homes, so that `--model.lr` meets a recipe's `optimizer`."""
-        homes = {
-            f"model.{name}": f"model.{x}" for name, x in self.model_class.short_names.items() if isinstance(x, str)
-        }
-        return {homes.get(name, name): x for name, x in layer.values.items()}
+        cls = self.model_class
+        return {re.sub(r"(?<=^model\.).+", lambda x: at_home(cls, x[0]), name): y for name, y in layer.values.items()}
+
+    def _sets(self, layers: list[Layer], key: str) -> bool:
+        """The parser takes `--seed` for `--seed_everything`. A model's or a DataModule's settings are spelt out."""
+        names = [name for layer in layers for name in self._values(layer)]
+        is_abbreviated = any(key.startswith(x) and "." not in key[len(x) :] for x in names)
+        return (is_abbreviated and not within(key, ["data", "model"])) or any(within(x, [key]) for x in names)
 
 
 def _layer(config: str | None, given: Iterable[tuple[Any, Any]]) -> Layer:
@@ -159,15 +163,6 @@ def _is_of_model(name: str) -> bool:
 
 def _words(name: str, value: str | None) -> list[str]:
     return [name] if value is None else [f"{name}={value}"] if name.startswith("--") else [*filter(None, [name, value])]
-
-
-def _sets(layers: list[Layer], key: str) -> bool:
-    """The parser takes `--seed` for `--seed_everything`. A model's or a DataModule's settings are spelt out."""
-    names = [name for layer in layers for name in layer.values]
-    is_abbreviated = any(key.startswith(x) and "." not in key[len(x) :] for x in names) and not within(
-        key, ["data", "model"]
-    )
-    return is_abbreviated or any(within(name, [key]) for name in names)
 
 
 def _value(text: str | None) -> Any:
