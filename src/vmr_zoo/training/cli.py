@@ -143,6 +143,7 @@ class RecipeCLI(LightningCLI):
             model = json.dumps({"class_path": self.layers.model_path, "init_args": whole})
             args = [*args, f"--model={model}", f"--format_version={CONFIG_VERSION}"]
         super().parse_arguments(parser, args)
+        require(0 <= (seed := self.config.seed_everything) < 2**32, f"The seed must be in 0 to 2**32 - 1, not {seed}.")
         for warning in self.layers.overridden():
             log.warning(warning)
 
