@@ -192,7 +192,10 @@ class RecipeCLI(LightningCLI):
         """Features are opened only for a model that takes their width, and was not trained without them."""
         cls, stored = self.layers.model_class, self.start.stored.settings if self.start else {}
         widths = {x: stored.get(x, 1) and getattr(self.datamodule, x) for x in WIDTHS if x in parameters(cls)}
-        self.model = construct(cls, self.settings | widths)
+        try:
+            self.model = construct(cls, self.settings | widths)
+        except ValueError as error:  # Such as torch's refusal of a dropout rate.
+            raise InputError(str(error)) from error
         if self.start:
             self.model.metadata = self.start.stored.metadata  # It bears on what the model needs.
         self.datamodule.needs = self.model.needs
