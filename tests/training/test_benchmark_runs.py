@@ -11,8 +11,7 @@ import yaml
 
 from vmr_zoo.cli import main
 from vmr_zoo.data import TVSum, YouTubeHighlights
-from vmr_zoo.training import runs
-from vmr_zoo.training.sweeps import local
+from vmr_zoo.training import runs, sweeps
 
 RUNS = Path("runs/drnet_small")
 
@@ -60,7 +59,7 @@ def test_a_data_folder_may_hold_ratings_alone(tiny, highlight_root):
 
 @pytest.mark.filterwarnings("ignore::lightning.pytorch.utilities.warnings.PossibleUserWarning")
 def test_a_sweep_over_domains_is_reported_with_their_mean(vmr_zoo, highlight_root, monkeypatch):
-    monkeypatch.setattr(local, "subprocess", SimpleNamespace(run=lambda command, check: main(command[3:])))
+    monkeypatch.setattr(sweeps, "subprocess", SimpleNamespace(run=lambda command, check: main(command[3:])))
     flags = f"--data.root={highlight_root()}", "--model.hidden_dim=8", "--trainer.max_epochs=1"
     for seed, domains in enumerate([("dog", "skiing"), ("dog", "skiing"), ("dog",)]):
         result = vmr_zoo("sweep", "youtube_highlights_domains", *flags, f"--seed_everything={seed}", "--only", *domains)

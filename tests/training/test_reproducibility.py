@@ -84,7 +84,7 @@ def test_a_run_killed_at_any_moment_leaves_a_checkpoint_that_loads(repository, d
 
 @pytest.mark.parametrize(("recipe", "term"), [("drnet_small", "text"), ("ddcnet_small", "alignment")])
 def test_a_loss_that_is_not_finite_is_named_and_spoils_no_checkpoint(recipe, term, tiny, monkeypatch):
-    cls, method, steps = RECIPES[recipe], "losses" if recipe == "drnet_small" else "terms", []
+    cls, method, steps = RECIPES[recipe], "losses" if recipe == "drnet_small" else "reconstructor_terms", []
     original = getattr(cls, method)
 
     def poisoned(model, *arguments):

@@ -11,7 +11,7 @@ import yaml
 
 from vmr_zoo import evaluate
 from vmr_zoo.data.synthetic import write_synthetic_data
-from vmr_zoo.training.precision import supported_precision
+from vmr_zoo.training.cli import supported_precision
 
 RUNS = Path("runs/drnet_small")
 
@@ -106,10 +106,11 @@ def test_a_checkpoint_that_does_not_fit_is_named(small, tmp_path):
         ("--data.batch_size=0", "batch_size must be positive"),
         ("--model.decoder_layers=-1", "decoder_layers must not be negative"),
         ("--monitor=val/map", "--monitor val/map is not among"),
-        ("--format_version=2", "Upgrade"),
+        ("--format_version=3", "Upgrade"),
         ("--model.dropout=2", "dropout probability"),
         ("--model.hiden_dim=3", "hiden_dim"),
         ("--model.lr=fast", "fast"),
+        ("--model.noise_loss.init_args.form=determinant", "needs its class_path"),
         ("--trainer.gradient_clip_algorithm=gentle", "gentle"),
         ("--trainer.precision=bf16-true", "must stay in float32"),
     ],
@@ -168,11 +169,12 @@ def test_an_older_gpu_gets_fp16(has_bf16, expected, monkeypatch):
     assert supported_precision("bf16-mixed", "auto") == expected
 
 
-def test_a_checkpoint_from_before_an_option_is_scored_without_it(tiny):
-    tiny("fit")
-    scores, path = tiny("test").out, "runs/drnet_small/version_0/best.ckpt"
-    checkpoint = torch.load(path)
+def test_a_checkpoint_from_before_an_option_is_scored_without_it(vmr_zoo, repository):
+    release = repository / "tests/released/d35ab9f"
+    checkpoint = torch.load(release / "runs/drnet/version_0/best.ckpt")
     for name in ("neighbour_input", "span_map_weight", "alignment_dim", "evidence_weight", "voting"):
-        del checkpoint["hyper_parameters"][name]
-    torch.save(checkpoint, path)
-    assert tiny("test", f"--ckpt_path={path}", recipe="drnet_plus_small").out == scores
+        checkpoint["hyper_parameters"].pop(name, None)
+    torch.save(checkpoint, "old.ckpt")
+    flags = "--ckpt_path=old.ckpt", f"--data.root={release / 'data'}"
+    plain, plus = (vmr_zoo("test", f"--config={recipe}", *flags).out for recipe in ("drnet_small", "drnet_plus_small"))
+    assert "test/mAP" in plain and plus == plain

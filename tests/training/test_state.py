@@ -118,7 +118,7 @@ def test_a_fold_chooses_its_own_checkpoint(run):
 
 @pytest.mark.slow
 def test_a_small_number_and_an_emoji_are_values_like_any_other(vmr_zoo, data_folder, report, monkeypatch):
-    monkeypatch.setattr("vmr_zoo.training.sweeps.local.subprocess", InProcess)
+    monkeypatch.setattr("vmr_zoo.training.sweeps.subprocess", InProcess)
     command = ["${env}", "${interpreter}", "-m", "vmr_zoo", "fit", "--config=univtg_small", "${args}"]
     sweep = {"method": "grid", "command": command, "parameters": {"model.lr": {"values": [1e-5]}}}
     Path("small.json").write_text(json.dumps(sweep))
@@ -164,7 +164,7 @@ def test_a_full_disk_is_one_message(run, monkeypatch):
         ("--model=mine.Model", "Cannot use the class mine.Model: No module named 'absent_package'"),
         ("--data=nowhere.Data", "Cannot use the class nowhere.Data: No module named 'nowhere'"),
         ("--model=typo.Model", "Cannot use the class typo.Model: invalid syntax (typo.py, line 1)"),
-        ("--model=absent.yaml", "Expected a path but absent.yaml"),
+        ("--model=absent.yaml", "Cannot read absent.yaml: No such file"),
     ],
 )
 def test_a_class_that_does_not_import_gives_its_error(flag, message, vmr_zoo, tmp_path, monkeypatch):

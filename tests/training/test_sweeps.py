@@ -10,8 +10,7 @@ from wandb import wandb_agent
 
 from vmr_zoo import InputError
 from vmr_zoo.cli import main
-from vmr_zoo.training import runs
-from vmr_zoo.training.sweeps import local, search_space
+from vmr_zoo.training import runs, sweeps
 
 SWEEPS = sorted(x for x in (Path(__file__).parents[2] / "recipes/sweeps").iterdir() if "domains" not in x.name)
 ABLATIONS = sorted((Path(__file__).parents[2] / "recipes/ablations").iterdir())
@@ -28,7 +27,7 @@ def sweep(vmr_zoo, repository, data_folder, tmp_path, monkeypatch):
         commands.append(command[3])
         main(command[3:])
 
-    monkeypatch.setattr(local, "subprocess", SimpleNamespace(run=start))  # A run also calls git.
+    monkeypatch.setattr(sweeps, "subprocess", SimpleNamespace(run=start))  # A run also calls git.
 
     def run(*flags, **changes):
         content = yaml.safe_load(Path("recipes/sweeps/drnet_table3.yaml").read_text()) | changes
@@ -58,7 +57,7 @@ def test_a_sweep_goes_past_a_failure_and_then_skips_what_is_done(sweep, vmr_zoo)
 def test_a_random_search_repeats_its_trials_when_restarted(sweep):
     search = {"method": "random", "run_cap": 1, "parameters": {"model.lr": {"min": 0.001, "max": 0.002}}}
     assert [sweep(*flags, **search)[1] for flags in ([], [], ["--count=2"])] == [["fit"], [], ["fit"]]
-    assert len({runs.settings(run)["model.lr"] for run in Path("runs/mine").glob("*/version_0")}) == 2
+    assert len({runs.settings(run)["model.optimizer.lr"] for run in Path("runs/mine").glob("*/version_0")}) == 2
 
 
 @pytest.mark.parametrize(
@@ -83,12 +82,12 @@ def test_draws_follow_their_distributions():
         "whole": {"min": 2, "max": 4},
         "choice": {"values": ["a", "b"], "probabilities": [0.9, 0.1]},
     }
-    trials = list(islice(search_space.samples(parameters, seed=0), 2000))
+    trials = list(islice(sweeps.samples(parameters, seed=0), 2000))
     assert sum(x["log"] < 0.01 for x in trials) == pytest.approx(1000, abs=70)
     assert sum(x["choice"] == "b" for x in trials) == pytest.approx(200, abs=45)
     assert {x["whole"] for x in trials} == {2, 3, 4}
     with pytest.raises(InputError, match="draws from uniform"):
-        next(search_space.samples({"x": {"distribution": "beta", "min": 0, "max": 1}}, 0))
+        next(sweeps.samples({"x": {"distribution": "beta", "min": 0, "max": 1}}, 0))
 
 
 def test_every_ablation_is_in_a_sweep_over_three_seeds(repository):
@@ -110,7 +109,7 @@ def test_an_ablation_trains_with_its_settings(path, tiny):
 @pytest.mark.parametrize("path", SWEEPS, ids=lambda path: path.stem)
 def test_the_command_that_an_agent_builds_runs(path, benchmark_files, data_folder, repository, tmp_path, monkeypatch):
     content = yaml.safe_load(path.read_text())
-    trials = search_space.samples(content["parameters"], seed=0)
+    trials = sweeps.samples(content["parameters"], seed=0)
     # A search's trial has a null, which an agent spells None. A table's gets a narrower model.
     trial = next(x for x in trials if None in x.values() or ("config" in x and "full" not in x["config"]))
     if "search" not in path.stem:

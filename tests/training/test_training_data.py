@@ -18,7 +18,8 @@ from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.features import video_store
 from vmr_zoo.data.provenance import sample_hashes
 from vmr_zoo.data.synthetic import write_synthetic_data
-from vmr_zoo.training.callbacks import provenance
+from vmr_zoo.models.callbacks import check_data
+from vmr_zoo.training.callbacks import record
 from vmr_zoo.training.code import describe_code
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(does not have many workers|LeafSpec|smaller than the logging)")
@@ -87,7 +88,7 @@ def test_a_plain_trainer_refuses_another_order_under_any_names(model, root):
 def test_each_other_difference_is_named_once(model, root, tmp_path, caplog):
     def said(folder=root, video=("video", "other"), **options):
         caplog.clear()
-        model.check_data(MomentDataModule(folder, list(video), **options), "test")
+        check_data(model, MomentDataModule(folder, list(video), **options), "test")
         return " ".join(caplog.messages)
 
     shutil.copytree(root / "other", root / "renamed")
@@ -112,7 +113,7 @@ def test_a_model_without_names_still_refuses_its_widths_in_another_order(root):
     model = UniVTG(17, 8, hidden_dim=8, layers=1)
     model.preprocessing = MomentDataModule(root, ["video", "other"]).preprocessing
     with pytest.raises(InputError, match=r"widths \[12, 5\], but these have \[5, 12\]"):
-        model.check_data(MomentDataModule(root, ["other", "video"]), "test")
+        check_data(model, MomentDataModule(root, ["other", "video"]), "test")
 
 
 @pytest.mark.parametrize("released", [False, pytest.param(True, marks=pytest.mark.slow)])
@@ -121,6 +122,7 @@ def test_scoring_takes_the_trained_features_and_refuses_a_reordering(released, r
     run("fit", *flags)
     if released:  # Such a checkpoint has the settings of its run, and none of the later facts.
         checkpoint = torch.load(path := RUNS / "version_0/best.ckpt")
+        checkpoint["vmr_zoo"]["format_version"] = 1
         del checkpoint["vmr_zoo"]["trained_on"]
         del checkpoint["vmr_zoo_training"]["features"], checkpoint["vmr_zoo_training"]["code"]
         torch.save(checkpoint, path)
@@ -173,10 +175,7 @@ def test_seeds_are_pooled_only_on_the_same_features_and_source(run, root, rows, 
     (tmp_path / "pooled_constants.py").write_text("SCALE = 2")
     seed(3)
     assert [("code=" in name, seeds) for name, seeds in rows()] == [(True, 2), (True, 1), (True, 1)]
-    assert json.loads((RUNS / "version_0/run.json").read_text())["code"]["modules"] == [
-        "pooled",
-        "vmr_zoo.models.univtg",
-    ]
+    assert json.loads((RUNS / "version_0/run.json").read_text())["code"]["modules"] == ["pooled", "vmr_zoo"]
 
 
 def test_the_code_has_its_commit_and_follows_what_a_layer_imports(tmp_path, monkeypatch):
@@ -188,6 +187,7 @@ def test_the_code_has_its_commit_and_follows_what_a_layer_imports(tmp_path, monk
     (tmp_path / "tracked_constants.py").write_text("SCALE = 1\n")
     monkeypatch.syspath_prepend(tmp_path)
     layer = __import__("tracked").Layer(1, 0)
+    layer.hparams = {}  # It stands in for a model.
     git("init")
     git("commit", "--allow-empty", "-m", "Start")
     assert describe_code(layer, None)["model_commit"] is None
@@ -199,6 +199,21 @@ def test_the_code_has_its_commit_and_follows_what_a_layer_imports(tmp_path, monk
     assert describe_code(layer, None) == before
     (tmp_path / "tracked_constants.py").write_text("SCALE = 2\n")
     assert describe_code(layer, None)["source"] != before["source"]
+
+
+def test_the_source_hash_follows_all_of_the_zoo_that_decides_a_score(repository, tmp_path, monkeypatch):
+    copy = shutil.copytree(repository / "src/vmr_zoo", tmp_path / "vmr_zoo")
+    model = UniVTG(12, 8, hidden_dim=8, layers=1)
+    before = describe_code(model, None)["source"]
+    monkeypatch.setattr("vmr_zoo.training.code._ZOO", copy)
+
+    def after_editing(name):
+        (copy / name).write_bytes((copy / name).read_bytes() + b"EDITED = True\n")
+        return describe_code(model, None)["source"]
+
+    for package in ("cli", "export", "plots", "reports", "video"):
+        assert after_editing(f"{package}/__init__.py") == before
+    assert after_editing("vectors.py") != before
 
 
 def test_the_sample_of_features_is_bounded_and_ignores_order_and_format(root, monkeypatch):
@@ -227,7 +242,7 @@ def test_a_trainer_names_the_settings_in_which_its_checkpoint_differs(root, capl
     trainer.save_checkpoint(root / "model.ckpt")
     other = UniVTG(12, 8, hidden_dim=8, layers=1, top_k=3)
     answers = Trainer(**OPTIONS).predict(other, data, ckpt_path=root / "model.ckpt")
-    assert "trained with centre_video=True (here False). " in caplog.text
+    assert "trained with inputs.centre_video=True (here False). " in caplog.text
     with pytest.raises(InputError, match="names another video"):
         evaluate(answers, [replace(x, vid="else") for x in data.annotations("test")])
 
@@ -242,7 +257,7 @@ def test_a_val_split_that_was_trained_on_or_is_the_test_split_is_named(run, root
 def test_a_score_by_other_source_is_named(run, monkeypatch):
     run("fit")
     assert "source" not in run("test").err
-    monkeypatch.setattr(provenance, "describe_code", lambda *_: {"source": "sha256:0", "modules": ["mine"]})
+    monkeypatch.setattr(record, "describe_code", lambda *_: {"source": "sha256:0", "modules": ["mine"]})
     assert "and this run has [mine]" in run("test").err
 
 

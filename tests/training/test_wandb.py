@@ -10,7 +10,7 @@ import wandb
 import yaml
 from wandb.proto.wandb_internal_pb2 import Record
 
-from vmr_zoo.models.core import scoring
+from vmr_zoo.metrics import evaluator
 from vmr_zoo.training.callbacks.tracking import SECTIONS, workspace
 
 BLOCK = 32768
@@ -60,7 +60,7 @@ def test_two_runs_in_one_folder_log_their_config_metrics_and_table(tiny, reposit
 
         (start,) = records(run, "run")
         config = values(start.config.update)
-        assert (start.project, config["model.lr"], config["data.batch_size"]) == ("vmr-zoo", 0.004, 4)
+        assert (start.project, config["model.optimizer.lr"], config["data.batch_size"]) == ("vmr-zoo", 0.004, 4)
         ids.add(start.run_id)
 
         history = pd.DataFrame([values(row.item) for row in records(run, "history")])
@@ -85,7 +85,7 @@ def test_two_runs_in_one_folder_log_their_config_metrics_and_table(tiny, reposit
 def test_the_summary_holds_the_best_score_under_the_key_that_each_sweep_sorts_on(tiny, repository, monkeypatch):
     keys = {yaml.safe_load(x.read_text())["metric"]["name"] for x in (repository / "recipes/sweeps").iterdir()}
     scores, summary, finish = iter([99, 20, 60, 40]), {}, wandb.Run.finish  # The first is the sanity check's.
-    monkeypatch.setattr(scoring, "score", lambda *_, **__: dict.fromkeys(scoring.HEADLINE, float(next(scores))))
+    monkeypatch.setattr(evaluator, "score", lambda *_, **__: dict.fromkeys(evaluator.HEADLINE, float(next(scores))))
 
     def read_and_finish(run, **options):
         summary.update(run.summary)

@@ -91,7 +91,8 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
         {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])}
         for before, after in pairwise(snapshots)
     ]
-    assert changed == 2 * ([{"reconstructor"}, {"proposer"}] if alternate else [{"reconstructor", "proposer"}])
+    first, second = {"inputs", "reconstructor"}, {"proposer"}
+    assert changed == 2 * ([first, second] if alternate else [first | second])
 
 
 @pytest.mark.slow
@@ -159,8 +160,9 @@ def test_a_cosine_schedule_ends_with_max_steps_although_each_batch_takes_two(sma
     ("flag", "message"),
     [
         ("--model.inter_loss=vmr_zoo.losses.DMILoss", "DMILoss cannot serve as this loss"),
-        ("--model.denoise_loss.init_args.form=determinant", "needs its class_path"),
-        ("--model.generator.init_args.proposals=0", "must be positive"),
+        ("--model.denoise_loss.init_args.from=determinant", "Did you mean form?"),
+        ("--model.proposals=0", "must be positive"),
+        ("--model.generator.init_args.proposals=2", "The model sets the proposals"),
         ("--model.words_only_rate=2", "is a fraction"),
         ("--model.layer.init_args.backend=triton", "'triton' back end cannot take"),
     ],
