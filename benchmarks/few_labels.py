@@ -29,7 +29,7 @@ def drawn(records: Sequence[Annotation], count: int, seed: int) -> list[Annotati
 
 
 def tested(flags: list[str]) -> dict[str, float | None]:
-    run = RecipeCLI("test", flags).execute()
+    run = RecipeCLI("test", flags).prepare().execute()
     search, scores = CorpusSearch(run.model.eval(), run.datamodule, "test", 5), score(run.model.results)
     records = search.dataset.annotations
     hits = [x.vid in (records[n].vid for n in found) for x, found in zip(records, search.shortlists(), strict=True)]
@@ -56,7 +56,7 @@ def main() -> None:
             for recipe in ("similarity_plus", "drnet_clip_small"):
                 chosen = [f"--config={recipe}", f"--trainer.default_root_dir={folder / recipe}", *flags]
                 if recipe != "similarity_plus":
-                    RecipeCLI("fit", chosen).execute()
+                    RecipeCLI("fit", chosen).prepare().execute()
                 rows.append({"labels": labels, "recipe": recipe, "seed": seed, **tested(chosen)})
     table = pd.DataFrame(rows).set_index(["recipe", "labels", "seed"])
     gains = table.loc["drnet_clip_small"] - table.loc["similarity_plus"]

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components import CIO
-from vmr_zoo.components.linear import Linear
 
 STATE = 16
 
@@ -25,16 +24,13 @@ class Bidirectional(nn.Module):
 
 
 class Floor(nn.Module):
-    """The four projections of each direction, every one on a ready input of its own. Nothing joins them.
-
-    They are CIO's own `Linear`, so a faster product lowers the floor too.
-    """
+    """The four projections of each direction, every one on a ready input of its own. Nothing joins them."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
         inner, rank = 2 * dim, math.ceil(dim / 16)
         shapes = [(dim, 2 * inner), (inner, rank + 2 * STATE), (rank, inner), (inner, dim)]
-        self.products = nn.ModuleList(Linear(*shape, bias=False) for shape in 2 * shapes)
+        self.products = nn.ModuleList(nn.Linear(*shape, bias=False) for shape in 2 * shapes)
 
 
 def _mambapy(dim: int) -> nn.Module:

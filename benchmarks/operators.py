@@ -1,9 +1,7 @@
 """What a step asks of torch: its operators, the matrix products among them, and its waits for the device."""
 
-import time
 from collections.abc import Callable
 from functools import cache, partial
-from timeit import repeat
 from typing import Any, NamedTuple
 
 import torch
@@ -35,27 +33,17 @@ class Operators(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
     def floor(self) -> Callable[[], None]:
-        """A step that runs those products alone, each on ready inputs, and on a CPU by its faster library."""
-        from vmr_zoo.components.linear import linear
+        """A step that runs those products alone, each on ready inputs."""
 
         @cache
         def ready(layout: _Layout, place: int) -> Tensor:
             size = 1 + sum((length - 1) * step for length, step in zip(layout.shape, layout.stride, strict=True))
             return torch.rand(size, dtype=layout.dtype, device=layout.device).as_strided(layout.shape, layout.stride)
 
-        @cache
-        def fastest_product(a: _Layout, b: _Layout) -> Callable[[], object]:
-            x, y = ready(a, 0), ready(b, 1)
-            ways = [partial(torch.mm, x, y), partial(linear, x, y.T), partial(linear, y.T, x)]
-            return min(ways, key=lambda way: min(repeat(way, number=1, repeat=2, timer=time.process_time)))
-
         calls = []
         for func, args, kwargs in self.products:
-            if func.overloadpacket.__name__ in ("mm", "addmm") and args[0].device.type == "cpu":
-                calls.append(fastest_product(*args[-2:]))
-            else:
-                inputs = [ready(x, place) if isinstance(x, _Layout) else x for place, x in enumerate(args)]
-                calls.append(partial(func, *inputs, **kwargs))
+            inputs = [ready(x, place) if isinstance(x, _Layout) else x for place, x in enumerate(args)]
+            calls.append(partial(func, *inputs, **kwargs))
 
         def step() -> None:
             for call in calls:

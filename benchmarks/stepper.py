@@ -1,6 +1,6 @@
 """Runs one recipe's `fit` or `test` a step at a time, for `benchmarks.steps`.
 
-It uses only what every release offers, so that it can run on an older checkout too.
+It uses only what every release offers, so that it can run on an older checkout too, with that checkout's recipe.
 """
 
 import copy
@@ -20,7 +20,7 @@ import yaml
 
 from benchmarks.operators import HostSyncs, Operators
 
-RECIPES = Path(__file__).parents[1] / "recipes"
+REPOSITORY = Path(__file__).parents[1]
 
 
 class Case(NamedTuple):
@@ -33,10 +33,14 @@ class Case(NamedTuple):
     layer: str | None = None  # In place of the recipe's.
 
 
-def run(case: Case, source: Path | None, pipe: Connection) -> None:
+def recipe_file(name: str, checkout: Path | None) -> Path:
+    return (checkout or REPOSITORY) / "recipes" / f"{name}.yaml"
+
+
+def run(case: Case, checkout: Path | None, pipe: Connection) -> None:
     """Send the counts of operators and host syncs. Then, whenever asked, the seconds of a step and of its floor."""
-    if source:
-        sys.path.insert(0, str(source))
+    if checkout:
+        sys.path.insert(0, str(checkout / "src"))
     from lightning import Trainer
     from lightning.pytorch.callbacks import LambdaCallback
 
@@ -44,9 +48,9 @@ def run(case: Case, source: Path | None, pipe: Connection) -> None:
     logging.disable(logging.INFO)
     torch.set_num_threads(1)
     torch.manual_seed(0)
-    recipe = yaml.safe_load((RECIPES / f"{case.recipe}.yaml").read_text())
+    recipe = yaml.safe_load(recipe_file(case.recipe, checkout).read_text())
     model, batch = _build(case, recipe)
-    syncs = None if source else _host_syncs(model, batch, case.stage)
+    syncs = None if checkout else _host_syncs(model, batch, case.stage)
     turns = _Turns(pipe, case.device, syncs)
     hooks = {f"on_{x}_batch_{end}": getattr(turns, end) for x in ("train", "test") for end in ("start", "end")}
     trainer = Trainer(

@@ -1,7 +1,7 @@
 """A step of `fit` and of `test` on one core: its time beside its floor, its operators and its host syncs.
 
 The floor is the step's matrix products and convolutions alone. With `--against`, another checkout takes turns with
-this one, each in a process of its own.
+this one, each in a process of its own and with its own recipe.
 """
 
 import multiprocessing
@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.stepper import Case, run
+from benchmarks.stepper import Case, recipe_file, run
 
 HEADER = ["recipe", "stage", "step", "floor", "step ÷ floor", "operators", "host syncs"]
 AGAINST = ["the other checkout", "its operators", "times as fast"]
@@ -19,9 +19,9 @@ AGAINST = ["the other checkout", "its operators", "times as fast"]
 def row(case: Case, against: Path | None) -> list[str]:
     """Times are medians over the rounds, and so are the ratios within a round."""
     context, pipes, counts = multiprocessing.get_context("spawn"), [], []
-    for source in [None, against / "src"] if against else [None]:
+    for checkout in [None, against] if against else [None]:
         ours, theirs = context.Pipe()
-        context.Process(target=run, args=(case, source, theirs), daemon=True).start()
+        context.Process(target=run, args=(case, checkout, theirs), daemon=True).start()
         theirs.close()
         pipes.append(ours)
         counts.append(ours.recv())
@@ -63,6 +63,9 @@ def main() -> None:
     options = parser.parse_args()
     if options.against and not (options.against / "src" / "vmr_zoo").is_dir():
         parser.error(f"{options.against} has no src/vmr_zoo.")
+    for file in (recipe_file(name, checkout) for name in options.recipes for checkout in (None, options.against)):
+        if not file.is_file():
+            parser.error(f"There is no recipe {file}.")
 
     header = HEADER + AGAINST * bool(options.against)
     print("| " + " | ".join(header) + " |\n" + "| --- " * len(header) + "|")
