@@ -255,7 +255,7 @@ class RecipeCLI(LightningCLI):
         init_args = {name: x for name, x in whole.items() if name in hparams or name in self.settings}
         config.model = {"class_path": self.layers.model_path, "init_args": json.loads(json.dumps(init_args))}
         text = self.parser.dump(config, skip_unset=False)
-        settings = flattened({name: hparams[name] for name in plugins}, "model") | flattened(yaml.safe_load(text))
+        settings = flattened(yaml.safe_load(text)) | flattened({name: hparams[name] for name in plugins}, "model")
 
         hashes = Fingerprints.of(self.model, self.datamodule, self.command)
         self.run = Run([self.command, *self.flags], self.config_init, settings, hashes, self.start, self._corpus())
