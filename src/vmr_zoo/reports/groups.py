@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.imports import in_zoo, resolve, strictly
-from vmr_zoo.settings import flattened, merged
+from vmr_zoo.imports import resolve, strictly
+from vmr_zoo.settings import flattened, merged, within
 from vmr_zoo.training import runs
 from vmr_zoo.training.results import read_query_scores
 
@@ -189,7 +189,7 @@ def _settings(run: Path, split: str) -> dict[str, Any]:
     if training := record["training"]:
         scoring = ("model.", "data.", f"trainer.limit_{split}_batches")
         changes = {name: x for name, x in settings.items() if name.startswith(scoring) and not _AS_TRAINED.match(name)}
-        settings = training["settings"] | changes
+        settings = training["settings"] | (changes if record["command"] != "fit" else {})
         if settings["data.root"] != training["settings"]["data.root"]:
             settings["trained_on"] = training["settings"]["data.root"]
     elif settings.get("ckpt_path"):
@@ -221,16 +221,20 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
     labels, names = [], [x.get("recipe") or x["model"].rpartition(".")[-1] for x in groups]
     for title, group in zip(names, groups, strict=True):
         peers = [x for name, x in zip(names, groups, strict=True) if name == title]
-        shown = [name for name in sorted(group) if name != "modules" and _varies(name, _alike(name, group, peers))]
-        short = _short_names(group["model"]) if any(x.startswith("model.") for x in shown) else {}
-        labels.append(" ".join([title, *(f"{short.get(name, name)}={group[name]}" for name in shown)]))
+        shown = [name for name in group if name != "modules" and _varies(name, _alike(name, group, peers))]
+        short = {_short_name(name, group): group[name] for name in shown}
+        labels.append(" ".join([title, *(f"{name}={short[name]}" for name in sorted(short))]))
     return labels
 
 
-def _short_names(model: str) -> dict[str, str]:
-    """`model.lr` for `model.optimizer.lr`, and so on, for a model of the zoo."""
-    table = getattr(resolve(model), "short_names", {}) if in_zoo(model) else {}
-    return {f"model.{home}": f"model.{name}" for name, home in table.items() if isinstance(home, str)}
+def _short_name(name: str, settings: dict[str, Any]) -> str:
+    """`model.lr` for `model.optimizer.lr`, and so on, by the table of the zoo's model or part that it lies in."""
+    for owner in (x for x in sorted(settings) if name.startswith(f"{x}.") and within(x, ["model"])):
+        with suppress(InputError), strictly(True):
+            for short, home in getattr(resolve(settings[owner]), "short_names", {}).items():
+                if name == f"{owner}.{home}":
+                    return f"{owner}.{short}"
+    return name
 
 
 def _alike(name: str, group: dict[str, Any], peers: list[dict[str, Any]]) -> list[dict[str, Any]]:
