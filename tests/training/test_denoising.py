@@ -79,6 +79,6 @@ def test_a_masked_model_has_one_row_whichever_flags_its_scoring_repeats(tiny, ov
     labels = pd.read_csv(StringIO(vmr_zoo("report", "runs/vms_small", "--format=csv").out))["run"]
     assert [re.findall(r"(?:frozen|noise_threshold|hidden_dim)=(\S+)", x) for x in labels] == [
         ["False", "0.5"],
-        ["True", "0"],
+        ["True", "0.0"],
         ["True", "0.9"],
     ]

@@ -1,6 +1,7 @@
 import html
 import json
 import re
+import shutil
 from io import StringIO
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from markdown import markdown
 
 from vmr_zoo import evaluate, load
+from vmr_zoo.reports.groups import grouped
 from vmr_zoo.reports.statistics import paired_bootstrap
 
 
@@ -145,16 +147,26 @@ def test_a_fold_is_never_taken_for_another(tiny, report):
     assert re.findall(r"fold=(\w+)", report("--format=csv").out) == ["None", "0", "1"]
 
 
-@pytest.mark.slow
-def test_a_run_from_before_an_option_joins_the_row_of_its_default(tiny, report):
+def test_a_run_from_before_an_option_joins_the_row_of_its_default(repository, report):
     for seed in (0, 1):
-        tiny("fit", f"--seed_everything={seed}")
+        shutil.copytree(repository / "tests/released/74614ac/runs/drnet/version_0", f"runs/drnet/version_{seed}")
     for name in ("config.yaml", "run.json"):
-        path = Path("runs/drnet_small/version_0", name)
-        text, count = re.subn(r".*\b(folds?|voting|evidence_weight)\"?: .*\n", "", path.read_text())
+        path = Path("runs/drnet/version_1", name)
+        text, count = re.subn(r".*\b(resample|train_labels|voting|evidence_weight)\"?: .*\n", "", path.read_text())
         assert count == 4
-        path.write_text(text.replace(",\n    }", "\n    }"))
+        path.write_text(re.sub(r'(seed_everything"?): 0', r"\1: 1", text).replace(",\n    }", "\n    }"))
     assert pd.read_csv(StringIO(report("--format=csv").out))[["run", "seeds"]].values.tolist() == [["drnet_small", 2]]
+
+
+def test_a_short_name_stands_in_a_label_and_chooses_a_row(tiny, report):
+    for lr in (0.001, 0.002):
+        tiny("fit", f"--model.optimizer.lr={lr}")
+    rows = pd.read_csv(StringIO(report("--format=csv").out))
+    assert rows["run"].tolist() == ["drnet_small model.lr=0.001", "drnet_small model.lr=0.002"]
+    first, second = grouped([Path("runs")], "val")
+    for name, value in [("model.lr", "1e-3"), ("model.optimizer.lr", 0.001)]:
+        assert first.has(name, value) and not second.has(name, value)
+    assert first.has("model.voting", False) and not first.has("model.voting", True)
 
 
 @pytest.mark.slow

@@ -8,12 +8,21 @@ import pytest
 import yaml
 from wandb import wandb_agent
 
-from vmr_zoo import InputError
+from vmr_zoo import DDCNet, DRNet, InputError
 from vmr_zoo.cli import main
+from vmr_zoo.settings import at_home, flattened
 from vmr_zoo.training import runs, sweeps
 
 SWEEPS = sorted(x for x in (Path(__file__).parents[2] / "recipes/sweeps").iterdir() if "domains" not in x.name)
 ABLATIONS = sorted((Path(__file__).parents[2] / "recipes/ablations").iterdir())
+
+
+def by_homes(flags, cls):
+    """As a run stores them."""
+    flags = dict(flags)
+    if "model.similarity_level" in flags:
+        flags |= dict.fromkeys(["model.ranker.level", "model.guidance.level"], flags.pop("model.similarity_level"))
+    return {f"model.{at_home(cls, x[6:])}" if x.startswith("model.") else x: value for x, value in flags.items()}
 
 
 @pytest.fixture
@@ -99,9 +108,9 @@ def test_every_ablation_is_in_a_sweep_over_three_seeds(repository):
 @pytest.mark.slow
 @pytest.mark.parametrize("path", ABLATIONS, ids=lambda path: path.stem)
 def test_an_ablation_trains_with_its_settings(path, tiny):
-    recipe = "ddcnet_small" if path.stem.startswith("ddcnet") else "drnet_small"
+    recipe, cls = ("ddcnet_small", DDCNet) if path.stem.startswith("ddcnet") else ("drnet_small", DRNet)
     tiny("fit", "--config", path, recipe=recipe)
-    wanted = runs.flattened(yaml.safe_load(path.read_text()))
+    wanted = by_homes(flattened(yaml.safe_load(path.read_text())), cls)
     assert wanted.items() <= runs.settings(Path("runs", recipe, "version_0")).items()
 
 
@@ -132,9 +141,8 @@ def test_the_command_that_an_agent_builds_runs(path, benchmark_files, data_folde
     assert agent._run_processes["trial"].wait() == 0
 
     (run,) = Path("runs").glob("*/version_0")
-    assert {x for x in trial.items() if x[0] != "config"} <= {
-        (k, v) for k, v in runs.settings(run).items() if k in trial
-    }
+    wanted = by_homes({k: x for k, x in trial.items() if k != "config"}, DRNet if "drnet" in path.stem else DDCNet)
+    assert wanted.items() <= runs.settings(run).items()
     assert content["metric"]["name"] in (run / "metrics.csv").read_text().splitlines()[0].split(",")
     assert list(run.glob("wandb/offline-run-*-trial/run-trial.wandb"))
 
