@@ -59,7 +59,9 @@ def write_scoring_files(root: Path) -> tuple[Path, Path]:
     predictions = [
         {
             "qid": row["qid"],
-            "pred_relevant_windows": np.c_[np.sort(rng.uniform(0, 150, (10, 2))), rng.random(10)].tolist(),
+            "pred_relevant_windows": np.c_[
+                np.sort(rng.uniform(0, 150, (10, 2))), sorted(rng.random(10))[::-1]
+            ].tolist(),
             "pred_saliency_scores": rng.random(CLIPS).tolist(),
         }
         for row in rows
