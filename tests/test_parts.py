@@ -112,7 +112,7 @@ def test_flat_settings_reach_the_part_that_was_named():
         (DRNet, {"layer": Halving(8)}, "A part is a class"),
         (DRNet, {"postprocessor": CIO}, "must be a PostProcessor"),
         (DDCNet, {"generator": {"sigmas": 2}}, "The model sets the sigmas"),
-        (DDCNet, {"alignment_window": 0.1}, "needs its class_path"),
+        (DDCNet, {"alignment_window": 0.1}, "has no alignment"),
         (DDCNet, {"generator": None}, "the ranker must be GridRanker"),
         (DDCNet, {"denoiser": "vmr_zoo.models.NoiseMask"}, "denoiser is no setting of DDCNet"),
         (TRDETR, {"background_weight": 0.5}, "background_weight is no setting of TRDETRLoss"),
@@ -128,6 +128,15 @@ def test_the_settings_of_an_ablated_module_are_named(caplog):
     assert not caplog.text
     DRNet(8, 8, 16, denoiser_layers=0, noise_threshold=0.3)
     assert "no effect: denoiser.threshold." in caplog.text
+
+
+@pytest.mark.parametrize("cls", [DRNet, QDDETR])
+def test_the_size_of_word_vectors_is_named_beside_text_features(cls, make_batch, caplog):
+    records = make_batch((6, 4, [(0, 4)])).annotations
+    cls(8, 0, 16, word_dim=12).prepare(records)
+    assert "no effect" not in caplog.text
+    cls(8, 8, 16, word_dim=12).prepare(records)
+    assert "no effect: inputs.word_dim." in caplog.text
 
 
 def test_a_parts_weight_never_changes_the_network():
