@@ -135,7 +135,9 @@ class Layers:
 
 
 def _layer(config: str | None, given: Iterable[tuple[Any, Any]]) -> Layer:
-    folder, values, changes = Path(config).parent if config and not is_inline(config) else Path(), {}, {}
+    folder = Path(config).parent if config and not is_inline(config) else Path()
+    values: Settings = {}
+    changes: Settings = {}
     for name, value in given:
         value = _opened(value, folder) if name in ("model", "data") else value
         values |= flattened({str(name).rstrip("+"): value})
