@@ -4,7 +4,8 @@ The model's settings are merged here, since parts and short names are the zoo's 
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,8 +20,8 @@ from vmr_zoo.files import reading
 from vmr_zoo.io.migrations import CONFIG_VERSION, migrate_model_settings
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.loading import models_named
-from vmr_zoo.parts import class_path, unpacked
-from vmr_zoo.settings import WIDTHS, Settings, carried_over, flag_name, flattened, merged, within
+from vmr_zoo.parts import class_path
+from vmr_zoo.settings import WIDTHS, Settings, at_home, carried_over, flattened, merged, within
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Layer(NamedTuple):
     values: Settings  # All that it sets, by the names of the flags
     model_path: str  # Empty if it names no model
     model_changes: Settings
+    format_version: int
 
 
 class Layers:
@@ -47,13 +49,17 @@ class Layers:
                 log.warning(f"{name} is the packaged file. For the one in this folder, give {name}.yaml.")
         # A W&B agent writes None where YAML has null.
         options = [(name, "null" if x == "None" else x) for name, x in command_options(arguments)]
-        self.for_parser = [word for name, x in options if not _is_of_model(name[2:]) for word in _words(name, x)]
+        # The parser would print as soon as it had read the next config.
+        in_order = sorted(options, key=lambda x: x[0] == "--print_config")
+        self.for_parser = [word for name, x in in_order if not _is_of_model(name[2:]) for word in _words(name, x)]
+        for name in (name for name, x in options if x is None and _is_of_model(name[2:])):
+            raise InputError(f"{name} needs a value.")
         self.layers: list[Layer] = []
         for is_config, group in groupby(options, lambda x: x[0] == "--config" and x[1] is not None):
             if is_config:
-                self.layers += [_layer(str(x), _read_config(str(x))) for _, x in group]
+                self.layers += [_layer(str(x), _read_config(str(x)).items()) for _, x in group]
             else:
-                self.layers.append(_layer(None, {name[2:]: _value(x) for name, x in group if name.startswith("--")}))
+                self.layers.append(_layer(None, [(name[2:], _value(x)) for name, x in group if name.startswith("--")]))
 
     @property
     def chosen(self) -> list[Layer]:
@@ -62,11 +68,11 @@ class Layers:
 
     def is_flagged(self, key: str) -> bool:
         """Whether a flag sets `key`, or something below it."""
-        return _sets([x for x in self.layers if not x.config], key)
+        return self._sets([x for x in self.layers if not x.config], key)
 
     def is_chosen(self, key: str) -> bool:
         """Whether a flag or an overlay does."""
-        return _sets(self.chosen, key)
+        return self._sets(self.chosen, key)
 
     def overridden(self) -> Iterator[str]:
         """A warning for each flag that a later config sets to something else."""
@@ -78,10 +84,14 @@ class Layers:
                     yield f"{what} Give flags after the configs."
 
     @property
+    def has_model(self) -> bool:
+        return any(x.model_path for x in self.layers)
+
+    @property
     def model_path(self) -> str:
-        paths = [x.model_path for x in self.layers if x.model_path]
-        require(bool(paths), "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them.")
-        return paths[-1] if "." in paths[-1] else class_path(_model_class(paths[-1]))
+        require(self.has_model, "Give a recipe, such as --config drnet_small. `vmr-zoo recipes` lists them.")
+        path = next(x.model_path for x in reversed(self.layers) if x.model_path)
+        return path if "." in path else class_path(_model_class(path))
 
     @property
     def model_class(self) -> type[MomentModel]:
@@ -90,14 +100,18 @@ class Layers:
     def model_settings(self, stored: Settings | None = None) -> Settings:
         """What all layers make of the model's settings, or what those that the user chose make of `stored` ones."""
         if stored is not None:
-            cls, settings, layers = self.model_class, stored, [x._replace(model_path="") for x in self.chosen]
+            cls, settings, layers = self.model_class, stored, self.chosen
         else:
             first = next((x.model_path for x in self.layers if x.model_path), self.model_path)
             cls, settings, layers = _model_class(first), {}, self.layers
         for layer in layers:
-            if layer.model_path and (named := _model_class(layer.model_path)) is not cls:
-                cls, settings = named, carried_over(cls, named, settings)
-            settings = merged(cls, settings, layer.model_changes)
+            changes = layer.model_changes
+            if layer.model_path:
+                named = _model_class(layer.model_path)
+                changes = migrate_model_settings(named, changes, layer.format_version)
+                if stored is None and named is not cls:
+                    cls, settings = named, carried_over(cls, named, settings)
+            settings = merged(cls, settings, changes)
         for name in settings.keys() & WIDTHS:
             raise InputError(f"The model's {name} is read from the data, so leave it out of the settings.")
         return settings
@@ -110,26 +124,39 @@ class Layers:
 
     def _values(self, layer: Layer) -> Settings:
         """With the model's short names as their homes, so that `--model.lr` meets a recipe's `optimizer`."""
-        homes = {
-            f"model.{name}": f"model.{x}" for name, x in self.model_class.short_names.items() if isinstance(x, str)
-        }
-        return {homes.get(name, name): x for name, x in layer.values.items()}
+        cls = self.model_class
+        return {re.sub(r"(?<=^model\.).+", lambda x: at_home(cls, x[0]), name): y for name, y in layer.values.items()}
+
+    def _sets(self, layers: list[Layer], key: str) -> bool:
+        """The parser takes `--seed` for `--seed_everything`. A model's or a DataModule's settings are spelt out."""
+        names = [name for layer in layers for name in self._values(layer)]
+        is_abbreviated = any(key.startswith(x) and "." not in key[len(x) :] for x in names)
+        return (is_abbreviated and not within(key, ["data", "model"])) or any(within(x, [key]) for x in names)
 
 
-def _layer(config: str | None, given: Settings) -> Layer:
+def _layer(config: str | None, given: Iterable[tuple[Any, Any]]) -> Layer:
     folder = Path(config).parent if config and not is_inline(config) else Path()
-    given = {name.rstrip("+"): _opened(x, folder) if name in ("model", "data") else x for name, x in given.items()}
-    version = given.get("format_version", CONFIG_VERSION)
+    values: Settings = {}
+    changes: Settings = {}
+    for name, value in given:
+        value = _opened(value, folder) if name in ("model", "data") else value
+        values |= flattened({str(name).rstrip("+"): value})
+        if _is_of_model(str(name)):
+            changes |= _model_changes(name, value)
+    version = values.get("format_version", CONFIG_VERSION)
     check_format_version(version, CONFIG_VERSION, "The config")
+    return Layer(config, values, changes.pop("", ""), changes, version)
 
-    path, changes = unpacked(given.get("model") or {})
-    path = given.get("model.class_path", path)
-    changes |= (changes.pop("dict_kwargs", None) or {}) | (given.get("model.init_args") or {})
-    for name in (x for x in given if _is_of_model(x) and flag_name(x) != "model"):
-        changes[name.removeprefix("model.").removeprefix("init_args.")] = given[name]
-    if path:
-        changes = migrate_model_settings(_model_class(path), changes, version)
-    return Layer(config, flattened(given), path, changes)
+
+def _model_changes(name: str, value: Any) -> Settings:
+    """By argument, with the class under "". Any level of `model.init_args.NAME` may be dotted or nested."""
+    if argument := re.sub(r"^model(\.(class_path|init_args|dict_kwargs)\b)?\.?", "", name):
+        return {argument: value}
+    if isinstance(value, dict):
+        return {key: x for below in value for key, x in _model_changes(f"{name}.{below}", value[below]).items()}
+    require(name in ("model", "model.class_path"), f"{name} must hold settings, each a name with its value.")
+    require(isinstance(value, str) and bool(value), f"{name} must be a class, such as DRNet, and not {value!r:.60}.")
+    return {"": value}
 
 
 def _is_of_model(name: str) -> bool:
@@ -138,15 +165,6 @@ def _is_of_model(name: str) -> bool:
 
 def _words(name: str, value: str | None) -> list[str]:
     return [name] if value is None else [f"{name}={value}"] if name.startswith("--") else [*filter(None, [name, value])]
-
-
-def _sets(layers: list[Layer], key: str) -> bool:
-    """The parser takes `--seed` for `--seed_everything`. A model's or a DataModule's settings are spelt out."""
-    names = [name for layer in layers for name in layer.values]
-    is_abbreviated = any(key.startswith(x) and "." not in key[len(x) :] for x in names) and not within(
-        key, ["data", "model"]
-    )
-    return is_abbreviated or any(within(name, [key]) for name in names)
 
 
 def _value(text: str | None) -> Any:
@@ -172,16 +190,17 @@ def _read_config(config: str) -> Settings:
         settings = get_loader("yaml")(text)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"Cannot read {config}: {' '.join(str(error).split())}") from None
-    require(isinstance(settings, dict | None), f"{config} must hold settings, each a name with its value.")
-    return settings or {}
+    require(isinstance(settings, dict), f"{config} must hold settings, each a name with its value.")
+    return settings
 
 
 def _model_class(path: str) -> type[MomentModel]:
     """A config is trusted as a script is, so it may import any module."""
     try:
-        found = resolve_name(path) if "." in str(path) else next(iter(models_named(path)), None)
-    except (ImportError, AttributeError, ValueError) as error:
+        found = resolve_name(path) if "." in path else next(iter(models_named(path)), None)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot use the class {path}: {error}") from None
     if not (isinstance(found, type) and issubclass(found, MomentModel)):
-        raise InputError(f"Cannot use the class {path}: it is no MomentModel. Give one such as vmr_zoo.DRNet.")
+        problem = "it is no MomentModel" if found else "the zoo has no model of that name"
+        raise InputError(f"Cannot use the class {path}: {problem}. Give one such as DRNet, or my_module.MyModel.")
     return found
