@@ -7,10 +7,10 @@ model:
   init_args:
     hidden_dim: 64
     encoder_layers: 1
-    decoder_layers: 2
+    decoder_layers: 3
     heads: 4
     feedforward_dim: 128
-    input_dropout: 0.2
+    input_dropout: 0.0
     dropout: 0.0
     inputs:
       centre_video: true
@@ -20,7 +20,7 @@ model:
       dummy_layers: 1
       dummies: 8
     loss:
-      saliency_weight: 4.0
+      saliency_weight: 1.0
       negative_weight: 0.1
     optimizer:
       lr: 2.0e-3
@@ -34,6 +34,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/cg_detr_small
-  max_epochs: 10
+  max_epochs: 20
   gradient_clip_val: 1.0
   log_every_n_steps: 10

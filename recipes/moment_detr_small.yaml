@@ -10,15 +10,17 @@ model:
     decoder_layers: 2
     heads: 4
     feedforward_dim: 128
-    input_dropout: 0.2
+    input_dropout: 0.0
     dropout: 0.0
     inputs:
       centre_video: true
       similarity_input: true
+      projection_layers: 1
     loss:
+      margin: 1.0
       saliency_weight: 4.0
     optimizer:
-      lr: 2.0e-3
+      lr: 1.0e-3
       weight_decay: 0.05
       schedule: cosine
       warmup_steps: 40
@@ -29,6 +31,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/moment_detr_small
-  max_epochs: 10
+  max_epochs: 24
   gradient_clip_val: 1.0
   log_every_n_steps: 10

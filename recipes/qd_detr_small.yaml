@@ -30,6 +30,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/qd_detr_small
-  max_epochs: 10
+  max_epochs: 30
   gradient_clip_val: 1.0
   log_every_n_steps: 10

@@ -10,13 +10,14 @@ model:
     decoder_layers: 2
     heads: 4
     feedforward_dim: 128
-    input_dropout: 0.2
+    input_dropout: 0.0
     dropout: 0.0
     inputs:
       centre_video: true
       similarity_input: true
     loss:
-      saliency_weight: 4.0
+      foreground_weight: 16.0
+      saliency_weight: 1.0
     optimizer:
       lr: 2.0e-3
       weight_decay: 0.05
@@ -29,6 +30,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/tr_detr_small
-  max_epochs: 10
+  max_epochs: 16
   gradient_clip_val: 1.0
   log_every_n_steps: 10

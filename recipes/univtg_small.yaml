@@ -1,4 +1,4 @@
-# UniVTG for a laptop CPU and any data folder, with drnet_small's inputs and training. docs/results.md has its scores.
+# UniVTG for a laptop CPU and any data folder, with drnet_small's inputs and losses. docs/results.md has its scores.
 format_version: 2
 recipe: univtg_small
 monitor: val/mAP
@@ -7,6 +7,7 @@ model:
   init_args:
     hidden_dim: 64
     layers: 2
+    input_dropout: 0.2
     inputs:
       centre_video: true
       similarity_input: true
@@ -27,6 +28,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/univtg_small
-  max_epochs: 8
+  max_epochs: 10
   gradient_clip_val: 1.0
   log_every_n_steps: 10

@@ -1,4 +1,4 @@
-# VMS for a laptop CPU and any data folder, with drnet_small's inputs and training. docs/results.md has its scores.
+# VMS for a laptop CPU and any data folder, with drnet_small's inputs and losses. docs/results.md has its scores.
 format_version: 2
 recipe: vms_small
 monitor: val/mAP
@@ -7,6 +7,7 @@ model:
   init_args:
     hidden_dim: 64
     layers: 2
+    input_dropout: 0.2
     layer:
       class_path: vmr_zoo.components.CIO
       init_args:
@@ -21,7 +22,7 @@ model:
       intra_weight: 1.0
       inter_weight: 0.5
     optimizer:
-      lr: 1.5e-3
+      lr: 4.0e-3
       weight_decay: 0.05
       schedule: cosine
       warmup_steps: 40
@@ -32,6 +33,6 @@ data:
     max_clips: 256
 trainer:
   default_root_dir: runs/vms_small
-  max_epochs: 8
+  max_epochs: 12
   gradient_clip_val: 1.0
   log_every_n_steps: 10

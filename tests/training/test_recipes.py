@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 import torch
 
+from vmr_zoo.data import write_synthetic_data
+
 TINY = ["--model.hidden_dim=16", "--data.num_workers=0"]
 
 # The files, the widths of video, text and network, and the qids of the test split.
@@ -28,23 +30,19 @@ DETRS = ("moment_detr", "qd_detr", "tr_detr", "cg_detr")
 BENCHMARKS |= {f"{name}_qvh": ("qvhighlights", (2816, 512, 256), [20, 21, 22, 23]) for name in DETRS}
 BENCHMARKS |= {f"{name}_charades": ("charades", (2816, 512, 256), [12404]) for name in DETRS}
 YOUTUBE = ("moment_detr_youtube", "qd_detr_youtube", "cg_detr_youtube")
-# Epochs on the demo's data. With no aligner or denoiser, a model stays at chance until its encoder ties words to clips.
-SMALL = {"drnet_plus_small": 3, "ddcnet_plus_small": 3, "univtg_small": 12, "vms_small": 24}
-SMALL |= {"moment_detr_small": 50, "qd_detr_small": 20, "tr_detr_small": 40, "cg_detr_small": 22}
-TESTED_ELSEWHERE = {
-    "drnet_small",
-    "ddcnet_small",
-    "fixed_span",
-    "query_only",
-    "similarity",
-    "similarity_plus",
-    "drnet_clip_small",
-}
+RECIPES = {path.stem for path in Path(__file__).parents[2].glob("recipes/*.yaml")}
+SMALL = sorted(x for x in RECIPES if x.endswith("_small"))
+# The R1@0.5 that each baseline must reach, and stay under, where a sentence's vector is its scene's.
+BASELINES = {"fixed_span": (10, 60), "query_only": (10, 60), "similarity": (100, 100), "similarity_plus": (100, 100)}
 
 
-def test_no_recipe_goes_untested(repository):
-    tested = {*BENCHMARKS, *SMALL, *YOUTUBE, *TESTED_ELSEWHERE}
-    assert {path.stem for path in (repository / "recipes").glob("*.yaml")} == tested
+def recall(result):
+    assert result.status == 0, result.err
+    return float(re.search(r"R1@0\.5 +(\S+)", result.out)[1])
+
+
+def test_no_recipe_goes_untested():
+    assert {*BENCHMARKS, *SMALL, *YOUTUBE, *BASELINES} == RECIPES
 
 
 @pytest.mark.parametrize(
@@ -80,12 +78,24 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", SMALL)
-def test_a_small_recipe_finds_planted_moments(recipe, vmr_zoo, repository, demo_folder):
-    options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
-    epochs = SMALL[recipe]
-    fit = vmr_zoo("fit", *options, f"--trainer.max_epochs={epochs}", f"--trainer.check_val_every_n_epoch={epochs}")
-    assert fit.status == 0, fit.err
-    assert float(re.search(r"R1@0\.5 +(\S+)", vmr_zoo("test", *options).out)[1]) > 60
+def test_a_small_recipe_finds_planted_moments_as_shipped(recipe, vmr_zoo, demo_folder, tmp_path):
+    """The blind guess scores 25. With the wrong videos, so must the model."""
+    if recipe == "drnet_clip_small":  # It needs equal widths, and must still learn which word goes with which clip.
+        write_synthetic_data(demo_folder := tmp_path / "equal", video_dim=32)
+    options = ["--config", recipe, "--data.root", demo_folder]
+    assert (fit := vmr_zoo("fit", *options)).status == 0, fit.err
+    assert recall(vmr_zoo("test", *options)) > 60
+    assert recall(vmr_zoo("test", *options, "--data.shuffle_videos=true")) < 35
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", BASELINES)
+def test_a_baseline_scores_as_shipped(recipe, vmr_zoo, clip_folder):
+    options = ["--config", recipe, "--data.root", clip_folder((8, 2, 20)), "--data.video_features=[clip]"]
+    if recipe == "query_only":
+        assert vmr_zoo("fit", *options).status == 0
+    low, high = BASELINES[recipe]
+    assert low <= recall(vmr_zoo("test", *options, *["--data.shared_stream=clip"] * (low == 100))) <= high
 
 
 @pytest.mark.slow

@@ -96,14 +96,6 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
 
 
 @pytest.mark.slow
-def test_it_finds_planted_moments_and_needs_the_video_to(small, demo_folder):
-    blind = recall(small("test", demo_folder, recipe="fixed_span"))
-    small("fit", demo_folder)
-    assert recall(small("test", demo_folder)) > blind + 35
-    assert recall(small("test", demo_folder, "--data.shuffle_videos=true")) < blind + 5
-
-
-@pytest.mark.slow
 def test_the_papers_losses_teach_one_proposal_to_follow_the_moment(small, tmp_path):
     """With one proposal there is nothing to rank, so a generator that ignores its input fails.
 
