@@ -7,11 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from lightning import Trainer
 from torch import nn
 
 import vmr_zoo
 from vmr_zoo import CGDETR, QDDETR, TRDETR, DDCNet, DRNet, InputError, create_model, load
 from vmr_zoo.components import CIO, TransformerLayer
+from vmr_zoo.data import MomentDataModule
+from vmr_zoo.io.migrations import migrate_flags
+from vmr_zoo.models.ddcnet import DDCNetLoss
 from vmr_zoo.models.drnet import DRNetLoss, TemporalMapHead
 from vmr_zoo.parts import parameters, part
 from vmr_zoo.postprocessing import NMS, Voting
@@ -158,12 +162,123 @@ def test_another_class_keeps_the_settings_that_it_shares_through_a_base_class():
     assert settings_of(create_model("drnet_small", 8, 8, layer=TransformerLayer))["layer.expand"] == 4
 
 
-def test_arguments_alone_change_the_part_and_its_class_alone_starts_afresh():
+def test_arguments_alone_change_the_part_and_its_own_class_changes_nothing():
     changed = settings_of(create_model("drnet_small", 8, 8, layer={"conv_size": 2}))
     assert [changed[f"layer.{x}"] for x in ("state_dim", "conv_size")] == [8, 2]
-    assert settings_of(create_model("drnet_small", 8, 8, layer=CIO))["layer.state_dim"] == 16
+    assert settings_of(create_model("drnet_small", 8, 8, layer=CIO))["layer.state_dim"] == 8
     assert QDDETR(8, 8, 16, postprocessor={"top_k": 3}).postprocessor.threshold == 1
     assert QDDETR(8, 8, 16, postprocessor=NMS).postprocessor.threshold == 0.7
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes"),
+    [("drnet_plus_small", {"loss": WithSmoothness}), ("qd_detr_qvh", {"postprocessor": Voting})],
+)
+def test_the_flags_of_a_fit_change_nothing_in_its_checkpoint(recipe, changes):
+    model = create_model(recipe, 8, 8, **changes)
+    assert merged(type(model), dict(model.hparams), changes) == dict(model.hparams)
+
+
+@pytest.mark.parametrize("cls", [QDDETR, DDCNet])
+def test_a_post_processor_in_place_of_sorting_has_its_own_defaults(cls):
+    stored = dict(cls(8, 8, 16).hparams)
+    nms = flattened(completed(cls, merged(cls, stored, {"postprocessor": part(NMS, round_to=2)})))
+    assert [nms[f"postprocessor.{x}"] for x in ("threshold", "top_k", "round_to")] == [0.7, 10, 2]
+
+
+def test_a_detrs_nms_threshold_keeps_its_number_of_moments():
+    built = [QDDETR(8, 8, 16, nms_threshold=0.5, **x).postprocessor for x in ({}, {"top_k": 3})]
+    assert [(type(x), x.threshold, x.top_k) for x in built] == [(NMS, 0.5, None), (NMS, 0.5, 3)]
+
+
+@pytest.mark.parametrize(
+    ("ablation", "name", "value"),
+    [
+        ("drnet_b1", "denoiser.denoiser.cross_attention", False),
+        ("drnet_no_mask", "denoiser.denoiser.threshold", None),
+        ("drnet_a5", "denoiser.layer", "vmr_zoo.components.TransformerLayer"),
+    ],
+)
+def test_a_mask_in_front_of_drnet_keeps_its_ablation(ablation, name, value):
+    for overlays in ([ablation, "denoise"], ["denoise", ablation]):
+        assert settings_of(create_model(["drnet_small", *overlays], 8, 8))[name] == value
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "name"),
+    [
+        ("drnet_small", {"feedback_layers": 0, "text_weight": 9}, "loss.text_weight"),
+        ("drnet_small", {"noise_weight": 5}, "loss.noise_weight"),
+        ("drnet_small", {"denoiser_layers": 0, "mask_weight": 3}, "loss.mask_weight"),
+        ("drnet_small", {"global_tokens": 0, "global_l1_weight": 9}, "loss.global_l1_weight"),
+        ("drnet_small", {"head": TemporalMapHead, "evidence_weight": 3}, "head.evidence_weight"),
+        ("ddcnet_small", {"reconstructor": None, "intra_weight": 5}, "loss.intra_weight"),
+        ("ddcnet_plus_small", {"easy_margin": 0.5}, "loss.intra_loss.easy_margin"),
+    ],
+)
+def test_a_setting_whose_module_is_absent_is_named(recipe, changes, name, caplog):
+    create_model(recipe, 8, 8, **dict([*changes.items()][:-1]))
+    assert name not in caplog.text
+    create_model(recipe, 8, 8, **changes)
+    assert name in caplog.text
+
+
+def test_strict_mode_opens_a_model_with_one_of_torchs_optimisers(tmp_path):
+    DRNet(8, 8, 16, optimizer=torch.optim.Adam, lr=0.5).save_pretrained(tmp_path / "saved")
+    assert settings_of(load(tmp_path / "saved", strict=True))["optimizer.lr"] == 0.5
+
+
+def test_create_model_takes_a_configs_optimizer_section(tmp_path):
+    (overlay := tmp_path / "sgd.yaml").write_text("optimizer: {class_path: SGD, init_args: {lr: 0.01}}")
+    (config,) = create_model(["drnet_small", overlay], 8, 8).configure_optimizers()
+    assert (type(config["optimizer"]), config["optimizer"].defaults["lr"]) == (torch.optim.SGD, 0.01)
+    with pytest.raises(InputError, match="give its settings there"):
+        create_model(["drnet_small", overlay], 8, 8, lr=0.5)
+
+
+def test_an_old_overlay_brings_no_old_defaults(tmp_path):
+    text = "{format_version: 1, model: {class_path: vmr_zoo.DDCNet, init_args: {lr: 0.5}}}"
+    (old := tmp_path / "old.yaml").write_text(text)
+    expected = settings_of(create_model("ddcnet_small", 8, 8, lr=0.5))
+    assert settings_of(create_model(["ddcnet_small", old], 8, 8)) == expected
+    assert settings_of(create_model(old, 8, 8))["generator.pointing"] is False
+
+
+def test_an_old_run_with_a_users_part_differs_from_its_peers_in_that_part_alone():
+    flags = {"format_version": 1, "model": "vmr_zoo.DRNet", "model.lr": 0.5, "model.temperature": 0.1}
+    own = {"model.layer": "absent.Layer", "model.layer.dilation": 2, "model.noise_loss": "absent.Loss"}
+    theirs, plain = migrate_flags(flags | own), migrate_flags(flags)
+    assert dict(theirs.items() - plain.items()) == {
+        "model.layer": "absent.Layer",
+        "model.layer.dilation": 2,
+        "model.loss.noise_loss": "absent.Loss",
+    }
+
+
+class WithLayers(DDCNetLoss):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.first, self.second = nn.Linear(1, 1), nn.Linear(1, 1)
+
+    def reconstructor_terms(self, output, batch):
+        return super().reconstructor_terms(output, batch) | {"first": self.first(torch.ones(1)).sum()}
+
+    def generator_terms(self, output, batch):
+        return super().generator_terms(output, batch) | {"second": self.second(torch.ones(1)).sum()}
+
+
+def test_both_of_ddcnets_updates_train_the_layers_of_its_loss(data_folder):
+    data = MomentDataModule(data_folder)
+    model = DDCNet(data.video_dim, hidden_dim=8, layers=1, loss=WithLayers, lr=0.1)
+    before = [x.item() for x in model.loss.parameters()]
+    Trainer(fast_dev_run=True, accelerator="cpu", enable_progress_bar=False).fit(model, data)
+    # Adam's first step has the size of the learning rate.
+    assert [x.item() for x in model.loss.parameters()] == pytest.approx([x - 0.1 for x in before], abs=1e-4)
+
+
+def test_a_forward_that_ddcnet_would_never_call_is_refused():
+    with pytest.raises(InputError, match="Extend reconstructor_terms"):
+        DDCNet(8, loss=type("Mistaken", (DDCNetLoss,), {"forward": lambda *_: {}}))
 
 
 def test_the_order_within_a_layer_does_not_matter():

@@ -6,7 +6,7 @@ from functools import cache
 from inspect import Parameter, signature
 from typing import Any
 
-from torch import nn
+from torch import nn, optim
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import in_zoo, is_strict, resolve
@@ -18,6 +18,13 @@ Part = type | str | dict[str, Any]
 
 # Classes that were given as parts and that no import finds, such as those defined within a function.
 _UNIMPORTABLE: dict[str, type] = {}
+# Strict mode allows these beside the zoo's own.
+_OPTIMIZERS = {
+    f"{module}.{name}": x
+    for name, x in vars(optim).items()
+    if isinstance(x, type) and issubclass(x, optim.Optimizer)
+    for module in (optim.__name__, x.__module__)
+}
 
 
 def part(cls: type, /, **init_args: Any) -> dict[str, Any]:
@@ -79,7 +86,7 @@ def unpacked(given: Part) -> tuple[str, dict[str, Any]]:
 
 def part_class(given: Part) -> type:
     path = unpacked(given)[0]
-    cls = _UNIMPORTABLE[path] if path in _UNIMPORTABLE and not is_strict() else resolve(path)
+    cls = _UNIMPORTABLE[path] if path in _UNIMPORTABLE and not is_strict() else _OPTIMIZERS.get(path) or resolve(path)
     require(isinstance(cls, type), f"{path!r} is not a class.")
     return cls
 

@@ -68,7 +68,8 @@ def differences(theirs: Settings, ours: Settings, free: Collection[str] = ()) ->
 def changed(cls: type, settings: Settings, names: Collection[str]) -> list[str]:
     """Those at or below these names that are not at their defaults."""
     owner = next(x for x in cls.__mro__ if settings.keys() <= parameters(x).keys())
-    defaults = flattened(completed(owner, {}))
+    classes = {name: x["class_path"] for name, x in settings.items() if is_part(x)}
+    defaults = flattened(completed(owner, merged(owner, {}, classes))) | flattened(completed(owner, {}))
     return [name for name, x in flattened(settings).items() if within(name, names) and x != defaults.get(name, ...)]
 
 
@@ -224,7 +225,7 @@ def _applied(cls: type, settings: Settings, changes: Settings) -> Settings:
 
 
 def _merged_part(slot: Parameter, before: Any, entries: Settings, is_default: bool = False) -> Settings | None:
-    """Arguments alone change the part that is there. Another class keeps those that it shares through a base class.
+    """The part that is there, with these changes to its class and its arguments.
 
     Args:
         entries: By their path below the part, where "" is the part itself.
@@ -247,13 +248,22 @@ def _merged_part(slot: Parameter, before: Any, entries: Settings, is_default: bo
 
     cls = part_class(path)
     if old and part_class(old) is not cls:
-        bases = [x for x in part_class(old).__mro__ if issubclass(cls, x)]
-        arguments = {name: x for name, x in arguments.items() if any(name in parameters(base) for base in bases)}
-        arguments = {name: x for name, x in arguments.items() if name in parameters(cls)}
-    elif old and isinstance(whole, type | str):  # Its own class, named with nothing else, starts afresh.
-        arguments = {}
+        arguments = _kept(slot.name, part_class(old), cls, arguments)
     path = class_path(cls) if in_zoo(cls.__module__) else path
     return {"class_path": path, "init_args": merged(cls, arguments, changes)}
+
+
+def _kept(slot: str, old: type, new: type, arguments: Settings) -> Settings:
+    """What another class keeps of a part's arguments, unless they are defaults: those that a base class gives both.
+
+    A class that itself has a part in that slot, as `NoiseMask` has a `denoiser`, takes the old part there.
+    """
+    defaults = {name: x.default for name, x in parameters(old).items()}
+    chosen = {name: x for name, x in arguments.items() if x != defaults.get(name, ...)}
+    if chosen and slot in parameters(new) and slot not in parameters(old):
+        return {slot: {"class_path": class_path(old), "init_args": chosen}}
+    shared = {name for base in old.__mro__ if issubclass(new, base) for name in parameters(base)}
+    return {name: x for name, x in chosen.items() if name in shared and name in parameters(new)}
 
 
 def _plain(value: Any) -> Any:

@@ -16,7 +16,7 @@ from typing import Any
 
 from vmr_zoo.errors import InputError
 from vmr_zoo.imports import in_zoo, resolve, strictly
-from vmr_zoo.parts import accepted, is_a, parameters, part_class, unpacked
+from vmr_zoo.parts import accepted, class_path, is_a, parameters, part, part_class, unpacked
 from vmr_zoo.settings import Settings, checked, completed, flattened, merged
 
 CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION = 3, 2, 2
@@ -58,10 +58,20 @@ _RENAMES = {
         r"^(network\.layers\.\d+)\.mlp_norm": r"\1.after_feedforward.norm",
     },
 }
+_PARTS = (
+    *("layer", "network", "generator", "matcher", "postprocessor"),
+    *("intra_loss", "inter_loss", "noise_loss", "denoise_loss", "alignment_loss"),
+)
 _LATER_FLAGS = (
     *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream"),
     *("data.train_labels", "data.val_labels", "data.test_labels"),
 )
+
+
+class _Foreign:
+    """Stands for the user's class under a flat `argument`, so that its home is found without importing it."""
+
+    def __init__(self, argument: str) -> None: ...
 
 
 def migrate_checkpoint(content: dict[str, Any], cls: type, model: Any = None) -> dict[str, Any]:
@@ -83,15 +93,17 @@ def migrate_checkpoint(content: dict[str, Any], cls: type, model: Any = None) ->
     if training:
         migrated[TRAINING] = _training(training)
     if model is not None and _zoo_class(cls):
-        for state, part in zip(content.get("optimizer_states", ()), model.optimised_parts(), strict=False):
-            _reorder(state["param_groups"], part, model, [*weights])
+        for state, half in zip(content.get("optimizer_states", ()), model.optimised_parts(), strict=False):
+            _reorder(state["param_groups"], half, model, [*weights])
     return migrated
 
 
-def migrate_model_settings(cls: type, settings: Settings, version: int) -> Settings:
-    """What a recipe or a run's config says of a model of this class."""
+def migrate_model_settings(cls: type, settings: Settings, version: int, is_overlay: bool) -> Settings:
+    """What a config says of a model of this class. What an overlay leaves out stays as it was, and is no default."""
     if version == CONFIG_VERSION or not _zoo_class(cls):
         return settings
+    if is_overlay:
+        return _in_effect(_families(cls), _with_public_paths(settings))
     migrated = _settings(cls, settings, complete=False)
     return accepted(cls, migrated) | {name: x for name, x in migrated.items() if name in settings}
 
@@ -99,7 +111,7 @@ def migrate_model_settings(cls: type, settings: Settings, version: int) -> Setti
 def migrate_flags(flags: Settings) -> Settings:
     """A run's settings by the names of their flags, for a report. It imports nothing from outside the zoo.
 
-    A model or a part of the user's own therefore keeps the flat names that it was run with.
+    A model of the user's own therefore keeps the flat names that it was run with.
     """
     if flags.get("format_version", 1) == CONFIG_VERSION:
         return flags
@@ -109,8 +121,12 @@ def migrate_flags(flags: Settings) -> Settings:
         name, _, below = key.removeprefix("model.").partition(".")
         path, arguments = unpacked(flat.get(name) or {}) if below else ("", {})
         flat[name] = {"class_path": path, **arguments, below: flags[key]} if below else flags[key]
+    foreign = {name: x for name, x in flat.items() if name in _PARTS and x and not in_zoo(unpacked(x)[0])}
+    flat |= {name: part(_Foreign, argument=name) for name in foreign}
     with suppress(InputError), strictly(True):
         nested = flattened(_settings(resolve(flags["model"]), flat, complete=True), "model")
+        for home in [name for name, x in nested.items() if x == class_path(_Foreign)]:
+            nested |= flattened({home: foreign[nested.pop(f"{home}.argument")]})
         return {name: x for name, x in flags.items() if not name.startswith("model.")} | nested
     return flags
 
@@ -163,6 +179,8 @@ def _settings(cls: type, flat: Settings, complete: bool) -> Settings:
         return flat
     known = {*parameters(zoo), *getattr(zoo, "short_names", ())}
     effective = _in_effect(_families(cls), {name: x for name, x in flat.items() if name in known})
+    if "DDCNet" in _families(cls):
+        effective = _with_old_generator({"sigmas": 9.0, "denoise_weight": 1.0} | effective)
     nested = merged(zoo, {}, effective)
     if complete:
         nested = checked(zoo, completed(zoo, nested))
@@ -171,7 +189,7 @@ def _settings(cls: type, flat: Settings, complete: bool) -> Settings:
 
 
 def _in_effect(families: set[str], flat: Settings) -> Settings:
-    """The flat arguments with the defaults of their time, and without those that their constructor ignored."""
+    """The flat arguments without those that their constructor ignored."""
     optional = "postprocessor", "intra_loss", "inter_loss", "alignment_loss", "matcher", "network", "layer", "layers"
     flat = {name: x for name, x in flat.items() if x is not None or name not in optional}
     ignored: list[str] = []
@@ -187,7 +205,6 @@ def _in_effect(families: set[str], flat: Settings) -> Settings:
         ignored += ["voting"] * ("postprocessor" in flat) + ["nms_threshold"] * bool(flat.get("voting"))
         ignored += ["evidence_weight"] * (not flat.get("span_map_weight"))
     elif "DDCNet" in families:
-        flat = _with_old_generator({"sigmas": 9.0, "denoise_weight": 1.0} | flat)
         ignored += ["easy_margin", "hard_margin"] * ("intra_loss" in flat)
         ignored += ["inter_positive", "inter_negative"] * ("inter_loss" in flat)
         ignored += ["alignment_window", "alignment_loss"] * (not flat.get("alignment_weight"))
@@ -233,10 +250,10 @@ def _with_public_paths(value: Any) -> Any:
     return re.sub(r"^vmr_zoo\.models\.[\w.]+\.NoiseMask$", "vmr_zoo.models.NoiseMask", value)
 
 
-def _reorder(groups: list[dict[str, Any]], part: Any, model: Any, old_order: list[str]) -> None:
+def _reorder(groups: list[dict[str, Any]], optimised: Any, model: Any, old_order: list[str]) -> None:
     """An optimiser's state follows the order of the parameters, and some have moved."""
     names = {id(x): name for name, x in model.named_parameters()}
-    own = {names[id(x)]: x for x in part.parameters()}
+    own = {names[id(x)]: x for x in optimised.parameters()}
     decayed = [name for name, x in own.items() if x.ndim > 1 and not name.endswith("A_log")]
     members = [decayed, [name for name in own if name not in decayed]] if len(groups) == 2 else [[*own]]
     if [len(x) for x in members] == [len(x["params"]) for x in groups] and own.keys() <= {*old_order}:

@@ -106,11 +106,11 @@ class MomentModel(LightningModule):
         args = (dict(self.hparams),) if self._settings else args
         super().save_hyperparameters(*args, frame=frame or currentframe().f_back, **options)  # type: ignore[union-attr]
 
-    def put_in_front(self, denoiser: Part | None) -> None:
-        """Build the noise mask that stands before the network, if there is to be one."""
+    def put_in_front(self, denoiser: Part | None, **offered: Any) -> None:
+        """Build the noise mask before the network, if any. It takes the model's sizes, and what else is `offered`."""
         if denoiser is not None:
             defaults = {name: x for name, x in self._settings.items() if name not in ("layer", "denoiser")}
-            sizes = {"video_dim": self.video_dim, "text_dim": self.text_dim, "defaults": defaults}
+            sizes = {"video_dim": self.video_dim, "text_dim": self.text_dim, "defaults": defaults | offered}
             self.denoiser = plugin = build(denoiser, DenoiserPlugin, **sizes)
             if "denoiser" in self.hparams:
                 self.hparams["denoiser"] = self.hparams["denoiser"] | {"init_args": plugin.settings}

@@ -59,7 +59,7 @@ class PostProcessor(nn.Module):
 
 
 class NMS(PostProcessor):
-    """Drops a span if its IoU with a better one is above `threshold`. At 1 it only sorts."""
+    """Drops a span if its IoU with a better one is above `threshold`."""
 
     def __init__(self, threshold: float = 0.7, top_k: int | None = 10, round_to: float | None = None) -> None:
         super().__init__(top_k, round_to)
@@ -69,6 +69,13 @@ class NMS(PostProcessor):
         spans, logits, scores = candidates
         kept, found = nms_indices(spans, logits, ~logits.isneginf(), self.threshold, top_k)
         return Prediction(select(spans, kept), scores.gather(1, kept), found)
+
+
+class Sorting(NMS):
+    """Suppresses nothing, for a network whose few spans are distinct already."""
+
+    def __init__(self, top_k: int | None = None, round_to: float | None = None) -> None:
+        super().__init__(1.0, top_k, round_to)
 
 
 class Voting(PostProcessor):

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 import yaml
 from jsonargparse import get_loader
+from lightning.pytorch import cli
+from torch import optim
 
 from vmr_zoo.catalogue import command_options, is_inline, packaged
 from vmr_zoo.errors import InputError, check_format_version, require
@@ -108,7 +110,7 @@ class Layers:
             changes = layer.model_changes
             if layer.model_path:
                 named = _model_class(layer.model_path)
-                changes = migrate_model_settings(named, changes, layer.format_version)
+                changes = migrate_model_settings(named, changes, layer.format_version, named is cls and bool(settings))
                 if stored is None and named is not cls:
                     cls, settings = named, carried_over(cls, named, settings)
             settings = merged(cls, settings, changes)
@@ -120,7 +122,10 @@ class Layers:
         """The class and the arguments that the layers give under a name such as `lr_scheduler`."""
         values = {key: x for layer in self.layers for key, x in layer.values.items() if within(key, [name])}
         arguments = {key.removeprefix(f"{name}."): x for key, x in values.items() if key != name}
-        return {"class_path": values[name], "init_args": arguments} if values.get(name) else None
+        if (path := values.get(name)) and "." not in path:  # As LightningCLI's parser, it takes a bare name.
+            path = next((f"{x.__name__}.{path}" for x in (cli, optim, optim.lr_scheduler) if hasattr(x, path)), "")
+            require(bool(path), f"The {name} {values[name]} is not one of torch's. Give its class path.")
+        return {"class_path": path, "init_args": arguments} if path else None
 
     def _values(self, layer: Layer) -> Settings:
         """With the model's short names as their homes, so that `--model.lr` meets a recipe's `optimizer`."""

@@ -12,7 +12,7 @@ from vmr_zoo.data import MomentDataModule
 from vmr_zoo.errors import require
 from vmr_zoo.models import MomentModel
 from vmr_zoo.parts import class_path, construct, parameters
-from vmr_zoo.settings import WIDTHS, checked, merged
+from vmr_zoo.settings import WIDTHS, at_home, checked, merged, within
 from vmr_zoo.training.cli import RecipeCLI
 from vmr_zoo.training.layers import Layers
 from vmr_zoo.training.optimizers import override_optimizers
@@ -37,6 +37,10 @@ def create_model(
     widths = {name: x for name, x in zip(WIDTHS, (video_dim, text_dim), strict=True) if name in parameters(cls)}
     model = construct(cls, checked(cls, merged(cls, layers.model_settings(), settings)) | widths)
     optimizer, scheduler = (layers.section(name) for name in ("optimizer", "lr_scheduler"))
+    require(
+        not (optimizer and any(within(at_home(cls, name), ["optimizer"]) for name in settings)),
+        "The config's `optimizer` section replaces the model's optimiser, so give its settings there.",
+    )
     override_optimizers(model, optimizer, scheduler)
     return model
 

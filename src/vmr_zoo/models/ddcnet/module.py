@@ -24,13 +24,12 @@ from vmr_zoo.models.ddcnet.reconstructor import ReconstructionRanker, Reconstruc
 from vmr_zoo.models.ddcnet.similarity import GridRanker
 from vmr_zoo.models.optimizers import ScheduledAdamW
 from vmr_zoo.parts import Part, build, is_a, part
-from vmr_zoo.postprocessing import NMS, PostProcessor
+from vmr_zoo.postprocessing import PostProcessor, Sorting
 from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.settings import is_part
 from vmr_zoo.spans import iou, to_centre_width
 from vmr_zoo.types import Batch, Prediction
 
-SORTING = part(NMS, threshold=1.0, top_k=None)
 OPTIMIZER = part(ScheduledAdamW, lr=4e-4, weight_decay=0.0)
 
 
@@ -91,7 +90,7 @@ class DDCNet(MomentModel):
         loss: Part = DDCNetLoss,
         alignment: Part | None = None,
         guidance: Part | None = None,
-        postprocessor: Part = SORTING,
+        postprocessor: Part = Sorting,
         optimizer: Part = OPTIMIZER,
         alternate: bool = True,
         gradient_clip: float = 10.0,
@@ -136,10 +135,18 @@ class DDCNet(MomentModel):
         self.guidance = settings.guidance and build(settings.guidance)
         self.postprocessor = build(settings.postprocessor, PostProcessor)
 
+        require(
+            type(self.loss).forward is nn.Module.forward,
+            "DDCNet has two objectives, so its loss has no `forward`. Extend reconstructor_terms or generator_terms.",
+        )
+
+        if not reconstructor:
+            of_words = "loss.reconstruction_weight", "loss.intra_weight", "loss.intra_loss"
+            self.warn_of_unused("DDCNet has no reconstructor", *of_words)
         if not generator:
             of_generator = "proposals", "layers", "heads", "sigmas", "dropout", "layer", "alternate"
-            weights = (f"loss.{x}_weight" for x in ("reconstruction", "intra", "inter", "diversity"))
-            self.warn_of_unused("DDCNet has no generator", *of_generator, *weights)
+            of_masks = "loss.inter_weight", "loss.inter_loss", "loss.diversity_weight", "loss.overlap_allowance"
+            self.warn_of_unused("DDCNet has no generator", *of_generator, *of_masks)
 
     def outputs(self, batch: Batch, for_loss: bool = False) -> DDCNetOutput:
         encoded, proposals = self.network(batch)
@@ -167,8 +174,9 @@ class DDCNet(MomentModel):
     def optimised_parts(self) -> list[nn.Module]:
         if self.automatic_optimization:
             return [self]
-        network = self.network
-        return [nn.ModuleList(filter(None, [network.inputs, network.reconstructor])), network.proposer]
+        network, of_either = self.network, [self.ranker, self.loss, self.alignment, self.guidance]
+        halves = [network.inputs, network.reconstructor], [network.proposer]
+        return [nn.ModuleList(filter(None, [*half, *of_either])) for half in halves]
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

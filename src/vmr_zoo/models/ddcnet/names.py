@@ -7,7 +7,7 @@ from vmr_zoo.models import names
 from vmr_zoo.models.ddcnet.reconstructor import ReconstructionRanker
 from vmr_zoo.models.ddcnet.similarity import GridRanker, Guidance, SimilarityRanker, WindowAlignment
 from vmr_zoo.parts import is_a
-from vmr_zoo.postprocessing import NMS, Voting
+from vmr_zoo.postprocessing import Sorting, Voting
 from vmr_zoo.settings import Settings, ShortNames, under
 
 
@@ -30,10 +30,10 @@ def _voting(wanted: bool, settings: Settings) -> Settings:
     _require_similarity("voting", wanted, settings)
     if not (ranker := names.switched(settings, "ranker", wanted, GridRanker, SimilarityRanker)):
         return {}
-    if wanted and settings["postprocessor"]["init_args"].get("threshold") == 1:  # It only sorts.
+    if wanted and is_a(settings["postprocessor"], Sorting):
         return ranker | {"postprocessor.class_path": Voting, "postprocessor.top_k": settings["proposals"]}
     if not wanted and is_a(settings["postprocessor"], Voting):
-        return ranker | {"postprocessor.class_path": NMS, "postprocessor.threshold": 1.0, "postprocessor.top_k": None}
+        return ranker | {"postprocessor.class_path": Sorting, "postprocessor.top_k": None}
     return ranker
 
 

@@ -11,20 +11,28 @@ from vmr_zoo.errors import require_positive
 from vmr_zoo.models import names
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.optimizers import ScheduledAdamW
-from vmr_zoo.parts import Part, build, part
-from vmr_zoo.postprocessing import NMS, Candidates, PostProcessor
-from vmr_zoo.settings import under
+from vmr_zoo.parts import Part, build, is_a, part
+from vmr_zoo.postprocessing import NMS, Candidates, PostProcessor, Sorting
+from vmr_zoo.settings import Settings, ShortNames, under
 from vmr_zoo.spans import from_centre_width
 from vmr_zoo.types import Batch, Prediction
 
-SORTING = part(NMS, threshold=1.0, top_k=None)
+
+def _nms_threshold(threshold: float, settings: Settings) -> Settings:
+    if not is_a(settings["postprocessor"], Sorting):
+        return {"postprocessor.threshold": threshold}
+    nms = {"class_path": NMS, "threshold": threshold, "top_k": settings["postprocessor"]["init_args"].get("top_k")}
+    return {} if threshold == 1 else {f"postprocessor.{name}": x for name, x in nms.items()}
+
+
 OPTIMIZER = part(ScheduledAdamW, lr=1e-4)
-SHORT_NAMES = {
+SHORT_NAMES: ShortNames = {
     **names.INPUT_NAMES,
     **under("inputs", "projection_layers", "max_words"),
     **under("loss", "span_l1_weight", "span_iou_weight", "foreground_weight", "background_weight"),
     **under("loss", "saliency_weight", "margin", "matcher"),
     **names.POSTPROCESSOR_NAMES,
+    "nms_threshold": _nms_threshold,
     **names.OPTIMIZER_NAMES,
 }
 
@@ -78,7 +86,7 @@ class DETRModel(MomentModel):
         network: Part,
         denoiser: Part | None = None,
         loss: Part,
-        postprocessor: Part = SORTING,
+        postprocessor: Part = Sorting,
         optimizer: Part = OPTIMIZER,
         **short_names: Any,
     ) -> None:

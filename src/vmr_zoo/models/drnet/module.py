@@ -127,10 +127,18 @@ class DRNet(MomentModel):
         )
         self.loss = build(settings.loss, dim=dim)
         self.postprocessor = build(settings.postprocessor, PostProcessor)
-        self.put_in_front(settings.denoiser if in_front else None)
+        self.put_in_front(settings.denoiser if in_front else None, layer=settings.layer)
 
         if not (denoiser_layers or in_front):
-            self.warn_of_unused("DRNet has no denoiser", "denoiser", "loss.noise_loss")
+            self.warn_of_unused("DRNet has no denoiser", "denoiser", "loss.mask_weight", "loss.mask_background_weight")
+        if own_denoiser is None or getattr(self.loss, "noise_loss", None) is None:
+            self.warn_of_unused("No noise_loss reads DRNet's own denoiser", "loss.noise_loss", "loss.noise_weight")
+        if self.network.global_head is None:
+            self.warn_of_unused("DRNet has no global tokens", "loss.global_l1_weight", "loss.global_iou_weight")
+        if not feedback_layers:
+            self.warn_of_unused("DRNet has no text feedback", "loss.text_weight")
+        if isinstance(head := self.network.head, TemporalMapHead) and head.aligner is None:
+            self.warn_of_unused("The head has no alignment_dim", "head.evidence_weight", "head.alignment_temperature")
 
     def predict_from(self, output: DRNetOutput, batch: Batch) -> Prediction:
         ranked = self.network.head.rank(output.head, batch, self.postprocessor)

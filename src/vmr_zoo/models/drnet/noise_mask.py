@@ -39,7 +39,7 @@ class NoiseMask(DenoiserPlugin):
             checkpoint opens without the DRNet's.
     """
 
-    short_names = FRONT_NAMES
+    short_names = {**FRONT_NAMES, "threshold": "denoiser.threshold"}  # noqa: RUF012
 
     def __init__(
         self,
