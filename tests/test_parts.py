@@ -255,6 +255,59 @@ def test_an_old_run_with_a_users_part_differs_from_its_peers_in_that_part_alone(
     }
 
 
+class Forgetful(DRNetLoss):
+    def __init__(self, extra_weight: float = 1.0):
+        super().__init__()
+
+
+def test_a_loss_that_would_drop_the_recipes_weights_is_refused():
+    assert isinstance(DRNet(8, 8, 16, loss=Forgetful).loss, Forgetful)
+    with pytest.raises(InputError, match="Forgetful would lose the recipe's background_weight"):
+        create_model("drnet_small", 8, 8, loss=Forgetful)
+
+
+@pytest.mark.parametrize(
+    ("slot", "forward", "message"),
+    [
+        ("loss", lambda _, output, batch: {"mine": output.clips.mean((1, 2))}, r"'mine' has the shape \(2,\)"),
+        ("loss", lambda _, output, batch: {"mine": 0.5}, "'mine' is a float"),
+        ("loss", lambda _, output, batch: output.clips.mean(), "dictionary of named terms"),
+        ("layer", lambda _, x, mask: (x, None), "Mistaken must return one tensor"),
+        ("layer", lambda _, x, mask: x.repeat(1, 1, 2), "Mistaken must return one tensor"),
+        ("layer", lambda _, x: x, r"Mistaken cannot serve as a layer, which takes \(x, mask\)"),
+    ],
+)
+def test_a_mistake_in_a_users_part_is_named(slot, forward, message, make_batch):
+    batch = make_batch((9, 3, [(2, 8)]), (6, 4, [(0, 4)]))
+    with pytest.raises(InputError, match=message):
+        DRNet(12, 12, 16, **{slot: type("Mistaken", (nn.Module,), {"forward": forward})}).losses(batch)
+
+
+def test_a_term_called_loss_does_not_hide_the_total(data_folder):
+    own = type("Named", (nn.Module,), {"forward": lambda _, x, batch: dict.fromkeys(("loss", "b"), x.clips.std())})
+    data, trainer = MomentDataModule(data_folder), Trainer(fast_dev_run=True, accelerator="cpu")
+    trainer.fit(DRNet(data.video_dim, data.text_dim, 8, loss=own), data)
+    logged = trainer.callback_metrics
+    assert logged["train/loss"] == logged["train/loss_term"] + logged["train/b"]
+
+
+def test_fine_tuning_may_add_or_drop_a_loss_with_layers(vmr_zoo, data_folder, tmp_path, monkeypatch):
+    (tmp_path / "probing.py").write_text(
+        "import torch\nfrom vmr_zoo.models.drnet import DRNetLoss\n"
+        "class Probing(DRNetLoss):\n"
+        "    def __init__(self, dim, **kwargs):\n"
+        "        super().__init__(**kwargs)\n"
+        "        self.probe = torch.nn.Linear(dim, 1)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    fit = "fit", "--config=drnet_small", "--data.root", data_folder, "--trainer.max_epochs=1", "--model.lr=0"
+    runs = [f"runs/drnet_small/version_{n}/last.ckpt" for n in range(3)]
+    vmr_zoo(*fit, "--seed_everything=1")
+    assert vmr_zoo(*fit, "--init_from", runs[0], "--model.loss=probing.Probing").status == 0
+    assert vmr_zoo(*fit, "--init_from", runs[1], "--model.loss=vmr_zoo.models.drnet.DRNetLoss").status == 0
+    torch.testing.assert_close(*(load(runs[n]).state_dict() for n in (0, 2)))
+
+
 class WithLayers(DDCNetLoss):
     def __init__(self, **kwargs):
         super().__init__(**kwargs)

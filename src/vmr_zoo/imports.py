@@ -60,7 +60,12 @@ def resolve(path: str) -> Any:
             # The zoo's modules also hold all that they import.
             _check_strict(found.__name__ if isinstance(found, ModuleType) else getattr(found, "__module__", ""), path)
     except (ImportError, AttributeError) as error:
-        raise InputError(f"Cannot import {path!r}: {error}. Give the class's full path.") from None
+        remedy = "Give the class's full path, and put its file's folder on PYTHONPATH."
+        if names[0] == "__main__":
+            remedy = (
+                "It was defined in a script or a notebook. Define or import it in Python before you load the model."
+            )
+        raise InputError(f"Cannot import {path!r}: {error}. {remedy}") from None
     return found
 
 

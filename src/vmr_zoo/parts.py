@@ -42,23 +42,29 @@ def build(given: Part, kind: Any = nn.Module, shared: Mapping[str, Any] | None =
         sizes: Settings that are the model's alone, such as `dim`.
     """
     path, own = unpacked(given)
-    require(bool(path), f"A part needs its class_path beside {own!r}, as in --model.layer.class_path NAME.")
+    require(bool(path), f"The part with {own!r} needs its class_path. Name its class, or an overlay that does.")
     cls = part_class(path)
     require(issubclass(cls, kind), f"This part must be a {kind.__name__}, which {path} is not.")
     for name in own.keys() & sizes.keys():
         raise InputError(f"The model sets the {name} of {path}, so leave it out of the part's arguments.")
-    return construct(cls, accepted(cls, {**(shared or {}), **sizes}) | own)
+    offered = {**(shared or {}), **sizes}
+    for name in (name for name, x in parameters(cls).items() if x.default is x.empty and name not in offered | own):
+        raise InputError(f"{cls.__name__} needs its {name}. The model offers {', '.join(offered) or 'nothing'}.")
+    return construct(cls, accepted(cls, offered) | own)
 
 
 def build_loss(given: Part, arguments: int) -> nn.Module:
     """Build a loss that will be called with so many arguments."""
-    loss = build(given)
+    return called_with(build(given), arguments, f"this loss, which takes {arguments} arguments")
+
+
+def called_with(module: nn.Module, arguments: int, role: str) -> nn.Module:
+    """Refuse a part whose `forward` cannot take so many arguments."""
     try:
-        signature(loss.forward).bind(*range(arguments))
+        signature(module.forward).bind(*range(arguments))
     except TypeError:
-        name = type(loss).__name__
-        raise InputError(f"{name} cannot serve as this loss, which takes {arguments} arguments.") from None
-    return loss
+        raise InputError(f"{type(module).__name__} cannot serve as {role}.") from None
+    return module
 
 
 def accepted(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,7 +83,9 @@ def construct(cls: type, arguments: dict[str, Any]) -> Any:
 
 def unpacked(given: Part) -> tuple[str, dict[str, Any]]:
     """The class path, which is empty if it was left out, and the arguments, which may stand beside it."""
-    require(isinstance(given, type | str | Mapping), f"A part is a class or a class path, and not {given!r:.60}.")
+    if not isinstance(given, type | str | Mapping):
+        what = f"a built {type(given).__name__}" if isinstance(given, nn.Module) else f"{given!r:.60}"
+        raise InputError(f"A part is a class, a class path or part(CLASS, **arguments), and not {what}.")
     spec: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {"class_path": given}
     path, init_args = spec.pop("class_path", ""), spec.pop("init_args", None) or {}
     require(isinstance(init_args, Mapping), f"The init_args of a part are names with values, not {init_args!r:.60}.")

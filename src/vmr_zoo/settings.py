@@ -262,6 +262,10 @@ def _kept(slot: str, old: type, new: type, arguments: Settings) -> Settings:
     chosen = {name: x for name, x in arguments.items() if x != defaults.get(name, ...)}
     if chosen and slot in parameters(new) and slot not in parameters(old):
         return {slot: {"class_path": class_path(old), "init_args": chosen}}
+    if slot == "loss" and issubclass(new, old) and (lost := [*chosen.keys() - parameters(new).keys()]):
+        raise InputError(
+            f"{new.__name__} would lose the recipe's {min(lost)}. Take **kwargs, and pass them to super()."
+        )
     shared = {name for base in old.__mro__ if issubclass(new, base) for name in parameters(base)}
     return {name: x for name, x in chosen.items() if name in shared and name in parameters(new)}
 

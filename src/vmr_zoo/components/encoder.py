@@ -5,12 +5,20 @@ from torch import Tensor, nn
 
 from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.masking import checked_mask, zero_padding
-from vmr_zoo.errors import require
-from vmr_zoo.parts import Part, build
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.parts import Part, build, called_with
 
 
 def build_layer(layer: Part, dim: int, dropout: float) -> nn.Module:
-    return build(layer, nn.Module, {"dropout": dropout}, dim=dim)
+    return called_with(build(layer, nn.Module, {"dropout": dropout}, dim=dim), 2, "a layer, which takes (x, mask)")
+
+
+def through(layer: nn.Module, x: Tensor, mask: Tensor) -> Tensor:
+    """A layer's output. A user's layer that gives something else is named here, and does not fail in the next one."""
+    y = layer(x, mask)
+    if not (isinstance(y, Tensor) and y.shape[2:] == x.shape[2:]):
+        raise InputError(f"{type(layer).__name__} must return one tensor, with the (batch, time, dim) of its input.")
+    return y
 
 
 class JointEncoder(nn.Module):
@@ -30,7 +38,7 @@ class JointEncoder(nn.Module):
         order = (~mask).argsort(dim=1, stable=True)
         x, mask = _reordered(x, order), mask.gather(1, order)
         for layer in self.layers:
-            x = layer(x, mask)
+            x = through(layer, x, mask)
         x = _reordered(self.norm(x), order.argsort(dim=1))
         return x.split([part.shape[1] for part in parts], dim=1)
 

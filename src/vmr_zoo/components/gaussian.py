@@ -7,7 +7,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from vmr_zoo.components.attention import MultiHeadAttention
-from vmr_zoo.components.encoder import TransformerLayer, build_layer
+from vmr_zoo.components.encoder import TransformerLayer, build_layer, through
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.errors import require
 from vmr_zoo.parts import Part, part
@@ -94,7 +94,7 @@ class GaussianMaskGenerator(nn.Module):
         """(batch, clips, dim) and (batch, words, dim), with each clip's centre in normalised coordinates."""
         text = self.among_words(text, text_mask)
         for to_words, layer in zip(self.to_words, self.layers, strict=True):
-            video = layer(to_words(video, text_mask, text), video_mask)
+            video = through(layer, to_words(video, text_mask, text), video_mask)
         with torch.autocast(video.device.type, enabled=False):
             logits, sizes = rearrange(self.head(self.norm(video.float())), "b t (two k) -> two b t k", two=2)
         if self.pointing:

@@ -10,6 +10,7 @@ from vmr_zoo.losses.dmi import DMILoss
 from vmr_zoo.losses.proposals import IntraVideoRankingLoss
 from vmr_zoo.losses.saliency import NegativePairLoss, SaliencyMarginLoss, SaliencyRankLoss, saliency_targets
 from vmr_zoo.losses.sets import HungarianMatcher, SetLoss
+from vmr_zoo.losses.targets import clip_targets
 
 __all__ = [
     "DMILoss",
@@ -23,5 +24,6 @@ __all__ = [
     "SaliencyRankLoss",
     "SetLoss",
     "VideoSentenceContrastiveLoss",
+    "clip_targets",
     "saliency_targets",
 ]

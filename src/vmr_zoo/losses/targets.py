@@ -30,6 +30,10 @@ def clip_targets(batch: Batch) -> ClipTargets:
 
     In a sample with no window, the relevance is the rating, the foreground is the clips that are rated above 0 and no
     lower than their video's mean, and the spans mean nothing.
+
+    Returns:
+        The (batch, clips) boolean `foreground`, each clip's moment in normalised coordinates as (batch, clips, 2)
+        `spans`, and the (batch, clips) `relevance`, which is 0 outside the moments and 1 plus the rating within.
     """
     windows, window_mask = padded_windows(batch)
     centres = batch.clip_spans.mean(-1)[..., None]

@@ -154,7 +154,7 @@ class MomentModel(LightningModule):
 
     def losses_from(self, output: Any, batch: Batch) -> dict[str, Tensor]:
         """The terms of `loss`."""
-        return self.loss(output, batch)
+        return checked_terms(self.loss(output, batch))
 
     # Training
 
@@ -245,7 +245,9 @@ class MomentModel(LightningModule):
         """Log the terms of a step's updates. The result is that of `training_step`, with their sum as `loss`."""
         terms = {name: term for update in updates for name, term in update.items()}
         loss = _total(terms)
-        self.log_dict({f"train/{name}": term for name, term in {"loss": loss, **terms}.items()})
+        if "loss" in terms and len(terms) > 1:
+            terms["loss_term"] = terms["loss"]
+        self.log_dict({f"train/{name}": term for name, term in {**terms, "loss": loss}.items()})
         if is_logging_step(self.trainer):  # With prog_bar=True, it would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
         return {"loss": loss, "updates": [{name: x.detach() for name, x in update.items()} for update in updates]}
@@ -508,6 +510,16 @@ class MomentModel(LightningModule):
 def _total(terms: dict[str, Tensor]) -> Tensor:
     require(bool(terms), "At least one loss needs a weight above 0.")
     return torch.stack(list(terms.values())).sum()
+
+
+def checked_terms(terms: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Name the term of a user's loss that is not one number."""
+    require(isinstance(terms, dict), f"A loss must return a dictionary of named terms, not a {type(terms).__name__}.")
+    for name, x in terms.items():
+        if not isinstance(x, Tensor) or x.numel() != 1:
+            what = f"has the shape {tuple(x.shape)}" if isinstance(x, Tensor) else f"is a {type(x).__name__}"
+            raise InputError(f"The loss term {name!r} {what}. It must be a tensor of one number, such as a mean.")
+    return {name: x.reshape(()) if x.ndim else x for name, x in terms.items()}
 
 
 def _query(sentence: str, duration: float) -> Annotation:

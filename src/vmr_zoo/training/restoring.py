@@ -120,9 +120,13 @@ class StartingPoint:
         )
 
     def _copy_weights(self, model: MomentModel) -> None:
-        """For fine-tuning. Any setting may differ that leaves the weights' shapes alone."""
+        """For fine-tuning. Any setting may differ that leaves the weights' shapes alone, and so may the loss."""
+        weights, own = self.stored.weights, model.state_dict()
+        if model.hparams.get("loss") != self.stored.settings.get("loss"):  # Its layers may come or go.
+            weights = {name: x for name, x in weights.items() if name in own or not name.startswith("loss.")}
+            weights = {name: x for name, x in own.items() if name.startswith("loss.")} | weights
         try:
-            model.load_state_dict(self.stored.weights | _borrowed_weights(model))
+            model.load_state_dict(weights | _borrowed_weights(model))
         except RuntimeError:
             changes = differences(self.stored.settings, dict(model.hparams))
             raise InputError(f"The weights of {self.path} do not fit: it has {changes}.") from None

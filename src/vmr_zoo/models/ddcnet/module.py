@@ -16,7 +16,7 @@ from vmr_zoo.components.words import UNKNOWN
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.explanations import Reconstruction
 from vmr_zoo.internals import allow_unused_parameters
-from vmr_zoo.models.base import MomentModel
+from vmr_zoo.models.base import MomentModel, checked_terms
 from vmr_zoo.models.ddcnet.losses import DDCNetLoss, DDCNetOutput
 from vmr_zoo.models.ddcnet.names import SHORT_NAMES
 from vmr_zoo.models.ddcnet.network import DDCNetInputs, DDCNetNetwork, Proposer
@@ -165,11 +165,11 @@ class DDCNet(MomentModel):
 
     def reconstructor_terms(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
         added = {"alignment": self.alignment(output, batch)} if self.alignment else {}
-        return self.loss.reconstructor_terms(output, batch) | added
+        return checked_terms(self.loss.reconstructor_terms(output, batch)) | added
 
     def generator_terms(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
         added = {"guidance": self.guidance(output, batch)} if self.guidance else {}
-        return self.loss.generator_terms(output, batch) | added
+        return checked_terms(self.loss.generator_terms(output, batch)) | added
 
     def optimised_parts(self) -> list[nn.Module]:
         if self.automatic_optimization:

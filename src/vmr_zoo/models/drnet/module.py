@@ -145,7 +145,7 @@ class DRNet(MomentModel):
         return replace(ranked, saliency=output.saliency, kept=output.denoised and output.denoised.kept)
 
     def losses_from(self, output: DRNetOutput, batch: Batch) -> dict[str, Tensor]:
-        return self.loss(output, batch) | self.network.head.losses(output.head, batch)
+        return super().losses_from(output, batch) | self.network.head.losses(output.head, batch)
 
     def explain(self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float) -> ClipScores:
         """`retrieve()`, with each clip's scores, for `vmr_zoo.plots.plot_clip_scores`."""
