@@ -13,7 +13,7 @@ from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.optimizers import ScheduledAdamW
 from vmr_zoo.parts import Part, build, is_a, part
 from vmr_zoo.postprocessing import NMS, Candidates, PostProcessor, Sorting
-from vmr_zoo.settings import Settings, ShortNames, under
+from vmr_zoo.settings import Settings, under
 from vmr_zoo.spans import from_centre_width
 from vmr_zoo.types import Batch, Prediction
 
@@ -26,7 +26,7 @@ def _nms_threshold(threshold: float, settings: Settings) -> Settings:
 
 
 OPTIMIZER = part(ScheduledAdamW, lr=1e-4)
-SHORT_NAMES: ShortNames = {
+SHORT_NAMES: dict[str, Any] = {
     **names.INPUT_NAMES,
     **under("inputs", "projection_layers", "max_words"),
     **under("loss", "span_l1_weight", "span_iou_weight", "foreground_weight", "background_weight"),
