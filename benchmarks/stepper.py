@@ -5,6 +5,7 @@ It uses only what every release offers, so that it can run on an older checkout 
 
 import copy
 import logging
+import runpy
 import sys
 import time
 import warnings
@@ -65,10 +66,13 @@ def run(case: Case, checkout: Path | None, pipe: Connection) -> None:
         **dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False),
     )
     loader = torch.utils.data.DataLoader([batch] * (case.rounds + 2), batch_size=None)
-    if case.stage == "fit":
-        trainer.fit(model, loader)
-    else:
-        trainer.test(model, loader, verbose=False)
+    # As the commands do. It goes by its file, since the other checkout may lack it.
+    keeping_freed_memory = runpy.run_path(f"{REPOSITORY}/src/vmr_zoo/ops/memory.py")["keeping_freed_memory"]
+    with keeping_freed_memory(case.device == "cpu"):
+        if case.stage == "fit":
+            trainer.fit(model, loader)
+        else:
+            trainer.test(model, loader, verbose=False)
 
 
 def _build(case: Case, recipe: dict) -> tuple[Any, Any]:

@@ -22,6 +22,7 @@ from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.callbacks import check_precision
+from vmr_zoo.ops.memory import keeping_freed_memory
 from vmr_zoo.parts import construct, parameters
 from vmr_zoo.settings import WIDTHS, checked, completed, flattened, is_part
 from vmr_zoo.training import runs
@@ -95,7 +96,12 @@ class RecipeCLI(LightningCLI):
         if self.start and not self.start.stored.is_checkpoint:
             options["ckpt_path"] = None  # A saved model's weights are in place already.
         tracking = self.run.tracking if self.trainer.is_global_zero else None
-        with quiet_lightning(), ending_on_sigterm(self.trainer), tracking.session() if tracking else nullcontext():
+        with (
+            quiet_lightning(),
+            ending_on_sigterm(self.trainer),
+            keeping_freed_memory(self.trainer.strategy.root_device.type == "cpu"),
+            tracking.session() if tracking else nullcontext(),
+        ):
             results = getattr(self.trainer, self.command)(self.model, datamodule=self.datamodule, **options)
             if self.command == "predict" and isinstance(self.datamodule, QVHighlights):
                 write_submission(self.trainer, self.datamodule, self.run.folder)
