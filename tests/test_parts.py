@@ -274,7 +274,6 @@ def test_a_loss_that_would_drop_the_recipes_weights_is_refused():
         ("loss", lambda _, output, batch: output.clips.mean(), "dictionary of named terms"),
         ("layer", lambda _, x, mask: (x, None), "Mistaken must return one tensor"),
         ("layer", lambda _, x, mask: x.repeat(1, 1, 2), "Mistaken must return one tensor"),
-        ("layer", lambda _, x: x, r"Mistaken cannot serve as a layer, which takes \(x, mask\)"),
     ],
 )
 def test_a_mistake_in_a_users_part_is_named(slot, forward, message, make_batch):

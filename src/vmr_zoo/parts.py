@@ -49,22 +49,20 @@ def build(given: Part, kind: Any = nn.Module, shared: Mapping[str, Any] | None =
         raise InputError(f"The model sets the {name} of {path}, so leave it out of the part's arguments.")
     offered = {**(shared or {}), **sizes}
     for name in (name for name, x in parameters(cls).items() if x.default is x.empty and name not in offered | own):
-        raise InputError(f"{cls.__name__} needs its {name}. The model offers {', '.join(offered) or 'nothing'}.")
+        names = ", ".join(offered) or "nothing"
+        raise InputError(f"Cannot build {cls.__name__} without its {name}. The model offers {names}.")
     return construct(cls, accepted(cls, offered) | own)
 
 
 def build_loss(given: Part, arguments: int) -> nn.Module:
     """Build a loss that will be called with so many arguments."""
-    return called_with(build(given), arguments, f"this loss, which takes {arguments} arguments")
-
-
-def called_with(module: nn.Module, arguments: int, role: str) -> nn.Module:
-    """Refuse a part whose `forward` cannot take so many arguments."""
+    loss = build(given)
     try:
-        signature(module.forward).bind(*range(arguments))
+        signature(loss.forward).bind(*range(arguments))
     except TypeError:
-        raise InputError(f"{type(module).__name__} cannot serve as {role}.") from None
-    return module
+        name = type(loss).__name__
+        raise InputError(f"{name} cannot serve as this loss, which takes {arguments} arguments.") from None
+    return loss
 
 
 def accepted(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from torch import Tensor, nn
 from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.masking import checked_mask, zero_padding
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.parts import Part, build, called_with
+from vmr_zoo.parts import Part, build
 
 
 def build_layer(layer: Part, dim: int, dropout: float) -> nn.Module:
-    return called_with(build(layer, nn.Module, {"dropout": dropout}, dim=dim), 2, "a layer, which takes (x, mask)")
+    return build(layer, nn.Module, {"dropout": dropout}, dim=dim)
 
 
 def through(layer: nn.Module, x: Tensor, mask: Tensor) -> Tensor:
