@@ -20,6 +20,7 @@ from vmr_zoo.models.drnet import DRNetLoss, TemporalMapHead
 from vmr_zoo.parts import parameters, part
 from vmr_zoo.postprocessing import NMS, Voting
 from vmr_zoo.settings import completed, flattened, merged
+from vmr_zoo.training.layers import Layers
 
 MODELS = [x for x in map(vmr_zoo.__getattr__, vmr_zoo.__all__) if getattr(x, "short_names", None)]
 
@@ -359,14 +360,38 @@ class WithOwnRate(CGDETR):
         self.save_hyperparameters(ignore="layer")
 
 
+class Smoothed(DRNet):
+    def __init__(self, video_dim, text_dim, loss=WithSmoothness, postprocessor=NMS, **kwargs):
+        super().__init__(video_dim, text_dim, loss=loss, postprocessor=postprocessor, **kwargs)
+
+
+class SmoothedAlone(DRNet):
+    def __init__(self, video_dim, text_dim, loss: type = part(WithSmoothness, smooth_weight=2)):  # noqa: B008
+        super().__init__(video_dim, text_dim, 8, loss=loss)
+
+
+@pytest.mark.parametrize(("cls", "weight"), [(Smoothed, 1), (SmoothedAlone, 2)])
+def test_a_subclasss_default_part_takes_the_recipes_arguments(cls, weight):
+    recipe = ["--config", str(Path(__file__).parents[1] / "recipes" / "drnet_plus_small.yaml")]
+    theirs = create_model("drnet_plus_small", 4, 4)
+    assert theirs.loss.intra_weight != DRNet(4, 4, 8).loss.intra_weight
+    model = cls(4, 4, **Layers([*recipe, "--model", f"{__name__}.{cls.__name__}"]).model_settings())
+    assert type(model.loss) is WithSmoothness
+    assert (model.loss.smooth_weight, model.loss.intra_weight) == (weight, theirs.loss.intra_weight)
+    if cls is Smoothed:  # The recipe chose this class, which wins over a default.
+        assert type(model.postprocessor) is Voting
+    assert type(cls(4, 4, loss={"intra_weight": 3}).loss) is WithSmoothness
+
+
 @pytest.mark.parametrize(
     "build",
     [
+        lambda: Smoothed(4, 4, hidden_dim=8, top_k=3),
         lambda: Wider(4, 4, half_dim=6, layer=Halving, top_k=3),
         lambda: Voted(4, 4, 8, top_k=3),
         lambda: WithOwnRate(4, 4, lr=0.2, top_k=3, dummies=2),
     ],
-    ids=["own argument", "fixed part", "own short name"],
+    ids=["own default part", "own argument", "fixed part", "own short name"],
 )
 def test_a_subclass_opens_as_it_was_built(build, tmp_path):
     (model := build()).save_pretrained(tmp_path / "saved")

@@ -119,6 +119,11 @@ def parameters(cls: type) -> Mapping[str, Parameter]:
     return _signature(cls)[0]
 
 
+def is_slot(parameter: Parameter) -> bool:
+    """Whether the argument is a part. Under `from __future__ import annotations`, an annotation is text."""
+    return parameter.annotation in (Part, Part | None, "Part", "Part | None")
+
+
 def takes_any(cls: type) -> bool:
     """Whether a constructor has `**kwargs` that lead to no named argument."""
     return _signature(cls)[1]
@@ -135,4 +140,8 @@ def _signature(cls: type) -> tuple[Mapping[str, Parameter], bool]:
         named = {x.name: x for x in own if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)} | named
         if not (is_open := any(x.kind is x.VAR_KEYWORD and x.name != "short_names" for x in own)):
             break
+    for name, x in (item for base in cls.__bases__ for item in parameters(base).items()):
+        # A subclass that gives a part another default need not annotate it again.
+        if is_slot(x) and name in named and isinstance(named[name].default, type | Mapping):
+            named[name] = named[name].replace(annotation=x.annotation)
     return named, is_open

@@ -16,7 +16,7 @@ import numpy as np
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import in_zoo
-from vmr_zoo.parts import Part, class_path, parameters, part_class, takes_any, unpacked
+from vmr_zoo.parts import Part, class_path, is_slot, parameters, part_class, takes_any, unpacked
 
 Settings = dict[str, Any]
 
@@ -160,6 +160,7 @@ def of_constructor(model: object, frame: FrameType) -> tuple[Settings, Settings]
     owner = next(x for x in type(model).__mro__ if own.keys() <= parameters(x).keys())
     defaults = {name: x for name, x in own.items() if any(x is parameters(y)[name].default for y in (cls, owner))}
     given = {name: x for name, x in own.items() if name not in defaults}
+    defaults |= _default_parts(type(model), given)
     settings = completed(owner, merged(owner, merged(owner, {}, defaults), given, short), given=parameters(owner))
     settings = checked(owner, settings)
 
@@ -181,15 +182,19 @@ def of_constructor(model: object, frame: FrameType) -> tuple[Settings, Settings]
 def carried_over(old: type, new: type, settings: Settings) -> Settings:
     """What a model keeps of another's settings, as under `--config qd_detr_small --model CGDETR`."""
     if issubclass(new, old):
-        return {name: x for name, x in settings.items() if name in parameters(new)}
+        kept = {name: x for name, x in settings.items() if name in parameters(new)}
+        usual = flattened(completed(old, {}))
+        # Where the settings chose no class for a part, the subclass's default counts.
+        unchosen = [name for name, x in kept.items() if is_part(x) and x["class_path"] == usual.get(name)]
+        return merged(new, kept, _default_parts(new, unchosen))
     theirs, ours = (flattened(completed(x, {})) for x in (old, new))
     changed = {name: x for name, x in flattened(settings).items() if name in ours and x != theirs.get(name, ...)}
     return merged(new, {}, changed)
 
 
-def is_slot(parameter: Parameter) -> bool:
-    """Whether the argument is a part. Under `from __future__ import annotations`, an annotation is text."""
-    return parameter.annotation in (Part, Part | None, "Part", "Part | None")
+def _default_parts(cls: type, names: Collection[str]) -> Settings:
+    slots = {name: x for name, x in parameters(cls).items() if name in names and is_slot(x)}
+    return {name: x.default for name, x in slots.items() if x.default not in (None, x.empty)}
 
 
 def _short_names(cls: type) -> ShortNames:
