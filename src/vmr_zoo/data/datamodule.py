@@ -20,7 +20,7 @@ from vmr_zoo.data.provenance import Origin, digest, sample_hashes
 from vmr_zoo.data.samples import Needs, Preprocessing, Sample, collate
 from vmr_zoo.data.splits import SplitFiles, check_qids, check_split, fold_of, of_other_videos, repaired
 from vmr_zoo.data.streams import Stream, pooled_sentences, shared_index
-from vmr_zoo.errors import InputError, require
+from vmr_zoo.errors import InputError, require, require_positive
 from vmr_zoo.internals import epochs_done
 from vmr_zoo.types import Annotation, Batch, HighlightAnnotation
 
@@ -99,8 +99,7 @@ class MomentDataModule(LightningDataModule):
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
         require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
-        for name, value in {"clip_seconds": clip_seconds, "max_clips": max_clips}.items():
-            require(value is None or value > 0, f"{name} must be positive, but is {value}.")
+        require_positive(clip_seconds=clip_seconds, max_clips=max_clips)
         require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
         require(folds > 1, f"folds must be at least 2, but is {folds}.")
         require(fold is None or 0 <= fold < folds, f"Of {folds} folds, fold is from 0 to {folds - 1}, not {fold}.")

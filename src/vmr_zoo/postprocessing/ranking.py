@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.errors import require
+from vmr_zoo.errors import require, require_positive
 from vmr_zoo.spans import iou, length, nms_indices, select, snap
 from vmr_zoo.types import Batch, Prediction
 
@@ -37,7 +37,7 @@ class PostProcessor(nn.Module):
 
     def __init__(self, top_k: int | None = 10, round_to: float | None = None) -> None:
         super().__init__()
-        require(top_k is None or top_k > 0, f"top_k must be positive, but is {top_k}.")
+        require_positive(top_k=top_k)
         require(round_to is None or round_to >= 0, f"round_to must not be negative, but is {round_to}.")
         self.top_k, self.round_to = top_k, round_to
 

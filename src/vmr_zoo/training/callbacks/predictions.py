@@ -49,7 +49,7 @@ class PredictionWriter(Callback):
 
 def write_submission(trainer: Trainer, data: QVHighlights, run: Path) -> None:
     """After `predict`. The server scores the val split too, so that is answered here."""
-    files = {"hl_test_submission.jsonl": "predictions.jsonl"}
+    files = {"hl_test_submission.jsonl": runs.predictions_file("test")}
     try:
         loader = data.val_dataloader()
     except InputError as error:
@@ -58,7 +58,7 @@ def write_submission(trainer: Trainer, data: QVHighlights, run: Path) -> None:
         (writer,) = (x for x in trainer.callbacks if isinstance(x, PredictionWriter))  # type: ignore[attr-defined]
         writer.split, writer.corpus = "val", None
         trainer.predict(trainer.lightning_module, loader, return_predictions=False)
-        files["hl_val_submission.jsonl"] = "val_predictions.jsonl"
+        files["hl_val_submission.jsonl"] = runs.predictions_file("val")
 
     if trainer.is_global_zero:
         with atomic(run / "submission.zip") as draft, ZipFile(draft, "w", ZIP_DEFLATED) as archive:

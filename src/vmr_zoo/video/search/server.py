@@ -104,9 +104,8 @@ class Site:
         self.library = searcher.index(videos)
         self.files = {_id(x): x for copies in self.library.files.values() for x in copies}
         self._searching, self._decoding = Lock(), CapacityLimiter(4)
-        searcher.matches(
-            self.library, searcher.queries(["a video"]), SearchOptions(1)
-        )  # The first query is the slowest.
+        # The first query is the slowest.
+        searcher.matches(self.library, searcher.queries(["a video"]), SearchOptions(1))
 
     def app(self, host: str = "127.0.0.1", names: Sequence[str] = ()) -> Starlette:
         routes = [
