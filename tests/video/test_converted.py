@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from vmr_zoo import QDDETR, UniVTG, load
+from vmr_zoo import QDDETR, InputError, UniVTG, load
+from vmr_zoo.data.synthetic import write_synthetic_data
 from vmr_zoo.models.convert import convert
-from vmr_zoo.video import Encoder
+from vmr_zoo.video import Encoder, Searcher
 
 CLIP_ONLY = {"v_feat_dirs": ["vid_clip"], "v_feat_dim": 18, "t_feat_dim": 16}
 
@@ -55,3 +56,20 @@ def test_an_encoder_that_cannot_be_checked_is_named(original, encoder, film, vmr
     video = film(tmp_path / "red.mp4", [("red", 1)])
     result = vmr_zoo("search", video, "a red scene", "--model", "saved", "--encoder", encoder)
     assert "needs the features of openai/clip-vit-base-patch32" in result.err and "but got 16 and 16" in result.err
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_model_of_word_features_from_elsewhere_is_refused(named, encoder, film, vmr_zoo, tmp_path):
+    """Its widths are the encoder's, so nothing else would notice."""
+    write_synthetic_data(tmp_path / "data", videos=(2, 1, 1), video_dim=16, text_dim=16)
+    flags = "--config=drnet_small", "--data.root=data", "--model.hidden_dim=8", "--trainer.max_epochs=1"
+    assert vmr_zoo("fit", *flags).status == 0
+    video, model = film(tmp_path / "red.mp4", [("red", 1)]), "--model=runs/drnet_small/version_0/best.ckpt"
+    result = vmr_zoo("search", video, "a red scene", model, *["--encoder", encoder] * named)
+    assert result.status == 1 and "text features that search cannot make" in result.err
+    assert "--encoder" not in result.err
+
+
+def test_a_converted_model_of_glove_vectors_is_refused(original, encoder):
+    with pytest.raises(InputError, match="text features that search cannot make"):
+        Searcher(convert(original(**CLIP_ONLY, t_feat_dir="glove")), encoder)

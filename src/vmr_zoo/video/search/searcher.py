@@ -49,23 +49,25 @@ class Searcher:
         *,
         strict: bool = False,
     ) -> None:
-        self._refiner = refiner = None
+        self.model = self._refiner = None
         if model is not None:
-            from vmr_zoo.video.search.refining import Refiner  # It imports Lightning, which takes seconds.
+            from vmr_zoo.models import MomentModel, load  # These import Lightning, which takes seconds.
+            from vmr_zoo.video.search import refining, suitability
 
-            self._refiner = refiner = Refiner(model, bool(encoder), clip_seconds, strict)
-            encoder = encoder or refiner.trained.encoder
-            clip_seconds = refiner.trained.clip_seconds or clip_seconds
-        self.model = refiner.model if refiner else None
+            self.model = model if isinstance(model, MomentModel) else load(model, strict=strict)
+            suitability.check_model(self.model, bool(encoder), clip_seconds)
+            self._refiner = refining.Refiner(self.model)
+            encoder = encoder or self.model.preprocessing.encoder
+            clip_seconds = self.model.preprocessing.clip_seconds or clip_seconds
         self.clip_seconds = DEFAULT_CLIP_SECONDS if clip_seconds is None else clip_seconds
         check_clip_seconds(self.clip_seconds)
 
         self.encoder = encoder if isinstance(encoder, Encoder) else Encoder(encoder or DEFAULT_ENCODER, device)
         self._cache = VideoCache(self.encoder.fingerprint, self.clip_seconds)
-        if refiner:
-            refiner.check_encoder(self.encoder)
-            if refiner.model is not model:
-                refiner.model.to(self.encoder.device)
+        if self.model is not None:
+            suitability.check_encoder(self.model, self.encoder)
+            if self.model is not model:
+                self.model.to(self.encoder.device)
 
     def index(self, videos: Videos) -> Library:
         """Encode what is new. `search` takes the result in place of `videos`, and then looks at no file.
