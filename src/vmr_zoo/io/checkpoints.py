@@ -41,11 +41,13 @@ class Metadata(NamedTuple):
     preprocessing: Preprocessing
     longest_video: float | None  # In seconds, among the training videos.
     trained_on: TrainingData | None = None
+    module: str | None = None  # Where that class was. It tells classes of one name apart, and what to trust.
 
     def write(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[_KEY] = {
             "format_version": CHECKPOINT_VERSION,
             "model": self.model,
+            "module": self.module,
             "preprocessing": asdict(self.preprocessing),
             "longest_video": self.longest_video,
             "trained_on": self.trained_on and self.trained_on.plain(),
@@ -59,7 +61,7 @@ class Metadata(NamedTuple):
             if preprocessing.stream_dims:  # JSON has no tuples.
                 preprocessing = replace(preprocessing, stream_dims=tuple(preprocessing.stream_dims))
             trained_on = TrainingData.from_plain(stored["trained_on"]) if stored["trained_on"] else None
-            return cls(stored["model"], preprocessing, stored["longest_video"], trained_on)
+            return cls(stored["model"], preprocessing, stored["longest_video"], trained_on, stored.get("module"))
         except (KeyError, TypeError) as error:
             raise InputError(f"The metadata of {source} is damaged, or is of a later vmr-zoo: {error}") from None
 

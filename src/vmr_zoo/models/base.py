@@ -462,7 +462,8 @@ class MomentModel(LightningModule):
     @property
     def metadata(self) -> Metadata:
         """What is stored beside the weights and the settings."""
-        return Metadata(type(self).__name__, self.preprocessing, self.longest_video, self.trained_on)
+        cls = type(self)
+        return Metadata(cls.__name__, self.preprocessing, self.longest_video, self.trained_on, cls.__module__)
 
     @metadata.setter
     def metadata(self, metadata: Metadata) -> None:
