@@ -36,6 +36,12 @@ def test_imports_load_no_more_than_they_need(tmp_path):
     assert not loaded & {"lightning", "numba", "mamba_ssm"}
 
 
+def test_onnx_runtimes_telemetry_is_off_before_anything_imports_it(tmp_path):
+    script = "import os, sys; os.environ.pop('ORT_DISABLE_TELEMETRY', 0); import vmr_zoo; "
+    script += "print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
+    assert run(sys.executable, "-c", script, cwd=tmp_path).split() == ["1", "False"]
+
+
 def test_a_closed_pipe_ends_a_command_with_no_traceback():
     reader, writer = os.pipe()
     os.close(reader)

@@ -1,5 +1,6 @@
 """A PyTorch Lightning model zoo for video moment retrieval."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from vmr_zoo.reports.table import report
     from vmr_zoo.training.recipes import create_model, from_recipe
     from vmr_zoo.types import Moment
+
+# ONNX Runtime reads this when it is first imported, which torchmetrics may do long before an export.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.2.0"
 __all__ = [

@@ -117,6 +117,16 @@ def atomic(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def make_new_folder(path: Path) -> None:
+    """Refuse one that holds anything but the drafts of a writer that was killed. Those are removed."""
+    drafts = [x for x in path.glob(".*") if re.fullmatch(r"\.[0-9a-f]{32}", x.stem) and x.is_file()]
+    require(not path.is_file() and {*path.glob("*")} <= {*drafts}, f"{path} is not empty. Name a new folder.")
+    make_folder(path)
+    for draft in drafts:
+        with suppress(OSError):
+            draft.unlink()
+
+
 def short_names(paths: Sequence[Path]) -> list[str]:
     """Each file's name without its suffix, or its whole path where another has that name too."""
     counts = Counter(x.stem for x in paths)

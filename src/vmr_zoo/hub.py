@@ -1,4 +1,4 @@
-"""Telling a Hugging Face Hub id from a path."""
+"""Hugging Face Hub ids: telling one from a path, and finding its files on this machine."""
 
 import re
 from os import PathLike
@@ -16,3 +16,12 @@ def split_revision(hub_id: str) -> tuple[str, str | None]:
     """The repository, and the commit, tag or branch if the id has one."""
     repository, _, revision = hub_id.partition("@")
     return repository, revision or None
+
+
+def cached_folder(hub_id: str, *files: str) -> Path | None:
+    """The repository's folder in Hugging Face's cache, if that has these files. Nothing reaches the network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, revision = split_revision(hub_id)
+    found = [try_to_load_from_cache(repository, name, revision=revision) for name in files]
+    return Path(str(found[0])).parent if all(isinstance(x, str) for x in found) else None

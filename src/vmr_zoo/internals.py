@@ -102,7 +102,7 @@ def keep_batch_counts_whole() -> None:
     """Have a parser read `limit_train_batches: 1` as one batch, and not as 1.0, which is all of them.
 
     It tries a union's types in order. `typing` caches unions regardless of order, so earlier imports decide the order
-    in `Trainer`'s own annotations: with torch 2.6, float comes first. Call this before the first parser is built.
+    in `Trainer`'s own annotations, and float may come first. Call this before the first parser is built.
     """
     from lightning import Trainer
 

@@ -69,6 +69,11 @@ def test_sentences_with_no_spaces_are_named_once_in_training_and_in_a_later_quer
     assert len(caplog.messages) == 2
 
 
+def test_a_vocabulary_of_whole_sentences_is_refused():
+    with pytest.raises(InputError, match="Most training queries have no spaces"):
+        WordEmbedding(dim=2).build(["一个人打开了笔记本电脑", "一个人关上了门", "a dog runs"])
+
+
 def test_spaced_words_and_single_words_bring_no_warning(caplog):
     WordEmbedding(dim=2).build(["一个 人 打开 了 笔记本电脑", "跑步", "skateboarding", "사람이 문을 연다"])
     assert "no spaces" not in caplog.text

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import huggingface_hub
@@ -7,6 +8,7 @@ import pytest
 
 from vmr_zoo import DDCNet, DRNet, FixedSpan, InputError, QueryOnly, Similarity, load
 from vmr_zoo.data.samples import Preprocessing
+from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation
 
 RECORDS = [Annotation(0, "v", "un café noir", 10, ((2, 6),))]
@@ -39,6 +41,33 @@ def test_a_saved_model_gives_the_same_moments(name, tmp_path):
     assert (opened.metadata, opened.preprocessing.encoder) == (model.metadata, "owner/encoder")
     with pytest.raises(InputError, match="not empty"):
         model.save_pretrained(tmp_path)
+
+
+def test_the_drafts_of_a_killed_writer_make_way_but_no_other_hidden_file(folder, tmp_path):
+    (out := tmp_path / "out").mkdir()
+    writer = atomic(out / "model.safetensors")  # It never ends.
+    writer.__enter__().touch()
+    (out / ".notes").touch()
+    with pytest.raises(InputError, match="not empty"):
+        load(folder).save_pretrained(out)
+    (out / ".notes").unlink()
+    load(folder).save_pretrained(out)
+    assert sorted(x.name for x in out.iterdir()) == ["config.json", "model.safetensors"]
+
+
+def test_a_cached_model_is_not_asked_of_the_hub(folder, tmp_path, monkeypatch):
+    asked, repository = [], tmp_path / "hub/models--owner--model"
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: asked.append(name) or folder)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    snapshot = shutil.copytree(folder, repository / "snapshots" / (commit := 40 * "a"))
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    load("owner/model"), load("owner/model", revision=commit), load(f"owner/model@{commit}")
+    assert asked == []
+    load("owner/model", revision="v2")
+    (snapshot / "model.safetensors").unlink()
+    load("owner/model")
+    assert len(asked) == 2
 
 
 def test_the_config_is_readable_and_damage_is_named(folder):

@@ -21,6 +21,10 @@ UNKNOWN = 0
 
 # Thai and Lao, Burmese, Khmer, kana, and Chinese characters: scripts that put no spaces between words.
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]{4}")
+_ONE_WORD = (
+    "Each such sentence or clause is read as one word, so the model learns nothing that carries over to another. "
+    "Put spaces between the words, or use text features from an encoder that knows the language."
+)
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +71,7 @@ class WordEmbedding(nn.Module):
     def build(self, sentences: Iterable[str]) -> None:
         """Choose the vocabulary, and copy its GloVe vectors."""
         sentences = list(sentences)
+        require(2 * len(_unspaced(sentences)) <= len(sentences), f"Most training queries have no spaces. {_ONE_WORD}")
         self._warn_of_unspaced(sentences)
         counts = Counter(word for sentence in sentences for word in tokenize(sentence))
         require(bool(counts), "The training queries hold no words to build a vocabulary from.")
@@ -109,17 +114,19 @@ class WordEmbedding(nn.Module):
         self._know(bytes(state.tolist()).decode().split())
 
     def _warn_of_unspaced(self, sentences: Sequence[str]) -> None:
-        if not self._warned and (found := [x for x in sentences if len(x.split()) == 1 and _UNSPACED.search(x)]):
+        if not self._warned and (found := _unspaced(sentences)):
             self._warned = True
             log.warning(
-                f'{len(found)} of {len(sentences)} queries have no spaces, such as "{found[0]:.40}". Each such '
-                "sentence or clause is read as one word, so the model learns nothing that carries over to another. "
-                "Put spaces between the words, or use text features from an encoder that knows the language."
+                f'{len(found)} of {len(sentences)} queries have no spaces, such as "{found[0]:.40}". {_ONE_WORD}'
             )
 
     def _know(self, words: list[str]) -> None:
         self.vocabulary = {word: id_ for id_, word in enumerate(words, start=1)}
         self.keys.copy_(torch.tensor([-1, *map(word_key, words), *[-1] * (self.size - len(words))]))
+
+
+def _unspaced(sentences: Sequence[str]) -> list[str]:
+    return [x for x in sentences if len(x.split()) == 1 and _UNSPACED.search(x)]
 
 
 def own_words(

@@ -22,7 +22,7 @@ from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.errors import InputError, check_format_version, require
-from vmr_zoo.files import atomic, make_folder, read_json
+from vmr_zoo.files import atomic, make_new_folder, read_json
 from vmr_zoo.imports import SAVED_FILES
 from vmr_zoo.internals import LIGHTNINGS_ARGUMENTS
 from vmr_zoo.io.migrations import CHECKPOINT_VERSION, migrate_checkpoint
@@ -187,13 +187,12 @@ def write_saved(
     embeddings: Mapping[str, WordEmbedding],
 ) -> None:
     """The vocabularies of `embeddings` move from the weights to the config, where people can read them."""
-    require(not folder.is_file() and not any(folder.glob("*")), f"{folder} is not empty. Name a new folder.")
     config: dict[str, Any] = {}
     metadata.write(config)
     config |= {"settings": settings, "vocabularies": {name: [*x.vocabulary] for name, x in embeddings.items()}}
     text = json.dumps(config, indent=2, ensure_ascii=False, default=_plain)
     weights = {name: x for name, x in weights.items() if name.removesuffix("._extra_state") not in embeddings}
-    make_folder(folder)
+    make_new_folder(folder)
     with atomic(folder / CONFIG) as config_draft, atomic(folder / WEIGHTS) as weights_draft:
         # Its `save_file` would make a file that only its owner can read.
         weights_draft.write_bytes(save({name: x.cpu().contiguous().clone() for name, x in weights.items()}))

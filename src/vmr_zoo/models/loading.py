@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.hub import is_hub_id, split_revision
+from vmr_zoo.hub import cached_folder, is_hub_id, split_revision
 from vmr_zoo.imports import SAVED_FILES, in_zoo, is_strict, strictly
 from vmr_zoo.io.checkpoints import read_model
 from vmr_zoo.models.base import MomentModel
@@ -20,7 +20,7 @@ def load(path: str | PathLike[str], *, revision: str | None = None, strict: bool
 
     Args:
         path: A checkpoint, a folder from `save_pretrained`, or the id of such a folder on the Hugging Face Hub, as
-            the string "owner/name" or "owner/name@revision". Only an id reaches the network.
+            the string "owner/name" or "owner/name@revision". Only an id that is not cached reaches the network.
         revision: The commit, tag or branch of an id that has none.
         strict: Allow the zoo's classes alone. Use it for other people's models: without it, a model may name
             as its part any module that you could import, outside the standard library and the folders of models.
@@ -47,6 +47,8 @@ def _download(hub_id: str, revision: str | None) -> Path:
         from huggingface_hub import snapshot_download
     except ImportError:
         raise InputError(f"There is no {repository} here, and the Hub needs `pip install huggingface_hub`.") from None
+    if folder := cached_folder(f"{hub_id}@{revision}" if revision else hub_id, *SAVED_FILES):
+        return folder
     try:
         return Path(snapshot_download(repository, revision=revision or own_revision, allow_patterns=list(SAVED_FILES)))
     except Exception as error:  # Its errors, and those of its HTTP client, share no other base.

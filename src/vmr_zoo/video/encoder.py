@@ -1,6 +1,7 @@
 """Frames, pictures and sentences as vectors in one space."""
 
 import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
@@ -16,7 +17,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.hub import is_hub_id, split_revision
+from vmr_zoo.hub import cached_folder, is_hub_id, split_revision
 from vmr_zoo.video import quantisation
 
 DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
@@ -130,28 +131,37 @@ def _device(name: str | None) -> torch.device:
 
 
 def _load(name: str) -> tuple[Any, Any]:
+    """What is cached opens as a folder, since under an id transformers may ask the Hub even for local files."""
+    try:
+        if not is_hub_id(name):
+            return _opened(name, local_files_only=True)
+        if folder := cached_folder(name, "config.json"):
+            with suppress(OSError, ValueError, TypeError):  # Its download is unfinished, and goes on.
+                return _opened(folder, local_files_only=True)
+        log.info(f"Downloading the encoder {name} from the Hugging Face Hub.")
+        os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")  # Or it would download a second copy.
+        repository, revision = split_revision(name)
+        return _opened(repository, revision=revision)
+    except Exception as error:  # transformers passes on the errors of every library beneath it.
+        raise InputError(f"Cannot load the encoder {name}: {' '.join(str(error).split()):.300}") from None
+
+
+def _opened(source: str | Path, local_files_only: bool = False, revision: str | None = None) -> tuple[Any, Any]:
+    """transformers makes up any weights and any vocabulary whose files it does not find."""
     from transformers import AutoModel, AutoProcessor
 
-    def load(**options: Any) -> tuple[Any, Any]:
-        source, revision = split_revision(name) if is_hub_id(name) else (name, None)
-        options |= {"revision": revision, "trust_remote_code": False}
+    options: dict[str, Any] = {"local_files_only": local_files_only, "revision": revision, "trust_remote_code": False}
+    with _quiet(bars=not local_files_only):
         model, report = AutoModel.from_pretrained(source, dtype=torch.float32, output_loading_info=True, **options)
         require(hasattr(model, "get_image_features") and hasattr(model, "get_text_features"), "it is not like CLIP")
         require(not report["missing_keys"], "some of its weights are missing")
-        return model.eval(), AutoProcessor.from_pretrained(source, **options)
-
-    try:
-        try:
-            with _quiet(bars=False):
-                return load(local_files_only=True)
-        except OSError:
-            if not is_hub_id(name):
-                raise
-            log.info(f"Downloading the encoder {name} from the Hugging Face Hub.")
-            with _quiet(bars=True):
-                return load()
-    except Exception as error:  # transformers passes on the errors of every library beneath it.
-        raise InputError(f"Cannot load the encoder {name}: {' '.join(str(error).split()):.300}") from None
+        processor = AutoProcessor.from_pretrained(source, **options)
+    known = len(processor.tokenizer) - len(processor.tokenizer.added_tokens_decoder)
+    require(
+        known >= model.config.text_config.vocab_size / 2,  # A model's table may be padded.
+        "its tokenizer's vocabulary is missing, as after an unfinished download. Download or copy it again.",
+    )
+    return model.eval(), processor
 
 
 @contextmanager

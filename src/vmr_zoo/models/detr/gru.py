@@ -30,15 +30,12 @@ def _states(x: Tensor, weights: list[Tensor]) -> Tensor:
     return torch.gru(x, start, weights, True, 1, 0.0, torch.is_grad_enabled(), False, True)[0]
 
 
-# The schemas are written out, since torch 2.6 cannot infer one from `list[Tensor]`.
-@torch.library.custom_op("vmr_zoo::gru", mutates_args=(), schema="(Tensor x, Tensor[] weights) -> Tensor")
+@torch.library.custom_op("vmr_zoo::gru", mutates_args=())
 def gru(x: Tensor, weights: list[Tensor]) -> Tensor:
     return _states(x, weights).to(x.dtype).contiguous()
 
 
-@torch.library.custom_op(
-    "vmr_zoo::gru_backward", mutates_args=(), schema="(Tensor gradient, Tensor x, Tensor[] weights) -> Tensor[]"
-)
+@torch.library.custom_op("vmr_zoo::gru_backward", mutates_args=())
 def _gru_backward(gradient: Tensor, x: Tensor, weights: list[Tensor]) -> list[Tensor]:
     """It runs the forward pass again. Within an operator, autograd is reached through `torch.func` alone."""
     of_x, of_weights = torch.func.vjp(_states, x, weights)[1](gradient)

@@ -4,6 +4,7 @@ import logging
 
 from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
 from vmr_zoo.errors import require
+from vmr_zoo.hub import is_hub_id, split_revision
 from vmr_zoo.models import MomentModel
 from vmr_zoo.video.encoder import Encoder
 
@@ -38,6 +39,11 @@ def check_encoder(model: MomentModel, encoder: Encoder) -> None:
         "or preprocessing.",
     )
     if prepared.encoder not in (None, encoder.name) and not prepared.fingerprint:
+        require(
+            not is_hub_id(encoder.name) or split_revision(encoder.name)[0] == split_revision(str(prepared.encoder))[0],
+            f"The model needs the features of {prepared.encoder}, not {encoder.name}. Leave out --encoder, or name a "
+            "folder that holds a copy.",
+        )
         log.warning(f"The model needs the features of {prepared.encoder}. {encoder.name} is taken for a copy.")
 
 
