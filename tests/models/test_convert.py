@@ -36,11 +36,12 @@ def root(original, answers, tmp_path, write_jsonl):
     """The stored queries, in UniVTG's layout. The train split asks other sentences of the same features."""
     labels = [{name: x[name] for name in ("qid", "vid", "query", "duration", "relevant_windows")} for x in answers]
     write_jsonl("data/qvhighlights_val.jsonl", labels)
-    write_jsonl("data/qvhighlights_train.jsonl", [x | {"qid": x["qid"] + 10, "query": "other"} for x in labels])
+    train = [x | {"qid": x["qid"] + 10, "vid": f"train_{x['vid']}", "query": "other"} for x in labels]
+    write_jsonl("data/qvhighlights_train.jsonl", train)
     for name, x in original.features.items():
         folder, _, key = name.partition("/")
         (tmp_path / "data" / folder).mkdir(exist_ok=True)
-        for stem in [key, int(key) + 10] if folder == "txt_clip" else [key]:
+        for stem in [key, int(key) + 10] if folder == "txt_clip" else [key, f"train_{key}"]:
             np.save(tmp_path / "data" / folder / f"{stem}.npy", x.numpy())
     return tmp_path / "data"
 
@@ -97,13 +98,18 @@ def test_a_run_takes_the_checkpoints_order_and_scaling(options, original, root, 
         ({"clip_length": 0.5}, [], "trained on clips of 0.5 s, but video v0 lasts 24 s"),
         ({"max_v_l": 8, "without": ["model_id"]}, [], "1 of the 3 videos are longer than the 16 s"),
         ({"t_feat_dir": "features/bert"}, [], "the text features bert"),
-        ({}, ["--streams", "slowfast=5", "clip=5"], "widths [5, 5], but this data has [4, 6]"),
-        ({}, ["--streams", "i3d"], "the video streams [i3d], but reads [slowfast, clip]"),
+        ({}, ["--streams", "i3d=4", "vgg=6"], "the video streams [i3d, vgg], but reads [slowfast, clip]"),
     ],
 )
 def test_other_data_than_the_originals_is_named(options, streams, warning, original, root, vmr_zoo, tmp_path):
     assert vmr_zoo("convert", original(**options), "--out", "saved", *streams).status == 0
     assert warning in validated(vmr_zoo, tmp_path)[1]
+
+
+def test_streams_of_other_widths_than_the_originals_are_refused(original, root):
+    data = QVHighlights(root)
+    with pytest.raises(InputError, match=r"widths \[5, 5\], but this data has \[4, 6\]"):
+        check_data(convert(original(), ["slowfast=5", "clip=5"]), data, "validate")
 
 
 def test_a_val_split_that_the_original_may_have_trained_on_is_named(original, root, answers, write_jsonl, caplog):

@@ -85,7 +85,7 @@ def test_a_plain_trainer_refuses_another_order_under_any_names(model, root):
             getattr(Trainer(**OPTIONS), command)(model, MomentDataModule(root, names))
 
 
-def test_each_other_difference_is_named_once(model, root, tmp_path, caplog):
+def test_other_values_are_refused_and_each_other_difference_is_named_once(model, root, tmp_path, caplog):
     def said(folder=root, video=("video", "other"), **options):
         caplog.clear()
         check_data(model, MomentDataModule(folder, list(video), **options), "test")
@@ -95,16 +95,18 @@ def test_each_other_difference_is_named_once(model, root, tmp_path, caplog):
     negate(root / "video", root / "third")
     next((root / "third").glob("*train*")).write_bytes(next((root / "video").glob("*test*")).read_bytes())
     assert said() == said(video=["video", "renamed"]) == said(text_features="text") == ""
-    assert "streams [video, other], but reads [video, third]" in said(video=["video", "third"])
-    assert "usual text features, but reads the text features other_text" in said(text_features="other_text")
+    for options in [{"video": ["video", "third"]}, {"text_features": "other_text"}]:
+        with pytest.raises(InputError, match=r"(third|other_text) holds other values.*allow_other_features"):
+            said(**options)
+    allowed = {"allow_other_features": True}
+    assert "streams [video, other], but reads [video, third]" in said(video=["video", "third"], **allowed)
+    assert "usual text features, but reads the text features other_text" in said(text_features="other_text", **allowed)
     assert "videos that are not pooled, but this data has videos pooled to 9 clips" in said(max_clips=9)
     assert said(max_clips=9) == ""
 
-    first = (root / "train.jsonl").read_text().splitlines(keepends=True)[0]
-    (root / "test.jsonl").write_text((root / "test.jsonl").read_text() + first)
-    assert "trained on 1 of the 7 queries of this test split, such as qid 0" in said()
     negate(root / "text", root / "text")
-    assert f"{root / 'text'} holds other values" in said()
+    with pytest.raises(InputError, match="text holds other values"):
+        said()
 
 
 def test_a_model_without_names_still_refuses_its_widths_in_another_order(root):
@@ -138,7 +140,7 @@ def test_scoring_takes_the_trained_features_and_refuses_a_reordering(released, r
 def test_a_stream_as_wide_as_the_usual_one_is_not_taken_for_it(run, root, tmp_path):
     run("fit", "--data.video_features=[other]")
     assert run("test").out == run("test", "--data.video_features=[other]").out
-    assert "streams [other], but reads [video]" in run("test", "--data.video_features=[video]").err
+    assert "video holds other values" in run("test", "--data.video_features=[video]", status=1).err
     write_synthetic_data(tmp_path / "elsewhere", videos=(2, 2, 2), video_dim=12, text_dim=8, seed=1)
     assert "streams [other], but reads [video]" in run("test", "--data.root=elsewhere").err
 
@@ -153,7 +155,7 @@ def test_a_changed_train_split_is_named_on_resuming_and_gets_its_own_row(run, ro
     run("fit", "--trainer.max_epochs=2")
     assert [seeds for _, seeds in rows()] == [1, 1, 1]
     shutil.copy(train, root / "test.jsonl")
-    assert run("test").err.count("trained on 11 of the 11 queries") == 1
+    assert "6 of the test split's 6 videos" in run("test", status=1).err
 
 
 @pytest.mark.slow
@@ -247,10 +249,9 @@ def test_a_trainer_names_the_settings_in_which_its_checkpoint_differs(root, capl
         evaluate(answers, [replace(x, vid="else") for x in data.annotations("test")])
 
 
-def test_a_val_split_that_was_trained_on_or_is_the_test_split_is_named(run, root):
+def test_a_val_split_that_is_the_test_split_is_named(run, root):
     shutil.copy(root / "test.jsonl", root / "val.jsonl")
-    (root / "train.jsonl").write_text((root / "train.jsonl").read_text() + (root / "val.jsonl").read_text())
-    assert "trained on 6 of the 6 queries of this val split" in run("fit").err
+    run("fit")
     assert "was validated on this test split" in run("test").err
 
 

@@ -156,7 +156,9 @@ class Survey:
             messages.append(str(error))
 
     def _compare_splits(self, data: "MomentDataModule") -> None:
-        self.notes += overlaps(self.splits) + overlaps(self.splits, "qid", "qids")
+        self.notes += overlaps(self.splits, "qid", "qids")
+        self.notes += overlaps({name: x for name, x in self.splits.items() if name != "train"})
+        (self.notes if data.allow_seen_videos else self.audit.problems).extend(self._leaks(data))
         for split, records in self.splits.items():
             if repeats := [key for key, n in Counter((x.vid, x.query, x.windows) for x in records).items() if n > 1]:
                 self.notes.append(
@@ -170,6 +172,22 @@ class Survey:
                 )
             if "val" in self.splits and not any(x.is_labelled for x in self.splits["val"]):
                 self.audit.problems.append("No validation query has a window, so no checkpoint can be chosen.")
+
+    def _leaks(self, data: "MomentDataModule") -> Iterator[str]:
+        """Training videos in a split that is scored. Folds divide the videos of train and val anew."""
+        keys: dict[str, str] = {}
+        if not data.layout.is_published:
+            with suppress(InputError):  # Missing features are a problem of their own.
+                keys = data.content_keys(x.vid for records in self.splits.values() for x in records)
+        training, scored = (["train"], ["val", "test"]) if data.fold is None else (["train", "val"], ["test"])
+        trained = {keys.get(x.vid, x.vid) for split in training for x in self.splits.get(split, [])}
+        for split in scored:
+            vids = {x.vid for x in self.splits.get(split, []) if x.is_labelled or split == "val"}
+            if seen := {vid for vid in vids if keys.get(vid, vid) in trained}:
+                yield (
+                    f"{len(seen)} of the {split} split's {len(vids)} videos, such as {min(seen)}, are training videos "
+                    "or copies of them. Put each video in one split, or give --data.allow_seen_videos true."
+                )
 
     def _read_features(self, data: "MomentDataModule", records: Sequence[Annotation]) -> None:
         if data.needs.video:

@@ -42,6 +42,7 @@ def _published_layout(name: str, labels: Mapping[str, Sequence[str]]) -> Layout:
         streams=streams,
         default_streams=[*streams],
         text=text_features(["clip_text", "txt_clip", f"features/{name}/clip_text"], origin),
+        is_published=True,
     )
 
 
@@ -75,6 +76,7 @@ class QVHighlights(MomentDataModule):
         },
         default_streams=["slowfast", "clip"],
         text=text_features(["features/clip_text_features", "clip_text_features", "txt_clip", "clip_text"], _FEATURES),
+        is_published=True,
     )
 
 
@@ -98,7 +100,7 @@ _CHARADES_STREAMS = {
 
 def _words_only(labels: dict[str, Source], streams: dict[str, Source], default_stream: str) -> Layout:
     """The layout of a benchmark for which nobody publishes text features."""
-    return Layout(labels, streams, [default_stream], DATA_FOLDER.text, text_is_optional=True)
+    return Layout(labels, streams, [default_stream], DATA_FOLDER.text, text_is_optional=True, is_published=True)
 
 
 class CharadesSTA(MomentDataModule):
@@ -127,6 +129,7 @@ class CharadesSTA(MomentDataModule):
         streams=_CHARADES_STREAMS,
         default_streams=["slowfast", "clip"],
         text=text_features(["clip_text", "txt_clip", "clip_text_features"], _CHARADES_FEATURES),
+        is_published=True,
     )
 
     def without_text_features(self, records: list[Annotation]) -> set[int | str]:

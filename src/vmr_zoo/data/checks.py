@@ -8,7 +8,7 @@ from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.provenance import Features, TrainingData, labels_hash, sample_hashes
 from vmr_zoo.data.samples import Preprocessing, clip_mismatch
-from vmr_zoo.data.streams import CLIP_TEXT, Stream, canonical_name
+from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
 from vmr_zoo.errors import InputError
 
 _SAMPLED_VIDEOS = 16
@@ -45,24 +45,53 @@ def misplaced(trained: TrainingData, names: Sequence[str], stores: Sequence[Feat
     )
 
 
-def feature_differences(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
+def other_features(trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule) -> Iterator[str]:
+    """What shows that the model would misread the features."""
+    ours = data.preprocessing
+    yield from other_scaling(prepared, ours)
+    if trained and trained.is_converted and ours.fingerprint:
+        yield "The model was trained on a vector per token, but `vmr-zoo extract` gave this data one per sentence."
+    elif trained and not (prepared.fingerprint and ours.fingerprint) and is_training_data(trained, data):
+        pairs = [*zip(trained.video, data.video_streams, strict=False)] if data.needs.video else []
+        if data.needs.text and trained.text and data.text_stream and _has_probed_queries(trained, data):
+            pairs.append((trained.text, data.text_stream))
+        for theirs, stream in pairs:
+            if same_values(theirs, stream.store) is False:
+                yield f"{stream.store.path} holds other values than the model was trained on."
+
+
+def other_scaling(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:
+    """Each stream and each word is scaled to unit length apart, so the model would get other numbers."""
+    if theirs.stream_dims and ours.stream_dims and theirs.stream_dims != ours.stream_dims:
+        widths = listed(theirs.stream_dims), listed(ours.stream_dims)
+        yield f"The model was trained on video streams of widths {widths[0]}, but this data has {widths[1]}."
+    if theirs.stream_dims and theirs.scale_text != ours.scale_text:
+        yield f"The model was trained with scale_text={theirs.scale_text}, but this data has {ours.scale_text}."
+
+
+def renamed_features(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
+    """Features under other names, whose values do not show them to be the same, as another data set's cannot."""
     if data.needs.video and trained.video:
-        pairs = list(zip(trained.video, _streams(data), strict=False))
-        same = [_same_values(theirs, stream.store) for theirs, (_, stream) in pairs]
-        renamed = any(theirs.name != name and not known for (theirs, (name, _)), known in zip(pairs, same, strict=True))
+        streams = zip(trained.video, data.video_names, data.video_streams, strict=False)
+        renamed = any(theirs.name != name and not same_values(theirs, x.store) for theirs, name, x in streams)
         if renamed or len(trained.video) != len(data.video_names):
             names = listed([x.name for x in trained.video])
             yield f"The model was trained on the video streams {names}, but reads {listed(data.video_names)} here."
-        else:
-            yield from (_changed(x.store) for (_, (_, x)), known in zip(pairs, same, strict=True) if known is False)
-    if data.needs.text and trained.text and data.text_stream:
-        # Another data set has other sentences under the same qids.
-        probed = trained.seen(x for x in data.all_records if str(x.qid) in trained.text.probes)
-        known = _same_values(trained.text, data.text_stream.store) if probed else None
-        if not known and trained.text.name != data.text_name:
+    if data.needs.text and trained.text and data.text_stream and trained.text.name != data.text_name:
+        known = _has_probed_queries(trained, data) and same_values(trained.text, data.text_stream.store)
+        if not known:
             yield f"The model was trained on {_text(trained.text.name)}, but reads {_text(data.text_name)} here."
-        elif known is False:
-            yield _changed(data.text_stream.store)
+
+
+def is_training_data(trained: TrainingData, data: MomentDataModule) -> bool:
+    """Whether the model was trained on most of this train split, which then does not merely reuse its ids."""
+    records = data.unchecked("train")
+    return 2 * len(trained.seen(records)) >= len(records) > 0
+
+
+def _has_probed_queries(trained: TrainingData, data: MomentDataModule) -> bool:
+    """Another data set has other sentences under the same qids."""
+    return bool(trained.text and trained.seen(x for x in data.all_records if str(x.qid) in trained.text.probes))
 
 
 def preprocessing_differences(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:
@@ -80,37 +109,19 @@ def training_split_differences(trained: TrainingData, data: MomentDataModule) ->
         yield f"The train split's features {mixed}"
 
 
-def seen_queries(trained: TrainingData, data: MomentDataModule, split: str) -> Iterator[str]:
-    records = data.dataset(split).annotations
-    whole = not trained.queries and trained.labels == labels_hash(records)
-    if seen := records if whole else trained.seen(records):
-        yield (
-            f"The model was trained on {len(seen)} of the {len(records)} queries of this {split} split, such as "
-            f"qid {seen[0].qid}. Scores on them are too high."
-        )
-
-
-def _streams(data: MomentDataModule) -> list[tuple[str, Stream]]:
-    return list(zip(data.video_names, data.video_streams, strict=True))
-
-
 def _positions(trained: Sequence[Features], name: str, store: FeatureStore) -> list[int]:
     """Where this stream stood in training."""
-    by_values = [position for position, x in enumerate(trained) if _same_values(x, store)]
+    by_values = [position for position, x in enumerate(trained) if same_values(x, store)]
     by_name = [position for position, x in enumerate(trained) if x.name == name]
     return by_values or by_name or [position for position, x in enumerate(trained) if x.name == canonical_name(name)]
 
 
-def _same_values(trained: Features, store: FeatureStore) -> bool | None:
+def same_values(trained: Features, store: FeatureStore) -> bool | None:
     """None if the store has none of the probed arrays, as another data set's has not."""
     with suppress(InputError):  # A run that needs a damaged file will say so.
         if found := sample_hashes(store, trained.probes):
             return found.items() <= trained.probes.items()
     return None
-
-
-def _changed(store: FeatureStore) -> str:
-    return f"{store.path} holds other values than the model was trained on. Were the features made anew?"
 
 
 def _text(name: str | None) -> str:
@@ -120,10 +131,8 @@ def _text(name: str | None) -> str:
 def _described(x: Preprocessing) -> list[str]:
     sentence = "pooler_output" if x.pooled_sentence else "the mean word"
     return [
-        f"video streams of widths {listed(x.stream_dims or ())}",
         f"clips of {x.clip_seconds:g} s (clip_seconds)" if x.clip_seconds else "clips spread evenly over each video",
         f"videos pooled to {x.max_clips} clips (max_clips)" if x.max_clips else "videos that are not pooled",
-        "text features of unit length" if x.scale_text else "text features that are not scaled",
         "features of a recorded encoder" if x.fingerprint else "features of an unknown encoder",
         "no shared_stream" if x.shared_stream is None else f"stream {x.shared_stream + 1} in the space of {sentence}",
     ]
@@ -136,9 +145,6 @@ def converted_differences(
     theirs, ours = [str(x.name) for x in trained.video], data.preprocessing
     if not _same_streams(trained, data):
         yield f"The model was trained on the video streams {listed(theirs)}, but reads {listed(data.video_names)} here."
-    elif prepared.stream_dims not in (None, ours.stream_dims):
-        widths = listed(prepared.stream_dims or ()), listed(ours.stream_dims or ())
-        yield f"The model was trained on video streams of widths {widths[0]}, but this data has {widths[1]}."
     if stage in ("validate", "fine-tune") and ("val" not in data.layout.labels or data.fold is not None):
         yield (
             "This val split holds videos of the published train split. If the original was trained on that, val "
@@ -146,9 +152,7 @@ def converted_differences(
         )
     if stage == "fine-tune":
         return
-    if ours.fingerprint:
-        yield "The model was trained on a vector per token, but `vmr-zoo extract` gave this data one per sentence."
-    elif not _same_text(trained, data):
+    if not _same_text(trained, data):
         name = (trained.text and trained.text.name) or CLIP_TEXT
         yield f"The model was trained on the text features {name}, but reads {data.text_name or 'the usual ones'} here."
     if ours.max_clips:

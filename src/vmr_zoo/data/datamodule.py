@@ -2,6 +2,9 @@
 
 import math
 import multiprocessing
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +19,7 @@ from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, blank_clips, other_clip_le
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
-from vmr_zoo.data.provenance import Origin, digest, sample_hashes
+from vmr_zoo.data.provenance import Origin, content_keys, digest, sample_hashes
 from vmr_zoo.data.samples import Needs, Preprocessing, Sample, collate
 from vmr_zoo.data.splits import SplitFiles, check_qids, check_split, fold_of, of_other_videos, repaired
 from vmr_zoo.data.streams import Stream, pooled_sentences, shared_index
@@ -62,12 +65,15 @@ class MomentDataModule(LightningDataModule):
         shared_stream: The stream in `video_features` that shares an embedding space with the sentence, as CLIP's does.
             Each batch then carries the sentence's vector, which is the text files' `pooler_output`, or else the mean
             word. By default, a model that needs such a stream takes the only stream, or the one named `clip`.
+        allow_seen_videos: Score a split that has some of the model's training videos. Reports mark such scores.
+        allow_other_features: Run a model on features that are known to differ from those of its training.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
         needs: Which features and labels the model reads. It is set from the trainer's model.
         seed: Together with the epoch's number, it decides all random choices in that epoch, so a resumed run continues
             exactly. It is drawn when training starts, and kept in checkpoints.
+        seen_videos: By split, the training videos that `allow_seen_videos` has let through.
     """
 
     layout: Layout = DATA_FOLDER
@@ -95,6 +101,8 @@ class MomentDataModule(LightningDataModule):
         val_labels: str | None = None,
         test_labels: str | None = None,
         shared_stream: str | None = None,
+        allow_seen_videos: bool = False,
+        allow_other_features: bool = False,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
@@ -130,6 +138,9 @@ class MomentDataModule(LightningDataModule):
         self.max_clips = max_clips or self.default_max_clips
         self.shuffle_queries, self.shuffle_videos = shuffle_queries, shuffle_videos
         self.fold, self.folds = fold, folds
+        self.allow_seen_videos, self.allow_other_features = allow_seen_videos, allow_other_features
+        self.seen_videos: dict[str, set[str]] = defaultdict(set)
+        self._content_keys: dict[str, str | None] = {}
         self._even_clips = self.layout is DATA_FOLDER and not uneven_clips
         self.layout = self.layout.with_labels({"train": train_labels, "val": val_labels, "test": test_labels})
         self._labels = SplitFiles(self.root, self.layout.labels)
@@ -162,6 +173,26 @@ class MomentDataModule(LightningDataModule):
     def all_records(self) -> list[Annotation]:
         """The records of all splits whose label files can be read."""
         return self._labels.records
+
+    @property
+    def label_files(self) -> list[list[Annotation]]:
+        """The same, file by file."""
+        with suppress(InputError):  # A subclass may make its records itself.
+            return [*self._labels.readable.values()]
+        return []
+
+    def unchecked(self, split: str) -> list[Annotation]:
+        """The records of a split's file, for a run that does not use them. There are none if it cannot be read."""
+        with suppress(InputError, KeyError):
+            return self._labels.read(split)[1]
+        return []
+
+    def content_keys(self, vids: Iterable[str]) -> dict[str, str]:
+        """By id, a hash of each video's first stream, if the model reads videos."""
+        keys, vids = self._content_keys, {*vids} if self.needs.video else set()
+        if new := vids - keys.keys():
+            keys |= dict.fromkeys(new) | content_keys(self.video_streams[0].store, new)
+        return {vid: key for vid in vids if (key := keys[vid])}
 
     def feature_samples(self, split: str) -> FeatureSamples:
         """Hashes by id of a sample of the split's arrays: for each stream that is read, and for any text features."""

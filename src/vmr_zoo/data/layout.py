@@ -50,6 +50,7 @@ class Layout:
 
     Attributes:
         text_is_optional: Whether the data set is whole without text features, so that models embed the words.
+        is_published: Whether it is a public benchmark, whose ids mean the same videos to everyone.
     """
 
     labels: Mapping[str, Source]
@@ -57,6 +58,7 @@ class Layout:
     default_streams: Sequence[str]
     text: Source
     text_is_optional: bool = False
+    is_published: bool = False
 
     def with_labels(self, files: Mapping[str, str | None]) -> Self:
         """With these files, by split, in place of the default ones."""

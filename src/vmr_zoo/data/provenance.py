@@ -6,7 +6,8 @@ must not change.
 
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from hashlib import sha256
 from itertools import islice
@@ -14,12 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from vmr_zoo.data.features import FeatureStore
+from vmr_zoo.data.streams import canonical_name
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import atomic, read_json
 from vmr_zoo.types import Annotation
 
 if TYPE_CHECKING:
     from vmr_zoo.data.datamodule import MomentDataModule
+    from vmr_zoo.data.dataset import MomentDataset
 
 SAMPLED_ARRAYS, SAMPLED_VALUES = 256, 2**23
 _PROBES, _KEY_LENGTH = 8, 8
@@ -50,6 +53,16 @@ def sample_hashes(store: FeatureStore, ids: Iterable[int | str]) -> dict[str, st
     return hashes
 
 
+def content_keys(store: FeatureStore, vids: Iterable[str]) -> dict[str, str]:
+    """By id, a short hash that tells a video under any other id, unless it is the same from start to end."""
+    keys = {}
+    for vid in filter(store.__contains__, vids):
+        with suppress(InputError):  # A run that needs a damaged file will say so.
+            array = store.read(vid).numpy()
+            keys[vid] = _short(array.tobytes() + (ascii(vid).encode() if (array == array[0]).all() else b""))
+    return keys
+
+
 @dataclass(frozen=True)
 class Features:
     """A video stream, or the text features.
@@ -74,6 +87,8 @@ class TrainingData:
         labels: The hash of the train split's records. It is empty for a converted model.
         features: The hash of a sample of its features, if that is known.
         queries: A short hash of each query's video and sentence, joined. They include those of earlier training.
+        vids: Likewise for the ids of a benchmark's videos, which mean the same wherever they occur.
+        contents: Likewise for the first stream of any other data set's videos.
     """
 
     video: tuple[Features, ...]
@@ -81,18 +96,41 @@ class TrainingData:
     labels: str
     features: str | None = None
     queries: str = field(default="", repr=False)
+    vids: str = field(default="", repr=False)
+    contents: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, data: "MomentDataModule", earlier: Self | None = None) -> Self:
         video, text = data.feature_samples("train")
         streams = zip(data.video_names, data.preprocessing.stream_dims or (), video, strict=False)
-        keys = {*map(_key, data.dataset("train").annotations), *(earlier._keys() if earlier else ())}
+        records, earlier = data.dataset("train").annotations, earlier or cls((), None, "")
+        vids, published = {x.vid for x in records}, data.layout.is_published
         return cls(
             video=tuple(Features(name, width, _probes(sample)) for name, width, sample in streams),
             text=None if text is None else Features(data.text_name, data.text_dim, _probes(text)),
             labels=labels_hash(data.annotations("train")),
             features=data.features_hash("train"),
-            queries="".join(sorted(keys)),
+            queries=_joined(earlier.queries, map(_key, records)),
+            vids=_joined(earlier.vids, map(_id_key, vids) if published else ()),
+            contents=_joined(earlier.contents, () if published else data.content_keys(vids).values()),
+        )
+
+    @classmethod
+    def of_dataset(cls, dataset: "MomentDataset", earlier: Self | None = None) -> Self:
+        """As far as a bare data loader tells. Its streams go by the names of their folders."""
+        records, earlier = dataset.annotations, earlier or cls((), None, "")
+        vids, streams = (
+            {x.vid for x in records},
+            zip(dataset.video, dataset.preprocessing.stream_dims or (), strict=False),
+        )
+        text = sample_hashes(dataset.text, (x.qid for x in records)) if dataset.text else None
+        return cls(
+            video=tuple(Features(canonical_name(x.path.stem), n, _probes(sample_hashes(x, vids))) for x, n in streams),
+            text=None if text is None else Features(None, dataset.text_dim, _probes(text)),
+            labels=labels_hash(records),
+            queries=_joined(earlier.queries, map(_key, records)),
+            vids=earlier.vids,
+            contents=_joined(earlier.contents, content_keys(dataset.video[0], vids).values() if dataset.video else ()),
         )
 
     @property
@@ -110,16 +148,38 @@ class TrainingData:
 
     def seen(self, records: Iterable[Annotation]) -> list[Annotation]:
         """Those of the records that the model was trained on."""
-        keys = set(self._keys())
+        keys = {*_parted(self.queries)}
         return [record for record in records if _key(record) in keys]
 
-    def _keys(self) -> Sequence[str]:
-        return [self.queries[start : start + _KEY_LENGTH] for start in range(0, len(self.queries), _KEY_LENGTH)]
+    def named(self, vids: Iterable[str]) -> set[str]:
+        """Those of the ids that a benchmark's training videos had."""
+        keys = {*_parted(self.vids)}
+        return {vid for vid in vids if _id_key(vid) in keys}
+
+    def copies(self, content_keys: Mapping[str, str]) -> set[str]:
+        """Those of the videos that have the features of a training video."""
+        keys = {*_parted(self.contents)}
+        return {vid for vid, key in content_keys.items() if key in keys}
+
+
+def _parted(joined: str) -> Iterator[str]:
+    return (joined[start : start + _KEY_LENGTH] for start in range(0, len(joined), _KEY_LENGTH))
+
+
+def _joined(earlier: str, keys: Iterable[str]) -> str:
+    return "".join(sorted({*_parted(earlier), *keys}))
+
+
+def _short(identity: bytes) -> str:
+    return b64encode(sha256(identity).digest()).decode()[:_KEY_LENGTH]
 
 
 def _key(record: Annotation) -> str:
-    identity = ascii([record.vid, record.query.lower().strip(". ").split()])
-    return b64encode(sha256(identity.encode()).digest()).decode()[:_KEY_LENGTH]
+    return _short(ascii([record.vid, record.query.lower().strip(". ").split()]).encode())
+
+
+def _id_key(vid: str) -> str:
+    return _short(ascii(vid).encode())
 
 
 def _probes(sample: dict[str, str]) -> dict[str, str]:

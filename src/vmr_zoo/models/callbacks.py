@@ -8,10 +8,10 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from vmr_zoo.data import MomentDataModule, checks
+from vmr_zoo.data import MomentDataModule, checks, leaks
 from vmr_zoo.data.dataset import dataset_of
 from vmr_zoo.data.provenance import TrainingData
-from vmr_zoo.data.samples import collate
+from vmr_zoo.data.samples import Preprocessing, collate
 from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_logging_step
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class DataChecks(Callback):
-    """Refuses data that the model would misread, and warns where it differs from the model's training data."""
+    """Refuses data that the model would misread or has been trained on, and names any other difference."""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         model = cast("MomentModel", pl_module)
@@ -37,11 +37,10 @@ class DataChecks(Callback):
         model = cast("MomentModel", pl_module)
         if data := model.datamodule:
             check_data(model, data, "fit" if trainer.ckpt_path else "fine-tune")
+            check_leaks(model, data, "fit", validates=trainer.limit_val_batches != 0)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
-        if (data := model.datamodule) and model.trained_on and model.needs_checkpoint and trainer.enable_validation:
-            model.warn_once(checks.seen_queries(model.trained_on, data, "val"))
         if dataset and isinstance(dataset.annotations[0], HighlightAnnotation):  # Before a loss meets no windows.
             batch = collate([dataset[0]]).to(model.device)
             with model.evaluating():
@@ -54,10 +53,15 @@ class DataChecks(Callback):
             return
         if data := model.datamodule:
             check_data(model, data, stage)
+            check_leaks(model, data, stage)
         elif dataset := dataset_of(getattr(trainer, f"{'val' if stage == 'validate' else stage}_dataloaders")):
             names = [store.path.stem for store in dataset.video]
             if model.trained_on and (problem := checks.misplaced(model.trained_on, names, dataset.video)):
                 raise InputError(problem)
+            for problem in checks.other_scaling(model.preprocessing, dataset.preprocessing):
+                raise InputError(f"{problem} Give the trainer the DataModule, which prepares them as the model needs.")
+            if model.trained_on and model.needs_checkpoint and stage != "predict":
+                leaks.check_dataset(model.trained_on, dataset)
             if model.preprocessing.stream_dims:
                 model.warn_once(checks.preprocessing_differences(model.preprocessing, dataset.preprocessing))
 
@@ -75,8 +79,12 @@ class Provenance(Callback):
             model.longest_video = max(x.duration for x in data.dataset("train").annotations)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """A bare data loader tells only how its features were prepared."""
+        """For a bare data loader, which the trainer has opened by now."""
         model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
+        if dataset and not model.datamodule:
+            model.trained_on = TrainingData.of_dataset(dataset, model.trained_on)
+            if model.needs_checkpoint and trainer.enable_validation and (val := dataset_of(trainer.val_dataloaders)):
+                leaks.check_dataset(model.trained_on, val)
         if dataset and model.video_dim and not model.datamodule:
             model.preprocessing = dataset.preprocessing
             model.longest_video = max(x.duration for x in dataset.annotations)
@@ -135,7 +143,7 @@ def check_precision(trainer: Trainer) -> None:
 
 
 def check_data(model: "MomentModel", data: MomentDataModule, stage: str) -> None:
-    """Refuse streams in another order than that of training, and warn once of every other difference.
+    """Refuse features that the model would misread, and warn once of every other difference from its training.
 
     Args:
         stage: "validate", "test" or "predict", "fit" to resume, or "fine-tune", which may learn any order.
@@ -144,22 +152,44 @@ def check_data(model: "MomentModel", data: MomentDataModule, stage: str) -> None
     problem = checks.reordering(trained, prepared, data)
     if problem and stage != "fine-tune":
         raise InputError(problem)
+    if stage != "fine-tune":
+        check_features(trained, prepared, data)
     if trained and trained.is_converted and not problem:
         model.warn_once(checks.converted_differences(trained, prepared, model.longest_video, data, stage))
         return
-    found = [problem] if problem else [*checks.feature_differences(trained, data)] if trained else []
+    found = [problem] if problem else [*checks.renamed_features(trained, data)] if trained else []
     if stage != "fine-tune" and prepared.stream_dims:
-        ours = data.preprocessing
-        require(
-            None in (prepared.fingerprint, ours.fingerprint) or prepared.fingerprint == ours.fingerprint,
-            f"The model was trained on features of {prepared.encoder}, but this data has those of {ours.encoder}.",
-        )
-        found += checks.preprocessing_differences(prepared, ours)
+        found += checks.preprocessing_differences(prepared, data.preprocessing)
     if trained and stage == "fit":
         found += checks.training_split_differences(trained, data)
-    elif trained and stage in ("validate", "test") and model.needs_checkpoint:
-        found += checks.seen_queries(trained, data, *data.splits(stage))
     model.warn_once(found)
+
+
+def check_features(trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule) -> None:
+    """Refuse other features than those of training, unless the user has allowed them."""
+    if data.allow_other_features:
+        return
+    remedy = "Use the features of training, train on these, or give --data.allow_other_features true."
+    ours = data.preprocessing
+    require(
+        None in (prepared.fingerprint, ours.fingerprint) or prepared.fingerprint == ours.fingerprint,
+        f"The model was trained on features of {prepared.encoder}, but this data has those of {ours.encoder}. {remedy}",
+    )
+    for problem in checks.other_features(trained, prepared, data):
+        raise InputError(f"{problem} {remedy}")
+
+
+def check_leaks(model: "MomentModel", data: MomentDataModule, stage: str, validates: bool = True) -> None:
+    """Refuse to score a model on its training videos. In "fit", those include the ones that it is about to see."""
+    if not model.needs_checkpoint:
+        return
+    if stage == "fit":
+        trained = TrainingData.of(data, model.trained_on)
+        leaks.check_test_labels(trained, data)
+        if validates:
+            leaks.check_split(trained, data, "val")
+    elif model.trained_on:
+        leaks.check_split(model.trained_on, data, *data.splits(stage))
 
 
 def cosine_warnings(data: MomentDataModule, video_dim: int, text_dim: int, reads_vector: bool) -> Iterator[str]:

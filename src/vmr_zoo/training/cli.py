@@ -21,7 +21,7 @@ from vmr_zoo.io.migrations import CONFIG_VERSION
 from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models import MomentModel
-from vmr_zoo.models.callbacks import check_precision
+from vmr_zoo.models.callbacks import check_leaks, check_precision
 from vmr_zoo.ops.memory import keeping_freed_memory
 from vmr_zoo.parts import construct, parameters
 from vmr_zoo.settings import WIDTHS, checked, completed, flattened, is_part
@@ -211,6 +211,7 @@ class RecipeCLI(LightningCLI):
         if self.start:
             self.start.restore(self.model, self.datamodule, self.command)
         check_plugins(self.model, self.datamodule, self.command)
+        check_leaks(self.model, self.datamodule, self.command, validates=self.config.trainer.limit_val_batches != 0)
 
     def choose_precision(self) -> None:
         trainer = self.config.trainer

@@ -12,8 +12,8 @@ from jsonargparse import Namespace
 from torch import Tensor
 
 from vmr_zoo.components import Plugin
-from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.checks import feature_differences, listed, reordering, seen_queries
+from vmr_zoo.data import MomentDataModule, leaks
+from vmr_zoo.data.checks import listed, renamed_features, reordering
 from vmr_zoo.data.layout import Layout
 from vmr_zoo.data.provenance import TrainingData, labels_hash
 from vmr_zoo.data.streams import shared_candidates
@@ -21,7 +21,7 @@ from vmr_zoo.errors import InputError, require
 from vmr_zoo.io.checkpoints import Metadata, read_model
 from vmr_zoo.io.migrations import TRAINING
 from vmr_zoo.models import MomentModel, load
-from vmr_zoo.models.callbacks import check_data
+from vmr_zoo.models.callbacks import check_data, check_features
 from vmr_zoo.parts import accepted, part_class, unpacked
 from vmr_zoo.settings import WIDTHS, Settings, completed, differences, differing, is_part
 from vmr_zoo.training import runs
@@ -149,10 +149,14 @@ def check_plugins(model: MomentModel, data: MomentDataModule, command: str) -> N
         problem = reordering(source.trained_on, source.preprocessing, data)
         require(not problem, f"{path}: {problem}")
         if trained := source.trained_on:
-            for message in (
-                *feature_differences(trained, data),
-                *seen_queries(trained, data, data.splits(command)[-1]),
-            ):
+            try:
+                check_features(trained, source.preprocessing, data)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            leaks.check_split(trained, data, data.splits(command)[-1], path)
+            if command == "fit":
+                leaks.check_test_labels(trained, data, path)
+            for message in renamed_features(trained, data):
                 log.warning(f"{path}: {message}")
 
 

@@ -82,7 +82,7 @@ class RunRecord(Callback):
         checkpoint[TRAINING] = self.record["training"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.started = time.monotonic()
+        self.started, data = time.monotonic(), cast(MomentModel, pl_module).datamodule
         self._write(
             trainer,
             device=device_name(trainer),
@@ -90,6 +90,7 @@ class RunRecord(Callback):
             threads=torch.get_num_threads(),
             processes=trainer.world_size,
             parameters=sum(x.numel() for x in pl_module.parameters()),
+            seen_videos={split: len(vids) for split, vids in data.seen_videos.items() if vids} if data else {},
         )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
