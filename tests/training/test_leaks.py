@@ -85,7 +85,7 @@ def test_unrelated_data_may_reuse_ids_sentences_and_windows(folder):
     score(model, other.test_dataloader())
     trained(other, model=model)
     with pytest.raises(InputError, match="2 of the test split's 2 videos"):  # It remembers both trainings.
-        score(model, MomentDataModule(folder(test=(0, 1))))
+        score(model, MomentDataModule(folder(train=(4, 5), test=(0, 1))))
 
 
 def test_new_features_of_the_training_videos_are_still_those_videos(folder):
