@@ -33,13 +33,20 @@ def test_frames_become_seconds_and_seconds_stay(name, content, warning, read_fil
     ("video", "window", "warning"),
     [
         (VIDEO | {"timestamps": [[4.5, 12]]}, (4.5, 12), ""),
-        (VIDEO | {"timestamps": [[25, 50]]}, (1, 2), "would also fit as seconds"),
         (VIDEO | {"timestamps": [[25, 50]], "num_frames": None}, (25, 50), "read as seconds"),
     ],
 )
 def test_a_unit_that_the_file_leaves_open_is_named(video, window, warning, read_file):
     (record,), said = read_file("a.json", {"v": video})
     assert record.windows == (window,) and warning in said and bool(said) == bool(warning)
+
+
+def test_times_that_fit_as_frames_and_as_seconds_need_their_unit(read_file, tmp_path):
+    with pytest.raises(InputError, match=r"both as frames and as seconds.*--label_unit seconds"):
+        read_file("a.json", {"v": VIDEO | {"timestamps": [[25, 50]]}})
+    for unit, window in {"seconds": (25, 50), "25fps": (1, 2)}.items():
+        (record,) = read_annotations(tmp_path / "a.json", label_unit=unit)
+        assert (record.duration, record.windows) == (60, (window,))
 
 
 def test_each_video_has_its_own_fps_which_needs_typing_once(read_file):

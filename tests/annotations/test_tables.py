@@ -249,9 +249,9 @@ def test_a_workbooks_unread_columns_and_sheets_are_named(tmp_path, caplog):
     assert "'t0', 'column 4' went unread" in caplog.text and "the sheets 'more' went unread" in caplog.text
 
 
-def test_fractions_of_a_day_in_a_workbook_are_named(read_cells, caplog):
-    read_cells(["vid", "query", "start", "end", "duration"], ["a", "q", 83 / 86400, 90 / 86400, 120])
-    assert "fractions of a day" in caplog.text
+def test_fractions_of_a_day_in_a_workbook_are_refused(read_cells):
+    with pytest.raises(InputError, match="--label_unit days"):
+        read_cells(["vid", "query", "start", "end", "duration"], ["a", "q", 83 / 86400, 90 / 86400, 120])
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -67,7 +67,8 @@ MISTAKES = {
     "half": (changed(VIDEO, lambda x: x[::2]), r"train_0\.npz does not fit its labels.*uneven_clips"),
     "half in val": (changed("video/synthetic_val_0.npz", lambda x: x[::2]), r"val_0\.npz does not fit its labels"),
     "two durations": (relabelled(lambda x: {"duration": 999} if x["qid"] == 0 else {}), r"train_0\.npz does not fit"),
-    "frames": (relabelled(lambda x: {"relevant_windows": [[300, 600]]}), "12 of 12 windows start after their video"),
+    "frames": (relabelled(lambda x: {"relevant_windows": [[300, 600]]}), "12 of 12 windows lie past.*label_unit 25fps"),
+    "fractions": (relabelled(lambda x: {"relevant_windows": [[0.11, 0.25]]}), "label_unit fractions"),
     "ratings of 1 s clips": (
         relabelled(lambda x: {"relevant_clip_ids": [int(x["duration"]) - 1], "saliency_scores": [[4]]}),
         "12 of 12 rated queries have a rated clip past their video's end",
@@ -85,7 +86,7 @@ MISTAKES = {
     "two tables": (labels("vid,query\n", "train.csv"), r"both train\.jsonl and train\.csv"),
     "long line": (labels("x" * 10_000_001), r"train\.jsonl, line 1: past the limit"),
     "nesting": (labels("[" * 101 + "]" * 101), r"line 1: .*nested past the limit"),
-    "duration": (labels(json.dumps(ROW | {"duration": 1e12})), r"line 1: the duration 1e\+12 is past the limit"),
+    "duration": (labels(json.dumps(ROW | {"duration": 1e12})), r"qid 0: the duration 1e\+12 is past the limit"),
     "windows": (labels(json.dumps(ROW | {"relevant_windows": 1001 * [[0, 1]]})), "1,001 windows are past the limit"),
 }
 
@@ -129,7 +130,7 @@ def test_check_reports_everything_in_one_go(run, data_folder, write_jsonl):
 @pytest.mark.parametrize(
     ("change", "warning"),
     [
-        (lambda x: {"relevant_windows": [[0.11, 0.25]], "saliency_scores": None}, "fractions of the video"),
+        (lambda x: {"relevant_windows": 2 * x["relevant_windows"]}, "the same window twice"),
         (lambda x: {"more_windows": [[1, 2]]}, "'more_windows' went unread"),
     ],
 )

@@ -62,9 +62,10 @@ def test_bad_corpus_moments_are_refused(first, message, labels, write_jsonl):
         evaluate(write_jsonl("found.jsonl", rows), labels)
 
 
-def test_videos_under_other_names_bring_a_warning(labels, write_jsonl, caplog):
+def test_videos_under_other_names_are_refused(labels, write_jsonl):
     file = write_jsonl("found.jsonl", [{"qid": n, "pred_corpus_moments": [["a.mp4", 0, 10, 1]]} for n in range(3)])
-    assert evaluate(file, labels)["VR@1"] == 0 and "a.mp4" in caplog.text
+    with pytest.raises(InputError, match=r"such as a\.mp4, and none of the labels'"):
+        evaluate(file, labels)
 
 
 def test_an_answer_has_its_corpus_and_a_rejection_keeps_it(labels, write_jsonl):

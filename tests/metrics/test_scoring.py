@@ -134,9 +134,10 @@ def test_another_sentence_gets_a_warning_but_another_spelling_does_not(evaluate)
 
 
 def test_highlights_past_the_limit_are_refused(evaluate):
-    rated = LABELS[0] | {"duration": 1e6, "relevant_clip_ids": [0], "saliency_scores": [[4]]}
-    lines = [FIRST | {"qid": n, "pred_saliency_scores": [1]} for n in range(21)]
-    assert "past the limit" in evaluate(lines, labels=[rated | {"qid": n} for n in range(21)]).err
+    rated = LABELS[0] | {"relevant_clip_ids": [0], "saliency_scores": [[4]]}
+    lines = [FIRST | {"qid": n, "pred_saliency_scores": [1]} for n in range(42)]
+    labels = [rated | {"qid": n, "duration": 1e6 if n % 2 else 2, "relevant_windows": [[0, 2]]} for n in range(42)]
+    assert "past the limit" in evaluate(lines, labels=labels).err
 
 
 def test_every_query_counts_once_however_many_there_are(evaluate):

@@ -98,6 +98,11 @@ def test_a_video_that_lacks_just_its_end_is_read(name, tmp_path):
     assert "is truncated" in clips.damage and clips.duration == pytest.approx(18, abs=0.7)
 
 
+def test_an_avi_file_whose_later_times_would_be_early_is_refused(tmp_path):
+    with pytest.raises(InputError, match="an AVI file does not tell where"):
+        list(Clips(wiped(numbered(tmp_path / "a.avi", "mpeg4"), 82, 105), 1))
+
+
 @pytest.mark.parametrize("seconds", [-8, 3000])
 def test_a_damaged_timestamp_moves_no_other_frame(seconds, tmp_path):
     path = numbered(tmp_path / "a.mp4")

@@ -1,12 +1,13 @@
 import json
 import shutil
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from vmr_zoo import load
-from vmr_zoo.data import read_annotations
+from vmr_zoo.annotations import read_annotations, write_annotations
 
 SCENES = [("red", 4), ("green", 7), ("blue", 3), ("white", 5.5)]
 
@@ -14,9 +15,8 @@ SCENES = [("red", 4), ("green", 7), ("blue", 3), ("white", 5.5)]
 @pytest.fixture
 def labelled(film, tmp_path):
     """Six videos, and a table with no durations, qids or splits."""
-    rng, rows = np.random.default_rng(0), ["vid,query,start,end"]
-    for vid in ("-a", "b c", "é", "sub/d", "007", "f"):
-        scenes = [SCENES[n] for n in rng.permutation(4)]
+    rows = ["vid,query,start,end"]
+    for vid, scenes in zip(("-a", "b c", "é", "sub/d", "007", "f"), [*permutations(SCENES)][::4], strict=True):
         film(tmp_path / f"videos/{vid}.mp4", scenes, rates=4 * [2])
         ends = np.cumsum([seconds for _, seconds in scenes])
         rows += [
@@ -33,7 +33,10 @@ def splits():
 def test_extract_carries_on_and_a_restart_does_only_the_rest(labelled, vmr_zoo, encoder, other_encoder):
     Path("videos/f.mp4").rename("f.mp4")
     Path("videos/f.mp4").write_text("broken")
-    first = vmr_zoo(*labelled, "--encoder", encoder)
+    refused = vmr_zoo(*labelled, "--encoder", encoder)
+    assert refused.status == 1 and "Cannot decode videos/f.mp4" in refused.err and "--skip_unusable" in refused.err
+    assert not splits()
+    first = vmr_zoo(*labelled, "--skip_unusable")
     assert first.status == 0 and "Cannot decode videos/f.mp4" in first.err and "4 queries were left out" in first.err
     before = splits()
     assert {split: len(vids) for split, vids in before.items()} == {"train": 3, "val": 1, "test": 1}
@@ -83,10 +86,11 @@ def test_a_video_keeps_its_split_through_a_run_without_it(labelled, vmr_zoo, enc
     away = [Path(f"videos/{min(vids)}.mp4") for vids in before.values()]
     for path in away:
         path.rename(path.with_suffix(".away"))
-    assert "No video is left for the test split" in vmr_zoo(*labelled).err
+    assert "12 queries cannot be used. videos has no video" in vmr_zoo(*labelled).err and splits() == before
+    assert "No video is left for the test split" in vmr_zoo(*labelled, "--skip_unusable").err
     for path in away:
         path.with_suffix(".away").rename(path)
-        vmr_zoo(*labelled)
+        vmr_zoo(*labelled, "--skip_unusable")
     assert splits() == before
     assert "would be rewritten" in vmr_zoo(*labelled, "--annotations=data/train.jsonl").err
 
@@ -104,12 +108,100 @@ def test_one_file_is_never_held_out_twice(labelled, vmr_zoo, encoder):
     assert held not in splits().get("val", ())
 
 
-def test_extract_holds_the_labels_to_the_videos_and_says_each_thing_once(labelled, vmr_zoo, encoder):
-    rows = [f"{vid},a scene,4000,9000,19500,1" for vid in ("f", "007", "-a")]
+@pytest.mark.parametrize(("unit", "cells"), [("milliseconds", "3900,9750,19500"), ("percent", "20,50,")])
+def test_extract_refuses_another_unit_and_converts_it_when_told(unit, cells, labelled, vmr_zoo, encoder):
+    rows = [f"{vid},a scene,{cells},1" for vid in ("f", "007", "-a")]
     Path("labels.csv").write_text("\n".join(["vid,query,start,end,duration,start2", *rows]))
-    said = vmr_zoo(*labelled, "--encoder", encoder).err
-    warnings = "'start2' went unread", "3 videos have another duration", "3 of 3 windows lie past", "like milliseconds"
-    assert [said.count(x) for x in warnings] == [1, 1, 1, 1]
+    refused = vmr_zoo(*labelled, "--encoder", encoder)
+    assert refused.status == 1 and f"--label_unit {unit}" in refused.err and not splits()
+    assert vmr_zoo(*labelled, f"--label_unit={unit}").err.count("'start2' went unread") == 1
+    assert [(x.duration, x.windows) for x in read_annotations("data/val.jsonl")] == [(19.5, ((3.9, 9.75),))]
+
+
+def test_labels_of_a_longer_video_are_not_given_to_its_namesake(labelled, vmr_zoo, encoder):
+    Path("labels.csv").write_text("vid,query,start,end,duration\nf,a,1,9,60\n007,a,1,9,20\nd,a,1,9,19")
+    assert "give f 60 s, but its file lasts 19.5 s" in vmr_zoo(*labelled, "--encoder", encoder).err and not splits()
+    assert vmr_zoo(*labelled, "--skip_unusable").status == 0
+    assert set.union(*splits().values()) == {"007", "d"}
+
+
+def as_version_1(assigned):
+    videos = {f"{vid}.mp4": split for split, vids in assigned.items() for vid in vids}
+    Path("data/splits.json").write_text(json.dumps({"format_version": 1, "videos": videos}))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_video_keeps_its_split_when_it_is_moved_and_renamed(version, labelled, vmr_zoo, encoder):
+    header, *rows = Path("labels.csv").read_text("utf-8").splitlines()
+    Path("labels.csv").write_text("\n".join([header, *rows[:12]]), "utf-8")
+    vmr_zoo(*labelled, "--encoder", encoder)
+    before = splits()
+    if version == 1:
+        as_version_1(before)
+    Path("videos/2026").mkdir()
+    for vid in set.union(*before.values()):
+        Path(f"videos/{vid}.mp4").rename(f"videos/2026/new {vid}.mp4")
+    Path("labels.csv").write_text("\n".join([header, *(f"2026/new {x}" for x in rows[:12]), *rows[12:]]), "utf-8")
+    assert vmr_zoo(*labelled).status == 0
+    moved = {split: {f"2026/new {vid}" for vid in vids} for split, vids in before.items()}
+    assert splits() == moved | {"train": moved["train"] | {"sub/d", "007", "f"}}
+
+
+def label(*vids):
+    Path("labels.csv").write_text("\n".join(["vid,query,start,end", *(f"{x},a scene,1,9" for x in vids)]))
+
+
+def test_copies_and_clips_of_one_source_stay_together(labelled, vmr_zoo, encoder, film):
+    shutil.copy("videos/f.mp4", "videos/f (1).mp4")
+    film(Path("videos/again.webm"), SCENES)  # As -a, in another codec and at another rate.
+    Path("videos/007.mp4").rename("videos/talk_0.0_19.5.mp4")
+    Path("videos/sub/d.mp4").rename("videos/talk_19.5_39.0.mp4")
+    groups = [["-a", "again"], ["f", "f (1)"], ["talk_0.0_19.5", "talk_19.5_39.0"]]
+    label(*(vid for group in groups for vid in group))
+    assert "6 videos, of 3 sources" in vmr_zoo(*labelled, "--encoder", encoder).err
+    assert sorted(map(sorted, splits().values())) == groups
+
+    shutil.rmtree("data")
+    label(*(first for first, _ in groups))
+    vmr_zoo(*labelled, "--encoder", encoder)
+    before = splits()
+    label(*(second for _, second in groups))  # Each follows a video that is no longer labelled.
+    vmr_zoo(*labelled)
+    assert splits() == {split: {dict(groups)[vid]} for split, (vid,) in before.items()}
+
+
+def test_a_held_out_copy_of_a_training_video_leaves_its_split(labelled, vmr_zoo, encoder):
+    shutil.copy("videos/f.mp4", "videos/copy.mp4")
+    label("f", "007", "d", "copy")
+    vmr_zoo(*labelled, "--encoder", encoder)
+    records = [x for path in Path("data").glob("*.jsonl") for x in read_annotations(path)]
+    for split, vids in {"train": ["f"], "val": ["007"], "test": ["copy", "d"]}.items():
+        write_annotations(Path(f"data/{split}.jsonl"), [x for x in records if x.vid in vids])
+    as_version_1({"train": ["f"], "val": ["007"], "test": ["copy", "sub/d"]})
+    assert "such as copy, move to train" in vmr_zoo(*labelled).err
+    assert splits() == {"train": {"f", "copy"}, "val": {"007"}, "test": {"d"}}
+
+
+def test_a_training_copy_of_a_given_test_video_is_refused_or_left_out(labelled, vmr_zoo, encoder, film):
+    film(Path("videos/again.webm"), SCENES)
+    Path("labels.csv").write_text("vid,query,split\nagain,a,train\nf,a,train\nd,a,val\n-a,a,test")
+    assert "again is a copy of the test video -a" in vmr_zoo(*labelled, "--encoder", encoder).err and not splits()
+    vmr_zoo(*labelled, "--skip_unusable")
+    assert splits() == {"train": {"f"}, "val": {"d"}, "test": {"-a"}}
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("edit", [lambda x: x.replace("a red", "the red", 1), lambda x: x.partition("\n")[2]])
+def test_an_edit_is_never_overwritten(edit, version, labelled, vmr_zoo, encoder):
+    vmr_zoo(*labelled, "--encoder", encoder)
+    if version == 1:
+        as_version_1(splits())
+    train = Path("data/train.jsonl")
+    train.write_text(edited := edit(written := train.read_text()))
+    refused = vmr_zoo(*labelled)
+    assert refused.status == 1 and "train.jsonl has edits" in refused.err and train.read_text() == edited
+    train.unlink()
+    assert vmr_zoo(*labelled).status == 0 and train.read_text() == written
 
 
 @pytest.mark.parametrize(("more_bytes", "is_kept"), [(0, True), (1, False)])

@@ -93,7 +93,6 @@ def _are_rows(rows: list[Any], count: int | None) -> bool:
 def positive_duration(value: Any) -> float:
     (duration,) = numbers([value], "the duration")
     require(duration > 0, f"the duration must be positive, in seconds, but is {duration}.")
-    require(duration <= limits.SECONDS, f"the duration {duration:g} is past the limit of {limits.SECONDS:,} seconds.")
     return duration
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vmr_zoo.annotations.rows import located, positive_duration
+from vmr_zoo.annotations.units import frame_rate
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
@@ -45,6 +46,11 @@ def seconds(text: str, marks: set[str]) -> float:
     return float(text.replace(",", "."))
 
 
+def name_the_unit(unit: str) -> str:
+    """A remedy, for a reader that does not know which command it serves."""
+    return f"give --label_unit {unit} (in a run, --data.label_unit)"
+
+
 class Frames:
     """What a file says about frames, which its reader gathers.
 
@@ -68,12 +74,25 @@ class Frames:
     def gives_duration(self, vid: str) -> bool:
         return vid in self._fps and vid in self._counts
 
-    def in_seconds(self, records: list[Annotation], path: Path) -> tuple[list[Annotation], list[str]]:
-        """The records in seconds, and a warning where the file leaves their unit open."""
+    def in_seconds(self, records: list[Annotation], path: Path, unit: str | None) -> tuple[list[Annotation], list[str]]:
+        """The records with the file's own frames in seconds, and a warning where it leaves their unit open.
+
+        Args:
+            unit: The one that the user named. It settles the matter, and a frame rate replaces the file's.
+        """
         if not (self._fps or self._counts or self.named):
             return records, []
+        chosen, warnings = (set() if frame_rate(unit) else self.named, []) if unit else self._guess(records, path)
+        converted = []
+        for record in records:
+            with located(path, f"qid {record.qid}"):
+                converted.append(self._converted(record, record.qid in chosen))
+        return converted, warnings
+
+    def _guess(self, records: list[Annotation], path: Path) -> tuple[set[int | str], list[str]]:
+        """The qids whose times are frames, and the warnings."""
         unnamed = [x for x in records if x.qid not in self.named and x.windows]
-        are_frames, warning = self._judge([x for x in unnamed if x.vid in self._fps])
+        are_frames, warning = self._judge([x for x in unnamed if x.vid in self._fps], path)
         warnings = [f"{path} gives an fps, and {warning}"] if warning else []
         counted = [x for x in unnamed if x.vid in self._counts and x.vid not in self._fps]
         if counted and all(map(_may_be_frames, counted)):
@@ -82,13 +101,9 @@ class Frames:
                 "an fps if they are frames, or else a duration."
             )
         chosen = self.named | {x.qid for x in unnamed if are_frames and (x.vid in self._fps or _may_be_frames(x))}
-        converted = []
-        for record in records:
-            with located(path, f"qid {record.qid}"):
-                converted.append(self._converted(record, record.qid in chosen))
-        return converted, warnings
+        return chosen, warnings
 
-    def _judge(self, records: Sequence[Annotation]) -> tuple[bool, str | None]:
+    def _judge(self, records: Sequence[Annotation], path: Path) -> tuple[bool, str | None]:
         """Whether times that are not named as frames are frames. Many files in seconds give an fps too."""
         windows = [(start, end, x) for x in records for start, end in x.windows]
         if not windows or any(start % 1 or end % 1 for start, end, _ in windows):
@@ -102,9 +117,12 @@ class Frames:
         if not all(x.vid in self._counts for x in records):
             return False, f"whole times, which are read as seconds. {rename} if they are frames, or give a duration."
         # TACoS' form: a video's length is given in frames alone, and so are its times.
-        fit = all(end <= self._counts[x.vid] / self._fps[x.vid] + 1 for _, end, x in windows)
-        warning = "num_frames, so its times are read as frames. They would also fit as seconds: if so, give a duration."
-        return True, warning if fit else None
+        require(
+            any(end > self._counts[x.vid] / self._fps[x.vid] + 1 for _, end, x in windows),
+            f"{path} gives an fps and num_frames, and its times fit their videos both as frames and as seconds. "
+            f"{rename} if they are frames, or else {name_the_unit('seconds')}.",
+        )
+        return True, None
 
     def _converted(self, record: Annotation, in_frames: bool) -> Annotation:
         vid = record.vid
@@ -112,7 +130,7 @@ class Frames:
             record = replace(record, duration=positive_duration(self._counts[vid] / self._fps[vid]))
         if not in_frames or not record.windows:
             return record
-        require(vid in self._fps, f"its times are frames, but {vid} has no fps. Give that, or times in seconds.")
+        require(vid in self._fps, f"its times are frames, but {vid} has no fps. Add that, or {name_the_unit('Nfps')}.")
         require(vid not in self._disputed, f"its times are frames, but {vid} has more than one fps. Give one.")
         return replace(record, windows=tuple((a / self._fps[vid], b / self._fps[vid]) for a, b in record.windows))
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vmr_zoo.cli.units import add_units
 from vmr_zoo.errors import require
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def _add_shared_options(parser: ArgumentParser, out: str) -> None:
     parser.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
     parser.add_argument("--names", nargs="+", metavar="NAME", help="of the methods; default: those of the files")
     parser.add_argument("--subset", action="store_true", help="take just the queries that all files have")
+    add_units(parser, several_files=True)
     parser.add_argument("--out", type=Path, default=Path(out), metavar="FILE", help="PDF, PNG or SVG; default: " + out)
 
 
@@ -63,8 +65,9 @@ def _query(options: Namespace) -> None:
     from vmr_zoo.metrics.pairing import pair_all
     from vmr_zoo.plots import plot_qualitative
 
-    answers = {}
-    for name, paired in zip(methods, pair_all([*methods.values()], options.annotations, options.subset), strict=True):
+    answers, units = {}, {"label_unit": options.label_unit, "units": options.prediction_unit}
+    pairs = pair_all([*methods.values()], options.annotations, options.subset, **units)
+    for name, paired in zip(methods, pairs, strict=True):
         found, example = [x for x in paired.results if str(x[0].qid) == options.qid], paired.results[0][0].qid
         require(bool(found), f"No query that all files answer has the qid {options.qid}. One has {example}.")
         annotation, answers[name] = found[0]
@@ -92,7 +95,8 @@ def _recall(options: Namespace) -> None:
     methods = _methods(options)
     from vmr_zoo.plots import plot_recall
 
-    _save(plot_recall(methods, options.annotations, n=options.top_k, subset=options.subset), options.out)
+    units = {"label_unit": options.label_unit, "prediction_unit": options.prediction_unit}
+    _save(plot_recall(methods, options.annotations, n=options.top_k, subset=options.subset, **units), options.out)
 
 
 def _save(figure: "Figure", path: Path) -> None:

@@ -5,9 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from vmr_zoo.cli.units import add_units
 from vmr_zoo.errors import require
 
-_OF_A_LIST = ("annotations", "split", "metrics", "by", "against", "subset", "min_score", "cost")
+_OF_A_LIST = "annotations split metrics by against subset min_score cost label_unit prediction_unit"
 
 
 def add_evaluate_command(commands: Any) -> None:
@@ -19,22 +20,24 @@ def add_evaluate_command(commands: Any) -> None:
     evaluate.add_argument("--subset", action="store_true", help="score just the queries that both files have")
     evaluate.add_argument("--negatives", type=Path, metavar="FILE", help="predictions for queries that have no moment")
     evaluate.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
+    add_units(evaluate, several_files=False)
     evaluate.set_defaults(run=_evaluate)
 
 
 def _evaluate(options: Namespace) -> None:
-    from vmr_zoo.metrics.pairing import read_results
+    from vmr_zoo.metrics.pairing import pair_all, with_moments
     from vmr_zoo.metrics.scoring import breakdown, evaluate
     from vmr_zoo.metrics.tables import print_all_scores, print_columns
 
+    files, label_unit, unit = (options.predictions, options.annotations), options.label_unit, options.prediction_unit
     if options.by:
         require(options.negatives is None and options.min_score is None, "--by takes no --negatives or --min_score.")
-        results = read_results(options.predictions, options.annotations, options.subset, options.by == "position")
-        bins = breakdown(results, options.by)
+        (paired,) = pair_all(files[:1], files[1], options.subset, (), options.by == "position", label_unit, unit)
+        bins = breakdown(with_moments(paired), options.by)
         scores = {f"{name}-{bin_}": x for bin_, column in bins.items() for name, x in column.items()}
     else:
         scores = evaluate(
-            options.predictions, options.annotations, options.subset, options.negatives, options.min_score
+            *files, options.subset, options.negatives, options.min_score, label_unit=label_unit, prediction_unit=unit
         )
     if options.json:
         print(json.dumps({name: value and round(value, 2) for name, value in scores.items()}))
@@ -58,12 +61,13 @@ def add_report_command(commands: Any) -> None:
     report.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
     cost = "add the parameters, the minutes of training, and the FLOPs, latency and peak memory of a query"
     report.add_argument("--cost", action="store_true", help=cost)
+    add_units(report, several_files=True)
     report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
     report.set_defaults(run=_report)
 
 
 def _report(options: Namespace) -> None:
-    given = {name: x for name in _OF_A_LIST if (x := getattr(options, name)) is not None and x is not False}
+    given = {name: x for name in _OF_A_LIST.split() if (x := getattr(options, name)) is not None and x is not False}
     if described := [x for x in options.runs if x.suffix.lower() in (".yaml", ".yml") and not x.is_dir()]:
         require(len(options.runs) == 1, f"{described[0]} describes a whole table, so give it alone.")
         flags = ", ".join(f"--{name}" for name in given)

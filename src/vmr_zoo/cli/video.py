@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vmr_zoo.cli.units import add_label_unit
 from vmr_zoo.errors import require
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ def add_video_commands(commands: Any) -> None:
     extract.add_argument("--out", type=Path, required=True, metavar="DIR")
     for split in ("val", "test"):
         extract.add_argument(f"--{split}", type=Path, metavar="FILE", help=f"the {split} labels; default: held out")
+    extract.add_argument("--skip_unusable", action="store_true", help="leave out missing or broken videos' queries")
+    add_label_unit(extract)
     _add_encoder_options(extract, "that of --out")
     extract.set_defaults(run=_extract)
 
@@ -148,5 +151,6 @@ def _serve(options: Namespace) -> None:
 def _extract(options: Namespace) -> None:
     from vmr_zoo.video import extract
 
-    settings = {name: getattr(options, name) for name in ("val", "test", "clip_seconds", "device")}
+    names = "val", "test", "clip_seconds", "device", "label_unit", "skip_unusable"
+    settings = {name: getattr(options, name) for name in names}
     extract(options.videos, options.annotations, options.out, options.encoder, **settings)

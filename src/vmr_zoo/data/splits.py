@@ -25,15 +25,15 @@ log = logging.getLogger(__name__)
 class SplitFiles:
     """The splits' label files, each of which is parsed once, and warned of once."""
 
-    def __init__(self, root: Path, sources: Mapping[str, Source]) -> None:
-        self.root, self.sources = root, sources
+    def __init__(self, root: Path, sources: Mapping[str, Source], unit: str | None = None) -> None:
+        self.root, self.sources, self.unit = root, sources, unit
         self._parsed: dict[Path, LabelFile] = {}
         self._said: set[str] = set()
 
     def read(self, split: str) -> tuple[Path, list[Annotation]]:
         path = self.sources[split].find(self.root)
         if path not in self._parsed:
-            self._parsed[path] = parse_labels(path, need_durations=True)
+            self._parsed[path] = parse_labels(path, need_durations=True, unit=self.unit)
         return path, [*self._parsed[path].records]
 
     def warn(self, path: Path, others: Iterable[str] = ()) -> None:
@@ -123,25 +123,6 @@ def fold_of(records: Sequence[Annotation], fold: int, folds: int) -> dict[str, l
     require(len(vids) >= folds, f"{folds} folds need as many videos, but train and val have {len(vids)}.")
     held = set(vids[fold::folds])
     return {"train": [x for x in records if x.vid not in held], "val": [x for x in records if x.vid in held]}
-
-
-def by_video(records: Sequence[Annotation], earlier: Mapping[str, str]) -> dict[str, list[Annotation]]:
-    """Each split's records. Where none names val or test, a tenth of the training videos are held out as that.
-
-    Args:
-        earlier: The split that a video had before. It stays there, so that no trained-on video is ever tested.
-    """
-    splits = {split: [x for x in records if (x.split or "train") == split] for split in SPLITS}
-    missing = [split for split in ("val", "test") if not splits[split]]
-    wanted = max(1, round(len({x.vid for x in splits["train"]}) / 10))
-    for split in missing:
-        elsewhere = {x.vid for x in splits["val"] + splits["test"]}
-        vids = [vid for vid in _in_hash_order(splits["train"]) if vid not in elsewhere]
-        held = {vid for vid in vids if earlier.get(vid) == split}
-        held.update([vid for vid in vids if vid not in earlier][: max(min(wanted, len(vids) - 1) - len(held), 0)])
-        splits[split] = [x for x in splits["train"] if x.vid in held]
-        splits["train"] = [x for x in splits["train"] if x.vid not in held]
-    return splits
 
 
 def _in_hash_order(records: Sequence[Annotation]) -> list[str]:

@@ -7,11 +7,13 @@ A migration also writes out each default that has changed since, so a default is
 | checkpoint, saved model | 2 | DDCNet's weights have other names, and the metadata tells the training data |
 | checkpoint, saved model | 3 | a part's settings are nested in it, and some weights moved with them |
 | config, `run.json` | 2 | the same settings |
+| `splits.json` | 2 | a video is known by its content too, and the label files by their hashes |
 """
 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
 from vmr_zoo.errors import InputError
@@ -19,7 +21,7 @@ from vmr_zoo.imports import in_zoo, resolve, strictly
 from vmr_zoo.parts import accepted, class_path, is_a, parameters, part, part_class, unpacked
 from vmr_zoo.settings import Settings, checked, completed, flattened, merged
 
-CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION = 3, 2, 2
+CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION, SPLITS_VERSION = 3, 2, 2, 2
 
 TRAINING = "vmr_zoo_training"
 """Where a checkpoint of `fit` holds that run's settings and hashes."""
@@ -139,14 +141,29 @@ def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"format_version": RECORD_VERSION, "training": record["training"] and _training(record["training"])}
 
 
-def migrate_extracted_video(arrays: dict[str, Any], size: int, digest: str) -> dict[str, Any]:
-    """The arrays of a file in an `extract` folder's `video/`. Version 0.1.0 knew their source by its size.
+def migrate_extracted_source(source: str, size: int, digest: str) -> str:
+    """What a file in an `extract` folder's `video/` was made from. Version 0.1.0 knew that by its size.
 
     Args:
         size: The bytes of the video file that now has that vid.
         digest: That file's hash, by which a source is known today.
     """
-    return arrays | {"source": digest} if str(arrays.get("source")) == f"{size} bytes" else arrays
+    return digest if source == f"{size} bytes" else source
+
+
+def migrate_splits(stored: dict[str, Any], digests: Mapping[str, str]) -> dict[str, Any]:
+    """An `extract` folder's `splits.json`.
+
+    Args:
+        digests: By vid, the hash of the file that each video's features were made from.
+    """
+    if stored["format_version"] > 1:
+        return stored
+    paths = {PurePosixPath(path): split for path, split in stored["videos"].items()}
+    by_vid = {name: split for path, split in paths.items() for name in (path.name, path.stem)}
+    by_vid |= {str(name): split for path, split in paths.items() for name in (path, path.with_suffix(""))}
+    trained_last = sorted(digests.keys() & by_vid.keys(), key=lambda vid: ("test", "val", "train").index(by_vid[vid]))
+    return {"videos": {digests[vid]: by_vid[vid] for vid in trained_last}, "paths": stored["videos"], "written": {}}
 
 
 def _training(training: dict[str, Any]) -> dict[str, Any]:

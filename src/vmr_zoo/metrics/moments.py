@@ -98,8 +98,11 @@ def _per_query(preds: PerQuery, target: PerQuery, bucket: str | None, score: Cal
         if (group.truth_mask & (spans.length(group.truth) < 0)).any():
             warnings.warn("Some ground-truth windows end before they start. Nothing can match them.", stacklevel=1)
         blank = group.pred_mask & (group.preds == 0).all(-1)
-        if (blank.any(1) & (group.preds[..., 2] < 0).any(1)).any():
-            warnings.warn("Some moments look like padding, [0, 0, 0], and outrank negative scores.", stacklevel=1)
+        require(
+            not (blank.any(1) & (group.preds[..., 2] < 0).any(1)).any(),
+            "Some moments look like padding, [0, 0, 0], and would outrank negative scores. Give each query a list of "
+            "its own moments alone.",
+        )
         kept = group.within(bucket)
         scores.append((kept.indices, {"score": score(kept)}))
     return in_order(scores)["score"]

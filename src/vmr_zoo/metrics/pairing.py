@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 from vmr_zoo.annotations.checks import check_answers, check_labels, check_one_kind
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import parse_predictions
+from vmr_zoo.annotations.unit_checks import MANY, Times
+from vmr_zoo.annotations.units import answers_in_seconds, labels_in_seconds
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.matching import by_sentence, has_other_ids, letters, same_video
 from vmr_zoo.types import Annotation, Answer, HighlightAnnotation
@@ -30,13 +32,6 @@ class Paired(NamedTuple):
     source: object  # What messages call them.
 
 
-def read_results(
-    predictions: Predictions, annotations: Labels, subset: bool = False, need_durations: bool = False
-) -> list[tuple[Annotation, Answer]]:
-    """Each labelled query, with its answer, for a caller that needs the moments."""
-    return with_moments(pair_all([predictions], annotations, subset, need_durations=need_durations)[0])
-
-
 def with_moments(paired: Paired) -> list[tuple[Annotation, Answer]]:
     results, windowless, source = paired
     held = "highlight scores alone, and no moments" if results[0][1].corpus is None else "no pred_relevant_windows"
@@ -54,22 +49,24 @@ def read_answers(predictions: Predictions) -> list[Answer]:
     return answers
 
 
-def pair(predictions: Predictions, annotations: Labels, subset: bool) -> Paired:
-    """Each labelled query with its answer: by qid, or by video and sentence where the ids are another code base's."""
-    return pair_all([predictions], annotations, subset)[0]
-
-
 def pair_all(
     methods: Sequence[Predictions],
     annotations: Labels,
     subset: bool,
     names: Sequence[object] = (),
     need_durations: bool = False,
+    label_unit: str | None = None,
+    units: Sequence[str | None] | str | None = None,
 ) -> list[Paired]:
-    """`pair` for each of several models. With `subset`, all keep the same queries: those that all of them answer.
+    """For each model, each labelled query with its answer, in seconds.
+
+    They are matched by qid, or by video and sentence where the ids are another code base's. With `subset`, all models
+    keep the same queries: those that all of them answer.
 
     Args:
         names: What messages call each, if it is no file.
+        label_unit: That of the labels' times, if the user has named it.
+        units: Likewise of the predictions: one for all, or one for each.
     """
     said: set[str] = set()
 
@@ -79,21 +76,30 @@ def pair_all(
             log.warning(warning)
 
     if isinstance(annotations, str | PathLike):
-        records, warnings = parse_labels(Path(annotations), need_durations)
+        records, warnings = parse_labels(Path(annotations), need_durations, label_unit)
         warn(warnings)
-        labels = _by_qid(records, Annotation)
     else:
-        labels, annotations = _by_qid(annotations, Annotation), "the list of labels"
-        check_one_kind([*labels.values()], annotations)
-    paired = []
-    for method, name in zip(methods, names or ["The list of answers"] * len(methods), strict=True):
+        records, annotations = [*_by_qid(annotations, Annotation).values()], "the list of labels"
+        check_one_kind(records, annotations)
+        records = labels_in_seconds(records, label_unit, annotations)
+    labels, paired = _by_qid(records, Annotation), []
+    names = names or ["The list of answers"] * len(methods)
+    for method, name, unit in zip(methods, names, unit_of_each(units, len(methods)), strict=True):
         if isinstance(method, str | PathLike):
             (given, windowless), name = parse_predictions(Path(method)), method
             answers = _by_qid(given, Answer)
         else:
             answers, windowless = _by_qid(method, Answer), False
-        paired.append(_pair(answers, windowless, name, labels, annotations, subset, warn))
+        times = Times(name, unit, "--prediction_unit")
+        paired.append(_pair(answers, windowless, times, labels, Times(annotations, label_unit), subset, warn))
     return _on_common_queries(paired) if subset else paired
+
+
+def unit_of_each(units: Sequence[str | None] | str | None, count: int) -> list[str | None]:
+    """From one unit for all of so many prediction files, or one for each."""
+    given = [units] if units is None or isinstance(units, str) else [*units]
+    require(len(given) in (1, count), f"Give --prediction_unit one unit, or one for each of the {count} files.")
+    return given * count if len(given) == 1 else given
 
 
 def _on_common_queries(paired: list[Paired]) -> list[Paired]:
@@ -107,13 +113,13 @@ def _on_common_queries(paired: list[Paired]) -> list[Paired]:
 def _pair(
     answers: dict[str, Answer],
     windowless: bool,
-    predictions: object,
+    answer_times: Times,
     labels: dict[str, Annotation],
-    annotations: object,
+    label_times: Times,
     subset: bool,
     warn: Callable[[Iterable[str]], None],
 ) -> Paired:
-    given = len(answers)
+    predictions, annotations, given = answer_times.source, label_times.source, len(answers)
     if has_other_ids(answers, labels):
         answers = by_sentence([*answers.values()], [*labels.values()], subset, predictions, annotations)
     labels = _of_answered_domains(labels, answers)
@@ -146,9 +152,10 @@ def _pair(
             any(label.ratings or isinstance(label, HighlightAnnotation) for label in labels.values()),
             f"{predictions} holds highlight scores alone, but {annotations} has no saliency_scores. Give rated labels.",
         )
-    warnings = check_labels([*labels.values()], annotations, refuse_ratings=not silent)
-    warnings += check_answers(results, predictions, moments_expected=not windowless)
-    warnings += _unknown_videos(results, predictions)
+    _check_corpus(results, predictions)
+    results = answers_in_seconds(results, answer_times.unit, annotations)
+    warnings = check_labels([*labels.values()], label_times, refuse_ratings=not silent)
+    warnings += check_answers(results, answer_times, label_times, moments_expected=not windowless)
     warn(warnings + _reworded(results, predictions) + _unscored(results, predictions))
     return Paired(results, windowless, predictions)
 
@@ -189,14 +196,15 @@ def _by_qid(batches: Any, kind: type[T]) -> dict[str, T]:
     return found
 
 
-def _unknown_videos(results: Sequence[tuple[Annotation, Answer]], source: object) -> list[str]:
+def _check_corpus(results: Sequence[tuple[Annotation, Answer]], source: object) -> None:
     listed, labelled = {x.vid for _, answer in results for x in answer.corpus or ()}, {x.vid for x, _ in results}
     if not listed or listed & labelled:
-        return []
-    return [
-        f"In {source}, pred_corpus_moments name videos such as {min(listed)}, and none of the labels', such as "
-        f"{min(labelled)}. Each is a miss."
-    ]
+        return
+    if len(results) >= MANY or any(same_video(x, y) for x in listed for y in labelled):  # A few may all be misses.
+        raise InputError(
+            f"In {source}, pred_corpus_moments name videos such as {min(listed)}, and none of the labels', such as "
+            f"{min(labelled)}. Name the videos as the labels do."
+        )
 
 
 def _reworded(results: Sequence[tuple[Annotation, Answer]], source: object) -> list[str]:

@@ -15,7 +15,7 @@ from vmr_zoo.metrics.base import in_order
 from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.highlights import LEVELS, Highlights, domain_scores, rated_videos, video_scores
 from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
-from vmr_zoo.metrics.pairing import Labels, Predictions, has_scores, pair, read_answers
+from vmr_zoo.metrics.pairing import Labels, Predictions, has_scores, pair_all, read_answers
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
 from vmr_zoo.types import RATED_CLIP_SECONDS, TVSUM_MAP, YOUTUBE_MAP, Annotation, Answer
 
@@ -42,11 +42,14 @@ def evaluate(
     subset: bool = False,
     negatives: Predictions | None = None,
     min_score: float | None = None,
+    *,
+    label_unit: str | None = None,
+    prediction_unit: str | None = None,
 ) -> Scores:
     """Score any model's predictions against labels with the same queries.
 
     Answers are matched to labels by qid, or by video and sentence where their ids are another code base's own.
-    It warns of labels or answers that look like another unit than seconds, or that nothing could match. A file
+    It refuses times that can only be another unit than seconds, and warns of those that nothing could match. A file
     of highlight scores alone gets the highlight scores alone. Labels of TVSum or YouTube Highlights get that
     benchmark's mAP, for each domain that the predictions answer and as the mean of those. Queries
     with no moment get the rejection accuracy and the AUROC, and count in no other score. Answers over a corpus get
@@ -58,8 +61,11 @@ def evaluate(
         subset: Score just the labelled queries that the predictions answer, and say how many those are.
         negatives: Predictions for further queries that have no moment in their video. They need no labels.
         min_score: An answer whose first moment scores less is a rejection. Where there is a moment, that is a miss.
+        label_unit: That of the labels' times, such as "milliseconds", "percent" or "25fps", if it is not seconds.
+        prediction_unit: That of the predicted moments.
     """
-    results, windowless, source = pair(predictions, annotations, subset)
+    (paired,) = pair_all([predictions], annotations, subset, label_unit=label_unit, units=prediction_unit)
+    results, windowless, source = paired
     if windowless or rated_videos(results):
         require(
             negatives is None and min_score is None, "negatives and min_score need moments, and labels with windows."

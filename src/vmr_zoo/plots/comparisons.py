@@ -135,6 +135,8 @@ def plot_recall(
     *,
     n: int = 1,
     subset: bool = False,
+    label_unit: str | None = None,
+    prediction_unit: Sequence[str] | str | None = None,
     ax: "Axes | None" = None,
 ) -> "Figure":
     """A curve for each method: its recall among the first `n` moments, at IoU thresholds from 0.01 to 1.
@@ -143,10 +145,12 @@ def plot_recall(
         predictions: For each method's name, a prediction file or whatever else `evaluate` takes.
         annotations: A label file, or its records.
         subset: Score all methods on the queries that all of them answer.
+        label_unit: As in `evaluate`.
+        prediction_unit: Likewise: one for all methods, or one for each.
     """
     require(isinstance(predictions, Mapping) and bool(predictions), 'Give the methods by name: {"Ours": FILE}.')
     require(n >= 1, f"n must be at least 1, but is {n}.")
-    paired = pair_all([*predictions.values()], annotations, subset)
+    paired = pair_all([*predictions.values()], annotations, subset, label_unit=label_unit, units=prediction_unit)
     figure, axes = canvas(ax, 4.2, 3.2)
     thresholds, lines = torch.arange(1, 101, dtype=torch.float64) / 100, []
     for method, style in zip(paired, method_styles(), strict=False):

@@ -1,7 +1,7 @@
 """Giving each row the metrics that a table asks for, from its predictions where a run has not stored them."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -20,14 +20,14 @@ from vmr_zoo.training import runs
 log = logging.getLogger(__name__)
 
 
-def default_split(roots: Sequence[Path], annotations: Labels | None) -> str:
+def default_split(roots: Sequence[Path], annotations: Labels | None, label_unit: str | None = None) -> str:
     """That whose labels these are, by the runs' records. Otherwise test, or val if no run was tested."""
     found = {x: [path.parent for root in roots for path in root.rglob(runs.scores_file(x))] for x in ("test", "val")}
     if annotations is not None and all(found.values()):
         from vmr_zoo.data.provenance import labels_hash  # It imports Lightning, which files alone do not need.
 
         is_file = isinstance(annotations, str | PathLike)
-        given = labels_hash(parse_labels(Path(annotations), False).records if is_file else annotations)  # type: ignore[arg-type]
+        given = labels_hash(parse_labels(Path(annotations), False, label_unit).records if is_file else annotations)  # type: ignore[arg-type]
         for split, folders in found.items():
             if any(runs.record(run).get("annotations", {}).get(split) == given for run in folders):
                 return split
@@ -41,14 +41,20 @@ def rescored(
     annotations: Labels | None,
     subset: bool = False,
     min_score: float | None = None,
+    label_unit: str | None = None,
+    units: Mapping[Path, str | None] | None = None,
 ) -> list[Group]:
-    """With `annotations`, every row is scored against those. Without, each run is scored against its own labels."""
+    """With `annotations`, every row is scored against those. Without, each run is scored against its own labels.
+
+    `units` has each prediction file's, if the user has named it. A run's predictions are seconds.
+    """
     by = [kind for kind in EDGES if any(x.endswith(tuple(bin_names(kind))) for x in metrics)]
     if annotations is not None:
-        return _against(annotations, groups, split, subset, by, min_score)
+        return _against(annotations, groups, split, subset, by, min_score, label_unit, units or {})
     for file in (file for group in groups for file in group.files):
         raise InputError(f"{file} is a prediction file, so it needs labels. Give them as annotations.")
-    require(not subset and min_score is None, "subset and min_score need the labels. Give them as annotations.")
+    need = "subset, min_score and label_unit need the labels. Give them as annotations."
+    require(not subset and min_score is None and label_unit is None, need)
     return [x if all(name in y for y in x.seeds for name in metrics) else _against_own(x, split, by) for x in groups]
 
 
@@ -64,7 +70,14 @@ def check_metrics(metrics: Sequence[str], groups: Sequence[Group]) -> None:
 
 
 def _against(
-    annotations: Labels, groups: Sequence[Group], split: str, subset: bool, by: list[str], min_score: float | None
+    annotations: Labels,
+    groups: Sequence[Group],
+    split: str,
+    subset: bool,
+    by: list[str],
+    min_score: float | None,
+    label_unit: str | None,
+    units: Mapping[Path, str | None],
 ) -> list[Group]:
     inputs = [[[x] for x in group.files] or _kept(group, runs.predictions_file(split)) for group in groups]
     for group in (group for group, x in zip(groups, inputs, strict=True) if not x):
@@ -72,7 +85,9 @@ def _against(
     seeds = [files for row in inputs for files in row]
     methods: list[Predictions] = [x[0] if len(x) == 1 else [*map(read_predictions, x)] for x in seeds]
     tables = []
-    paired = pair_all(methods, annotations, subset, [x[0] for x in seeds], "position" in by) if seeds else []
+    names = [x[0] for x in seeds]
+    each = [units.get(x, "seconds") for x in names]
+    paired = pair_all(methods, annotations, subset, names, "position" in by, label_unit, each) if seeds else []
     for results, windowless, source in paired:
         check_min_score(min_score, (answer for _, answer in results), source)
         tables.append(per_query(results, windowless, by, min_score))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from vmr_zoo.errors import require
 from vmr_zoo.files import short_names
-from vmr_zoo.metrics.pairing import Labels
+from vmr_zoo.metrics.pairing import Labels, unit_of_each
 from vmr_zoo.metrics.scoring import bin_names
 from vmr_zoo.reports.cost import costs
 from vmr_zoo.reports.groups import Group, grouped
@@ -34,6 +34,8 @@ def report(
     by: str | None = None,
     subset: bool = False,
     min_score: float | None = None,
+    label_unit: str | None = None,
+    prediction_unit: Sequence[str] | str | None = None,
 ) -> pd.DataFrame:
     """The table of `vmr-zoo report`: a row for each prediction file, and for each set of runs that differ in seed.
 
@@ -49,6 +51,8 @@ def report(
         by: "length" or "position", to follow each metric with its scores in those bins.
         subset: Score all rows on the queries that all of them answer.
         min_score: As in `evaluate`.
+        label_unit: Likewise.
+        prediction_unit: Likewise: one for all prediction files, or one for each.
 
     Returns:
         Rows numbered from 1, with the columns `run`, `seeds`, each metric and its `sd` over seeds, any costs, and
@@ -64,8 +68,10 @@ def report(
     if annotations is not None and not isinstance(annotations, str | PathLike):
         annotations = [*annotations]
     folders = [x for x in paths if x.is_dir()]
-    run_split = split or default_split(folders, annotations)
-    groups = rescored(_groups(paths, run_split), metrics, run_split, annotations, subset, min_score)
+    run_split = split or default_split(folders, annotations, label_unit)
+    files = [x for x in paths if not x.is_dir()]
+    units = dict(zip(files, unit_of_each(prediction_unit, len(files)), strict=True))
+    groups = rescored(_groups(paths, run_split), metrics, run_split, annotations, subset, min_score, label_unit, units)
     require(1 <= against <= len(groups), f"--against must be a row's number, from 1 to {len(groups)}.")
     check_metrics(metrics := metrics or _default_metrics(groups), groups)
 

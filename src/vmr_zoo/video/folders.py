@@ -1,6 +1,5 @@
 """Finding video files."""
 
-import logging
 import os
 import unicodedata
 from collections import defaultdict
@@ -10,8 +9,6 @@ from pathlib import Path
 from vmr_zoo.errors import require
 
 SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv"
-
-log = logging.getLogger(__name__)
 
 
 def check_exists(paths: Sequence[Path]) -> None:
@@ -69,8 +66,6 @@ def match(vids: Sequence[str], folder: Path) -> dict[str, Path]:
     for vid, paths in found.items():
         require(len(paths) < 2, f"The vid {vid} could be {' or '.join(map(str, paths))}. Give its path and suffix.")
     require(any(found.values()), f"No video in {folder} is named after a vid, such as {vids[0]}.")
-    for vid in (vid for vid, paths in found.items() if not paths):
-        log.warning(f"Passed over: {folder} has no video {vid}.")
     return {vid: paths[0] for vid, paths in found.items() if paths}
 
 

@@ -193,5 +193,9 @@ class FrameReader:
             self.damage = f"{self.path} is damaged, first at {self._first_fault:.1f} s, and was read around that."
         # Some headers, such as Matroska's, give the last timestamp rather than a length.
         if reached <= promised - _SLACK and abs(self._origin + reached - promised) >= _SLACK:
+            require(
+                self.file.format.name != "avi",  # It counts its frames, so all after a lost one come early.
+                f"{self.path} lacks {promised - reached:.1f} s, and an AVI file does not tell where. {remedy}",
+            )
             self.damage = f"{self.path} is truncated: it ends at {reached:.1f} s, before its header says. {remedy}"
             require(reached >= promised * (1 - _MOST_MISSING), self.damage)

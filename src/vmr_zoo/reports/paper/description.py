@@ -38,6 +38,7 @@ class DataSet(NamedTuple):
     split: str | None
     subset: bool
     min_score: float | None
+    label_unit: str | None
 
 
 class Row(NamedTuple):
@@ -48,6 +49,7 @@ class Row(NamedTuple):
     where: dict[str, Any]
     cited: dict[str, dict[str, float]]  # By data set and metric.
     source: str
+    prediction_unit: str | None
 
 
 class Description(NamedTuple):
@@ -99,7 +101,7 @@ def _dataset(given: Any, folder: Path) -> DataSet:
     require(split in (None, "val", "test"), f"split is val or test, not {split!r}.")
     annotations = _path(_value(given, "annotations", str), folder) if "annotations" in given else None
     subset, min_score = _value(given, "subset", bool, False), _value(given, "min_score", float, None)
-    return DataSet(metrics, annotations, split, subset, min_score)
+    return DataSet(metrics, annotations, split, subset, min_score, _value(given, "label_unit", str, None))
 
 
 def _row(given: Any, datasets: dict[str, DataSet], folder: Path) -> Row:
@@ -114,7 +116,7 @@ def _row(given: Any, datasets: dict[str, DataSet], folder: Path) -> Row:
     require(bool(cited) or not source, "source says where cited figures come from, and it has none.")
     for key in results.keys() & cited.keys():
         raise InputError(f"it has both results and cited figures for {key}. Make two rows of it.")
-    return Row(name, group, cite, results, where, cited, source)
+    return Row(name, group, cite, results, where, cited, source, _value(given, "prediction_unit", str, None))
 
 
 def _by_dataset(given: dict[str, Any], key: str, datasets: dict[str, DataSet]) -> dict[str, Any]:

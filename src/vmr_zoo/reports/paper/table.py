@@ -38,7 +38,7 @@ def figures(description: Description) -> pd.DataFrame:
 
 def _columns(name: str, dataset: DataSet, rows: list[Row]) -> pd.DataFrame:
     folders = [x for row in rows for x in row.results.get(name, ()) if x.is_dir()]
-    split = dataset.split or default_split(folders, dataset.annotations)
+    split = dataset.split or default_split(folders, dataset.annotations, dataset.label_unit)
     metrics, priced = [x for x in dataset.metrics if x not in COSTS], [x for x in dataset.metrics if x in COSTS]
     found = []
     for number, row in enumerate(rows, start=1):
@@ -46,7 +46,9 @@ def _columns(name: str, dataset: DataSet, rows: list[Row]) -> pd.DataFrame:
             found.append(_groups(row, row.results[name], split) if name in row.results else [])
     with within(f"data set {name}"):
         groups = [x for own in found for x in own]
-        groups = rescored(groups, metrics, split, dataset.annotations, dataset.subset, dataset.min_score)
+        units = {x: row.prediction_unit for row in rows for x in row.results.get(name, ())}
+        scoring = dataset.annotations, dataset.subset, dataset.min_score, dataset.label_unit, units
+        groups = rescored(groups, metrics, split, *scoring)
         cited = {metric for row in rows for metric in row.cited.get(name, ())}
         check_metrics([x for x in metrics if x not in cited] if groups else [], groups)
     found = [[groups.pop(0).with_metrics(metrics) for _ in own] for own in found]
