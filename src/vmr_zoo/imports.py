@@ -1,104 +1,149 @@
-"""Importing a class whose path may come from somebody else's model."""
+"""Finding a class by its path, which may come from somebody else's model.
 
-import logging
-import re
+What the user names is imported. What a stored model names is looked up under `guarded`, which imports nothing outside
+the zoo but the modules that the user trusts.
+"""
+
 import sys
-import sysconfig
-from collections.abc import Iterator
-from contextlib import contextmanager
+from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
-from types import ModuleType
+from inspect import getattr_static, ismodule
+from pkgutil import resolve_name
 from typing import Any
 
 from vmr_zoo.errors import InputError, require
 
-SAVED_FILES = "config.json", "model.safetensors"
-"""Those of a saved model's folder."""
+# The zoo imports these itself, so the user has not chosen them, and some of their classes open files or download.
+_LIBRARIES = (
+    *sys.stdlib_module_names,
+    *("torch", "torchvision", "torchaudio", "torchmetrics", "lightning", "transformers", "timm", "mamba_ssm"),
+)
+# What a model, or a run's config, may name of them all the same.
+_STOCK = (
+    *("torch.nn.modules", "torch.optim", "lightning.pytorch.cli.ReduceLROnPlateau"),
+    *(f"lightning.pytorch.{x}" for x in ("accelerators", "callbacks", "loggers", "plugins", "profilers", "strategies")),
+)
 
-_NAMELESS_BINDING = r"import\s*\*|__getattr__|globals\(|setattr\(|sys\.modules"
+_trusted = ContextVar[tuple[str, ...]]("trusted", default=())
+_guarded = ContextVar("guarded", default=False)
 _strict = ContextVar("strict", default=False)
 
-log = logging.getLogger(__name__)
+
+def trusting(modules: str | Iterable[str] = (), named: Any = ()) -> AbstractContextManager[None]:
+    """Import these modules, and let a stored model use them and their submodules.
+
+    Args:
+        named: Settings that the user gave. A stored model may use the class paths among them too.
+    """
+    modules = [modules] if isinstance(modules, str) else [*modules]
+    for module in modules:
+        require(_is_path(module), f"Trust a module by its name, such as my_layers, and not as {module!r}.")
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise InputError(f"Cannot import {module}: {error}. Put its file's folder on PYTHONPATH.") from None
+    return _setting(_trusted, (*_trusted.get(), *modules, *paths_in(named)))
 
 
-@contextmanager
-def strictly(wanted: bool) -> Iterator[None]:
-    """If `wanted`, allow the zoo's classes alone, also in any model that a part opens meanwhile."""
-    token = _strict.set(wanted or is_strict())
-    try:
-        yield
-    finally:
-        _strict.reset(token)
+def guarded(wanted: bool = True) -> AbstractContextManager[None]:
+    """If `wanted`, take each class path for a stored model's."""
+    return _setting(_guarded, wanted or _guarded.get())
+
+
+def strictly(wanted: bool) -> AbstractContextManager[None]:
+    """If `wanted`, allow the zoo's classes alone, whatever is imported or trusted."""
+    return _setting(_strict, wanted or is_strict())
 
 
 def is_strict() -> bool:
     return _strict.get()
 
 
+def is_trusted(path: str) -> bool:
+    return not is_strict() and _within(path, _trusted.get())
+
+
 def in_zoo(module: str) -> bool:
-    return module.partition(".")[0] == "vmr_zoo"
+    return _within(module, ["vmr_zoo"])
+
+
+def how_to_trust(module: str) -> str:
+    if is_strict():
+        return "Strict mode allows no other. If you trust it, leave strict mode off."
+    if module == "__main__":
+        return "It was defined in a script or a notebook. Define or import it in Python before you load the model."
+    return f"If you trust that code, put it on PYTHONPATH and give --trust {module}, or in Python import it first."
+
+
+def paths_in(settings: Any) -> list[str]:
+    """The texts among these values that have the form of a class path."""
+    if isinstance(settings, Mapping | list | tuple):
+        return [
+            path for x in (settings.values() if isinstance(settings, Mapping) else settings) for path in paths_in(x)
+        ]
+    path = settings.replace(":", ".", 1) if isinstance(settings, str) else ""
+    return [path] if "." in path and _is_path(path) else []
 
 
 def resolve(path: str) -> Any:
-    """What `module.Class` or `module:Class` names. Each module on the way is checked before it is imported."""
-    names = str(path).replace(":", ".", 1).split(".")
-    if len(names) < 2 or not all(name.isidentifier() for name in names):
-        raise InputError(f"Cannot import {path!r}. Give the class's full path, such as vmr_zoo.components.CIO.")
-    _check_strict(names[0], path)
+    """What `module.Class` or `module:Class` names."""
+    require(bool(paths_in(str(path))), f"Cannot import {path!r}. Give its full path, such as vmr_zoo.components.CIO.")
+    (path,) = paths_in(path)
+    module = path.rpartition(".")[0]
     try:
-        found: Any = _imported(names[0], names[1], path)
-        for name, following in zip(names[1:], [*names[2:], ""], strict=True):
-            is_package = isinstance(found, ModuleType) and hasattr(found, "__path__")
-            module = f"{found.__name__}.{name}" if is_package and following else None
-            if module and (module in sys.modules or find_spec(module)):
-                found = _imported(module, following, path)
-            else:
-                found = getattr(found, name)
-            # The zoo's modules also hold all that they import.
-            _check_strict(found.__name__ if isinstance(found, ModuleType) else getattr(found, "__module__", ""), path)
+        if is_trusted(path) or not (_guarded.get() or is_strict()):
+            return resolve_name(path)
+        found = _imported(path)
     except (ImportError, AttributeError) as error:
         remedy = "Give the class's full path, and put its file's folder on PYTHONPATH."
-        if names[0] == "__main__":
-            remedy = (
-                "It was defined in a script or a notebook. Define or import it in Python before you load the model."
-            )
         raise InputError(f"Cannot import {path!r}: {error}. {remedy}") from None
+
+    # A module also holds all that it imports, so what counts is where the class was defined.
+    home = f"{found.__module__}.{found.__name__}" if isinstance(found, type) else ""
+    if is_strict():
+        require(in_zoo(home), f"{path!r} is not one of the zoo's classes, so strict mode refuses it. Leave that off.")
+    require(
+        bool(home) and (_within(home, _STOCK) or not _within(home, _LIBRARIES)),
+        f"A stored model names {path}, which is no layer, loss, optimiser or the like. "
+        f"If you trust it all the same, give --trust {module}."
+        if found
+        else f"A stored model names {path}, which is outside the zoo. {how_to_trust(module)}",
+    )
     return found
 
 
-def _check_strict(module: str, path: str) -> None:
-    require(
-        in_zoo(module) or not is_strict(),
-        f"{path!r} is not one of the zoo's classes, so strict mode refuses it. If you trust it, leave strict mode off.",
-    )
+def _imported(path: str) -> Any:
+    """None if it is not imported yet. Some libraries import on demand, so only the zoo's `__getattr__` is asked."""
+    if in_zoo(path):
+        with suppress(ModuleNotFoundError):
+            import_module(path.rpartition(".")[0])
+    first, *names, last = path.split(".")
+    found: Any = sys.modules.get(first)
+    for count, name in enumerate(names, start=1):
+        found = sys.modules.get(".".join([first, *names[:count]])) or getattr_static(found, name, None)
+    return getattr(found, last) if ismodule(found) and in_zoo(found.__name__) else getattr_static(found, last, None)
 
 
-def _imported(module: str, wanted: str, path: str) -> ModuleType:
-    """Its parent is imported already, so finding it runs no code."""
-    refusal = f"Refused to import {module} for {path!r}"
-    standard = f"{refusal}: the standard library holds no part of a model."
-    package = module.partition(".")[0]
-    require(package not in sys.stdlib_module_names, standard)
-    require(not module.endswith(".__main__"), f"{refusal}: it is a program.")
-    if module not in sys.modules and not in_zoo(module) and (spec := find_spec(module)) and spec.origin:
-        file = Path(spec.origin).absolute()
-        require(spec.has_location and not file.is_relative_to(Path(sysconfig.get_path("stdlib"), package)), standard)
-        if folder := next(filter(_holds_a_model, [*file.parents, *file.resolve().parents]), None):
-            raise InputError(
-                f"{refusal}: {file} came with the model in {folder}, and such code never runs. "
-                "If you have read it and trust it, copy it to another folder on PYTHONPATH."
-            )
-        if file.suffix == ".py" and spec.submodule_search_locations is None and file.is_file():
-            could_hold = re.search(rf"\b{wanted}\b|{_NAMELESS_BINDING}", file.read_text("utf-8", "replace"))
-            require(bool(could_hold), f"{refusal}: {file} has no {wanted}.")
-        log.warning(f"Importing {module} from {file}, which is outside the zoo, for {path}.")
-    return import_module(module)
+def _is_path(text: object) -> bool:
+    return isinstance(text, str) and all(name.isidentifier() for name in text.split("."))
 
 
-def _holds_a_model(folder: Path) -> bool:
-    """A saved model, or a repository in Hugging Face's cache."""
-    is_saved = all((folder / name).is_file() for name in SAVED_FILES)
-    return is_saved or (folder.name.startswith("models--") and (folder / "snapshots").is_dir())
+def _within(path: str, packages: Iterable[str]) -> bool:
+    return f"{path}.".startswith(tuple(f"{x}." for x in packages))
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def add_trust_option(parser: ArgumentParser, **options: Any) -> None:
+    meaning = "a module outside the zoo that a stored model may import; repeat it for several"
+    parser.add_argument("--trust", action="append", metavar="MODULE", help=meaning, **{"default": [], **options})

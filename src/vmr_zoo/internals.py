@@ -1,10 +1,10 @@
-"""Every use of Lightning's and torch's private API. None has a public way, and `tests/test_internals.py` tries each.
+"""Every use of a library's private API. None has a public way, and `tests/test_internals.py` tries each.
 
 Lightning is imported where it is used, since that takes seconds, and the encoder of videos needs torch alone.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
@@ -96,6 +96,18 @@ def int8_linear(codes: Tensor, zero: int, packed: Tensor, scales: Tensor) -> Ten
     return torch.ops.onednn.qlinear_pointwise(
         codes, 1.0, zero, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
+
+
+@contextmanager
+def vetting_imports(vet: Callable[[str], Any]) -> Iterator[None]:
+    """Show `vet` each path before a parser imports it. jsonargparse's own lists of paths would last for the process."""
+    from jsonargparse import _util
+
+    theirs, _util.check_import_path = _util.check_import_path, vet  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        _util.check_import_path = theirs
 
 
 def keep_batch_counts_whole() -> None:

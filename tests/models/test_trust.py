@@ -1,21 +1,25 @@
-"""Code that comes with a model never runs. Each module here leaves a file behind if it is imported."""
+"""A stored model imports only what the user trusts. Each module here leaves a file behind if it is imported."""
 
 import json
+import subprocess
 import sys
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 from pathlib import Path
 from threading import Thread
 
 import huggingface_hub
 import pytest
 import torch
+import yaml
 from jsonargparse import set_parsing_settings
 from lightning import Trainer
 
 from vmr_zoo import DRNet, InputError, UniVTG, load
-from vmr_zoo.parts import part_class
-from vmr_zoo.video import Encoder
+from vmr_zoo.imports import _LIBRARIES
+from vmr_zoo.models import NoiseMask
+from vmr_zoo.video import Encoder, Searcher
 
 LAYER = """
 from pathlib import Path
@@ -26,6 +30,12 @@ Path("imported").touch()
 class Layer(nn.Identity):
     def forward(self, x, mask):
         return x
+"""
+MODEL = """
+from vmr_zoo import UniVTG
+
+class Colleagues(UniVTG):
+    pass
 """
 FORMS = ["saved", "model.ckpt"]
 
@@ -41,8 +51,14 @@ def module(tmp_path, monkeypatch):
         Path(name).write_text(text)
 
     yield write
-    for name in [x for x in sys.modules if x.partition(".")[0] in ("own", "saved", "linked")]:
+    forget()
+
+
+def forget():
+    """As in a new process."""
+    for name in [x for x in sys.modules if x.partition(".")[0] in ("own", "saved")]:
         del sys.modules[name]
+    Path("imported").unlink(missing_ok=True)
 
 
 def store(model=None, **settings):
@@ -63,74 +79,142 @@ def score(vmr_zoo, data_folder):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("layer", ["own.Layer", {"class_path": "own:Layer", "init_args": {}}])
-def test_your_own_layer_loads_and_is_named_but_not_in_strict_mode(form, layer, module, score, vmr_zoo, caplog):
+def test_a_module_that_is_not_trusted_never_runs(form, layer, module, score, vmr_zoo):
     module("own.py")
     store(layer=layer)
-    with pytest.raises(InputError, match="strict mode refuses"):
-        load(form, strict=True)
-    assert "strict mode refuses" in score(form, "--strict").err
+    for opening in (lambda: load(form), lambda: UniVTG.load_from_checkpoint("model.ckpt"), lambda: Searcher(form)):
+        with pytest.raises(InputError, match="--trust own,"):
+            opening()
     Path("a.mp4").touch()
-    assert "strict mode refuses" in vmr_zoo("search", "a.mp4", "a dog", "--model", form, "--strict").err
+    assert "--trust own," in score(form).err
+    for command in (["search", "a.mp4", "a dog", "--model", form], ["export", form, "--out=model.onnx"]):
+        assert "--trust own," in vmr_zoo(*command).err
     assert not Path("imported").exists()
 
-    result = score(form)
-    assert result.status == 0 and f"Importing own from {Path('own.py').absolute()}" in result.err
-    assert type(load(form).network.encoder.layers[0]).__module__ == "own"
+
+def test_a_module_is_trusted_by_its_name_its_package_a_flag_that_names_it_or_an_import(module, score, vmr_zoo):
+    module("own/layers.py")
+    store(layer="own.layers.Layer")
+    for trust in (["own.layers"], ["own"], "own"):
+        assert type(load("saved", trust=trust).network.encoder.layers[0]).__module__ == "own.layers"
+        forget()
+    for flag in ("--trust=own", "--model.layer=own.layers.Layer"):
+        assert score("saved", flag).status == 0 and Path("imported").exists()
+        forget()
+    Path("a.mp4").touch()
+    for command in (["search", "a.mp4", "a dog", "--model=saved"], ["export", "saved", "--out=a.mp4"]):
+        assert "--trust" not in vmr_zoo(*command, "--trust=own").err and Path("imported").exists()
+        forget()
+
+    import_module("own")
+    with pytest.raises(InputError, match=r"--trust own\.layers,"):  # An import of a package is not one of its modules.
+        load("saved")
+    import_module("own.layers")
+    load("saved")
     with pytest.raises(InputError, match="strict mode refuses"):
-        load(form, strict=True)
+        load("saved", strict=True)
+    assert "strict mode refuses" in score("saved", "--strict").err
 
 
-@pytest.mark.parametrize("name", ["saved.code.Layer", "own.Layer", "linked.Layer"])
-def test_nothing_is_imported_from_a_saved_folder(name, module, score, monkeypatch):
-    store(layer={"class_path": name})
-    for file in ("saved/code.py", "saved/more/own.py"):
-        module(file)
-    monkeypatch.syspath_prepend("saved/more")
-    Path("linked.py").symlink_to("saved/code.py")
-    for form in FORMS:
-        with pytest.raises(InputError, match="came with the model"):
-            load(form)
-        assert "came with the model" in score(form).err
-    module("saved/__init__.py")
-    sys.modules.pop("saved", None)
-    with pytest.raises(InputError, match="came with the model"):
-        UniVTG.load_from_checkpoint("model.ckpt")
-    assert not Path("imported").exists()
+@pytest.mark.parametrize(("name", "message"), [("own.py", "Cannot import own.py"), ("./own", "by its name")])
+def test_trust_takes_a_modules_name(name, message):
+    store()
+    with pytest.raises(InputError, match=message):
+        load("saved", trust=[name])
 
 
-def test_nothing_is_imported_from_a_download(module, monkeypatch):
-    module("models--owner--name/snapshots/abc/own.py")
-    monkeypatch.syspath_prepend("models--owner--name/snapshots/abc")
-    with pytest.raises(InputError, match="came with the model"):
-        part_class("own.Layer")
-    assert not Path("imported").exists()
+def test_a_colleague_scores_a_subclass_with_the_recipe_of_its_base(module, score):
+    module("own/model.py", MODEL)
+    store(UniVTG(12, 8, hidden_dim=8, layers=1))
+    config = json.loads(Path("saved/config.json").read_text())
+    config["vmr_zoo"] |= {"model": "Colleagues", "module": "own.model"}  # A class outlives its module's import.
+    Path("saved/config.json").write_text(json.dumps(config))
+    assert "--trust own.model," in score("saved").err
+    assert score("saved", "--trust=own").status == 0
+    assert "own.model.Colleagues" in Path("runs/univtg_small/version_0/config.yaml").read_text()
+
+
+def test_a_model_opens_as_the_class_of_its_own_module(caplog):
+    first, second = (type("Twin", (UniVTG,), {"__module__": name}) for name in ("one", "two"))
+    for number, cls in enumerate([first, second]):
+        cls(12, 8, hidden_dim=8, layers=1).save_pretrained(f"saved{number}")
+    assert [type(load(f"saved{number}")) for number in (0, 1)] == [first, second] and not caplog.messages
 
 
 @pytest.mark.parametrize(
-    ("name", "message"),
+    "name",
     [
-        ("this.Layer", "standard library"),
-        ("vmr_zoo.files.json.tool.Layer", "standard library"),
-        ("os.getcwd", "standard library"),
-        ("__hello__.Layer", "standard library"),
-        ("own.__main__.Layer", "a program"),
-        ("own.script.Other", "has no Other"),
-        ("own", "full path"),
+        *("os.getcwd", "pathlib.Path", "this.Layer", "vmr_zoo.files.json.tool.Layer", "vmr_zoo.files.read_json"),
+        *("torchmetrics.MeanMetric", "torch.nn.DataParallel", "vmr_zoo.parts.nn.DataParallel", "numpy.f2py.Layer"),
     ],
 )
-def test_what_could_not_hold_a_part_is_not_imported(name, message, module):
-    for file in ("own/__main__.py", "own/script.py"):
-        module(file)
-    with pytest.raises(InputError, match=message):
-        part_class(name)
-    assert not Path("imported").exists() and not {"this", "__hello__"} & set(sys.modules)
+def test_nothing_else_of_what_the_zoo_imports_may_be_named(name):
+    store(layer=name)
+    with pytest.raises(InputError, match=f"A stored model names {name}"):
+        load("saved")
+    assert not {"this", "json.tool"} & set(sys.modules)
 
 
-def test_a_class_may_come_through_a_star_or_from_the_running_script(module, monkeypatch):
-    module("own/layers.py")
-    module("own/all.py", "from own.layers import *")
-    monkeypatch.setattr(sys.modules["__main__"], "Layer", part_class("own.all.Layer"), raising=False)
-    assert part_class("__main__.Layer").__module__ == "own.layers"
+@pytest.mark.slow
+def test_the_list_of_libraries_has_each_that_brings_a_module():
+    script = """
+import torch, vmr_zoo.export.conversion, vmr_zoo.training.cli, vmr_zoo.video.search.searcher
+from transformers import CLIPModel, SiglipModel
+below = lambda cls: [z for x in cls.__subclasses__() for z in (x, *below(x))]
+print(*{x.__module__.partition(".")[0] for x in below(torch.nn.Module)})
+"""
+    packages = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert {*packages.split()} - {*_LIBRARIES} == {"vmr_zoo"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model": {"class_path": "own.Layer"}},
+        {"model": {"class_path": "vmr_zoo.UniVTG", "init_args": {"layer": "own.Layer"}}},
+        {"data": {"class_path": "own.Layer"}},
+        {"trainer": {"callbacks": ["own.Layer"]}},
+        {"trainer": {"callbacks": [{"class_path": "LambdaCallback", "init_args": {"setup": "own.Layer"}}]}},
+    ],
+)
+def test_a_runs_config_is_a_stored_model_too(change, module, vmr_zoo, data_folder):
+    module("own.py")
+    module("run/run.json", '{"format_version": 2}')
+    config = {"model": "vmr_zoo.UniVTG", "data": {"class_path": "MomentDataModule", "init_args": {"root": "data"}}}
+    module("run/config.yaml", yaml.safe_dump(config | change))
+    assert "--trust own," in vmr_zoo("fit", "--config=run/config.yaml").err
+    module("run/config.yaml", yaml.safe_dump(config | change | {"trust": ["own"]}))
+    assert "cannot give trust" in vmr_zoo("fit", "--config=run/config.yaml").err
+    assert not Path("imported").exists()
+
+
+def test_a_run_repeats_and_is_costed_only_with_trust(module, score, vmr_zoo):
+    module("own.py")
+    store(layer="own.Layer")
+    callback = "--trainer.callbacks=lightning.pytorch.callbacks.ModelSummary"
+    assert score("saved", "--trust=own", callback).status == 0
+    for command in (["test", "--config=runs/univtg_small/version_0/config.yaml"], ["report", "runs", "--cost"]):
+        forget()
+        assert "--trust own," in vmr_zoo(*command).err and not Path("imported").exists()
+        result = vmr_zoo(*command, "--trust", "own")
+        assert result.status == 0 and "--trust" not in result.err
+
+
+def test_a_frozen_mask_needs_its_sources_front_but_not_its_loss(module, vmr_zoo, data_folder):
+    module("own.py")
+    model = DRNet(12, 8, 8, loss={"mask_weight": 3})
+    store(model, loss=model.hparams.loss | {"class_path": "own.Loss"})
+    mask = NoiseMask(12, 8, "saved")
+    torch.testing.assert_close(mask.denoiser.state_dict(), model.network.denoiser.state_dict())
+    assert mask.settings["mask_weight"] == 3
+    flags = "--config=univtg_small", "--config=denoise", f"--data.root={data_folder}", "--trainer.max_steps=1"
+    assert vmr_zoo("fit", *flags, "--model.denoiser.checkpoint=model.ckpt").status == 0
+
+    model.hparams["layer"] = "own.Layer"
+    model.save_pretrained("other")
+    with pytest.raises(InputError, match="--trust own,"):
+        NoiseMask(12, 8, "other")
+    assert not Path("imported").exists()
 
 
 @pytest.mark.parametrize("name", ["torch.nn.Identity", "vmr_zoo.parts.nn.Identity"])
@@ -166,7 +250,7 @@ def test_neither_lightning_nor_the_parser_imports_what_the_arguments_name(module
     module("saved/code.py")
     for form in FORMS:
         set_parsing_settings(instantiate_subclass_spec_in_any=True)  # Until a command turns it off.
-        load(form)
+        load(form, trust=["own"])
         assert score(form).status == 0
     assert not Path("imported").exists()
 

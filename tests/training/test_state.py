@@ -243,8 +243,9 @@ def test_flags_are_never_lost_in_silence(run, vmr_zoo):
     run("fit", "--seed_everything=2", "--trainer.check_val_every_n_epoch=2")
     assert "version_2, which wrote no best.ckpt" in run("test").err
     assert "version_0/best.ckpt" in run("test", "--seed", "0").err
-    said = vmr_zoo("test", "--ckpt_path", RUNS / "version_0/best.ckpt", "--config", RUNS / "version_0/config.yaml").err
-    assert "comes after --ckpt_path" in said and "untrained" in said
+    lost = vmr_zoo("test", "--ckpt_path", RUNS / "version_0/best.ckpt", "--config", RUNS / "version_0/config.yaml")
+    assert lost.status == 1 and "comes after --ckpt_path" in lost.err
+    assert "comes after --data.batch_size 2" in run("test", "--data.batch_size=2", "--config={data.batch_size: 3}").err
 
 
 def test_a_run_that_resumes_with_other_settings_is_not_pooled(run, report):

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -68,6 +69,19 @@ def test_a_model_of_word_features_from_elsewhere_is_refused(named, encoder, film
     result = vmr_zoo("search", video, "a red scene", model, *["--encoder", encoder] * named)
     assert result.status == 1 and "text features that search cannot make" in result.err
     assert "--encoder" not in result.err
+
+
+def test_a_model_of_sentence_vectors_from_elsewhere_searches_with_the_encoder_that_is_named(
+    encoder, film, vmr_zoo, search, tmp_path
+):
+    write_synthetic_data(tmp_path / "data", videos=(2, 1, 1), video_dim=16, text_dim=16)
+    for file in tmp_path.glob("data/text/*.npz"):
+        np.savez(file, last_hidden_state=np.load(file)["last_hidden_state"].mean(0, keepdims=True))
+    flags = "--config=drnet_small", "--data.root=data", "--model.hidden_dim=8", "--trainer.max_epochs=1"
+    assert vmr_zoo("fit", *flags).status == 0
+    arguments = film(tmp_path / "red.mp4", [("red", 4)]), "a red scene", "--model=runs/drnet_small/version_0/best.ckpt"
+    assert "name that with --encoder" in vmr_zoo("search", *arguments).err
+    assert search(*arguments, "--encoder", encoder)
 
 
 def test_a_converted_model_of_glove_vectors_is_refused(original, encoder):

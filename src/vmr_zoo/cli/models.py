@@ -5,6 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from vmr_zoo.imports import add_trust_option
+
 log = logging.getLogger(__name__)
 
 
@@ -39,7 +41,8 @@ def add_export_command(commands: Any) -> None:
     export = commands.add_parser("export", help="write a trained model as an ONNX file: features in, moments out")
     export.add_argument("model", metavar="MODEL", help="a checkpoint, a saved folder, or its id on the Hub")
     export.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new file, such as model.onnx")
-    export.add_argument("--strict", action="store_true", help="allow the zoo's classes alone, for another's model")
+    add_trust_option(export)
+    export.add_argument("--strict", action="store_true", help="allow the zoo's classes alone")
     export.set_defaults(run=_export)
 
 
@@ -47,7 +50,7 @@ def _export(options: Namespace) -> None:
     from vmr_zoo.export import to_onnx
     from vmr_zoo.models import load
 
-    model = load(options.model, strict=options.strict)
+    model = load(options.model, trust=options.trust, strict=options.strict)
     differences = to_onnx(model, options.out)
     print(
         f"{options.out} holds a {type(model).__name__}. On random queries of {min(differences)} to {max(differences)} "

@@ -7,6 +7,7 @@ from typing import Any
 
 from vmr_zoo.cli.units import add_units
 from vmr_zoo.errors import require
+from vmr_zoo.imports import add_trust_option, trusting
 
 _OF_A_LIST = "annotations split metrics by against subset min_score cost label_unit prediction_unit"
 
@@ -63,10 +64,16 @@ def add_report_command(commands: Any) -> None:
     report.add_argument("--cost", action="store_true", help=cost)
     add_units(report, several_files=True)
     report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
+    add_trust_option(report)
     report.set_defaults(run=_report)
 
 
 def _report(options: Namespace) -> None:
+    with trusting(options.trust):  # For the costs, which are measured on the models.
+        _print_report(options)
+
+
+def _print_report(options: Namespace) -> None:
     given = {name: x for name in _OF_A_LIST.split() if (x := getattr(options, name)) is not None and x is not False}
     if described := [x for x in options.runs if x.suffix.lower() in (".yaml", ".yml") and not x.is_dir()]:
         require(len(options.runs) == 1, f"{described[0]} describes a whole table, so give it alone.")

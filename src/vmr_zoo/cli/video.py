@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from vmr_zoo.cli.units import add_label_unit
 from vmr_zoo.errors import require
+from vmr_zoo.imports import add_trust_option
 
 if TYPE_CHECKING:
     from vmr_zoo.video import Searcher
@@ -65,7 +66,8 @@ def add_video_commands(commands: Any) -> None:
 
 def _add_searcher_options(parser: ArgumentParser) -> None:
     parser.add_argument("--model", help="a checkpoint, a saved model or a Hub id; default: similarity_plus")
-    parser.add_argument("--strict", action="store_true", help="allow the zoo's classes alone, as for another's model")
+    add_trust_option(parser)
+    parser.add_argument("--strict", action="store_true", help="allow the zoo's classes alone")
     _add_encoder_options(parser, "the model's")
 
 
@@ -95,7 +97,8 @@ def _searcher(options: Namespace, videos: list[Path]) -> "Searcher":
     check_exists(videos)  # A mistyped name should not wait for the encoder to load.
     from vmr_zoo.video import Searcher
 
-    return Searcher(options.model, options.encoder, options.clip_seconds, options.device, strict=options.strict)
+    settings = {name: getattr(options, name) for name in ("encoder", "clip_seconds", "device", "trust", "strict")}
+    return Searcher(options.model, **settings)
 
 
 def _search(options: Namespace) -> None:

@@ -71,11 +71,13 @@ class Features:
         name: As `video_features` or `text_features` takes it. None for a data set's default text features.
         width: 0 if a converted model's options do not tell it.
         probes: The hashes of a few arrays by id, which tell these features under any name.
+        rows: Of text features, the most in a sample of the arrays: 1 for sentence vectors. 0 if it is not known.
     """
 
     name: str | None
     width: int
     probes: dict[str, str] = field(default_factory=dict, repr=False)
+    rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class TrainingData:
         vids, published = {x.vid for x in records}, data.layout.is_published
         return cls(
             video=tuple(Features(name, width, _probes(sample)) for name, width, sample in streams),
-            text=None if text is None else Features(data.text_name, data.text_dim, _probes(text)),
+            text=None if text is None else _text(data.text_name, data.dataset("train"), text),
             labels=labels_hash(data.annotations("train")),
             features=data.features_hash("train"),
             queries=_joined(earlier.queries, map(_key, records)),
@@ -126,7 +128,7 @@ class TrainingData:
         text = sample_hashes(dataset.text, (x.qid for x in records)) if dataset.text else None
         return cls(
             video=tuple(Features(canonical_name(x.path.stem), n, _probes(sample_hashes(x, vids))) for x, n in streams),
-            text=None if text is None else Features(None, dataset.text_dim, _probes(text)),
+            text=None if text is None else _text(None, dataset, text),
             labels=labels_hash(records),
             queries=_joined(earlier.queries, map(_key, records)),
             vids=earlier.vids,
@@ -180,6 +182,11 @@ def _key(record: Annotation) -> str:
 
 def _id_key(vid: str) -> str:
     return _short(ascii(vid).encode())
+
+
+def _text(name: str | None, dataset: "MomentDataset", sample: dict[str, str]) -> Features:
+    rows = max((dataset.text.shape(qid)[0] for qid in sample), default=0) if dataset.text else 0
+    return Features(name, dataset.text_dim, _probes(sample), rows)
 
 
 def _probes(sample: dict[str, str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from io import BytesIO
@@ -23,13 +23,13 @@ from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import atomic, make_new_folder, read_json
-from vmr_zoo.imports import SAVED_FILES
+from vmr_zoo.imports import guarded, trusting
 from vmr_zoo.internals import LIGHTNINGS_ARGUMENTS
 from vmr_zoo.io.migrations import CHECKPOINT_VERSION, migrate_checkpoint
 from vmr_zoo.parts import accepted, construct, parameters
 from vmr_zoo.settings import Settings, differences, merged
 
-CONFIG, WEIGHTS = SAVED_FILES
+SAVED_FILES = CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _KEY = "vmr_zoo"
 _CONVERT = "If it is another code base's, first run `vmr-zoo convert`."
 
@@ -68,7 +68,7 @@ class Metadata(NamedTuple):
 
 @dataclass
 class StoredModel:
-    """A checkpoint or a saved model. Until it is `migrated`, only the `name` of its class can be relied on.
+    """A checkpoint or a saved model. Until it is `migrated`, only its class's `name` and `module` can be relied on.
 
     Attributes:
         content: In the form of a checkpoint.
@@ -83,6 +83,7 @@ class StoredModel:
         require(isinstance(stored, dict), f"{self.source} was not saved by vmr-zoo. {_CONVERT}")
         check_format_version(self.content[_KEY].get("format_version"), CHECKPOINT_VERSION, self.source)
         self.name = str(self.content[_KEY].get("model"))
+        self.module = str(self.content[_KEY].get("module") or "")
 
     @property
     def metadata(self) -> Metadata:
@@ -103,7 +104,13 @@ class StoredModel:
 
     def migrated(self, cls: type, model: Any = None) -> "StoredModel":
         """In today's format, for a model of this class. An optimiser's state also needs the model itself."""
-        return StoredModel(migrate_checkpoint(self.content, cls, model), self.source)
+        with guarded():
+            return StoredModel(migrate_checkpoint(self.content, cls, model), self.source)
+
+    def only(self, names: Collection[str]) -> "StoredModel":
+        """With just these settings, so that the classes of its other parts are not needed."""
+        settings = {name: x for name, x in self.settings.items() if name in names}
+        return StoredModel(self.content | {"hyper_parameters": settings}, self.source)
 
     def build(self, cls: type, *changes: Settings, strict: bool | None = None) -> Any:
         """The model, with these layers of changes to its settings, on the device of the weights.
@@ -111,10 +118,11 @@ class StoredModel:
         Args:
             strict: Whether the names of all weights must match. By default, as the model's `strict_loading` says.
         """
-        settings = reduce(lambda x, layer: merged(cls, x, layer), changes, accepted(cls, self.settings))
-        model = construct(cls, settings)
-        self.check_fixed(model)
-        model.configure_model()
+        with trusting(named=changes), guarded():
+            settings = reduce(lambda x, layer: merged(cls, x, layer), changes, accepted(cls, self.settings))
+            model = construct(cls, settings)
+            self.check_fixed(model)
+            model.configure_model()
         strict = model.strict_loading if strict is None else strict
         # The hook would warn of the changes that were asked for.
         model.on_load_checkpoint(content := self.content | {"hyper_parameters": dict(model.hparams)})

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from argparse import SUPPRESS
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,8 +16,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from vmr_zoo.data import MomentDataModule, QVHighlights
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.imports import strictly
-from vmr_zoo.internals import cpu_has_bf16, keep_batch_counts_whole
+from vmr_zoo.imports import add_trust_option, guarded, resolve, strictly
+from vmr_zoo.internals import cpu_has_bf16, keep_batch_counts_whole, vetting_imports
 from vmr_zoo.io.migrations import CONFIG_VERSION
 from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.metrics.tables import print_columns
@@ -59,7 +60,7 @@ class RecipeCLI(LightningCLI):
         self.start: StartingPoint | None = None
         keep_batch_counts_whole()
         set_parsing_settings(instantiate_subclass_spec_in_any=False)  # A part within a part stays a plain value.
-        with quiet_lightning():
+        with quiet_lightning(), self.layers.trust():
             super().__init__(
                 datamodule_class=MomentDataModule,
                 args=self.layers.for_parser,
@@ -83,12 +84,13 @@ class RecipeCLI(LightningCLI):
 
     def open(self) -> None:
         """The steps that write nothing: from the config to the data, and to the model with its weights."""
-        with strictly(self.config.strict):
+        with self.layers.trust(), strictly(self.config.strict):
             self.choose_checkpoint()
-            self.choose_settings()
-            self.build_data()
-            self.build_model()
-            self.restore()
+            with guarded(self.start is not None):
+                self.choose_settings()
+                self.build_data()
+                self.build_model()
+                self.restore()
 
     def execute(self) -> Self:
         options = {name: self.config_init[name] for name in self._options}
@@ -132,7 +134,8 @@ class RecipeCLI(LightningCLI):
         parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
         parser.add_argument("--format_version", type=int, default=CONFIG_VERSION, help="Of this config file.")
         parser.add_argument("--init_from", type=str | None, help="A checkpoint or saved model that `fit` starts from.")
-        strict = "Allow the zoo's parts alone, as for somebody else's checkpoint."
+        add_trust_option(parser, default=SUPPRESS)  # `Layers` reads it.
+        strict = "Allow the zoo's parts alone, whatever a config or a flag names."
         parser.add_argument("--strict", type=bool, nargs="?", const=True, default=False, help=strict)
         corpus = "Also put each query to all of the split's videos, of which the model reads a shortlist of this many."
         parser.add_argument("--corpus", type=int, nargs="?", const=10, default=0, help=corpus)
@@ -148,10 +151,10 @@ class RecipeCLI(LightningCLI):
             whole = completed(self.layers.model_class, self.settings)
             model = json.dumps({"class_path": self.layers.model_path, "init_args": whole})
             args = [*args, f"--model={model}", f"--format_version={CONFIG_VERSION}"]
-        super().parse_arguments(parser, args)
+        with vetting_imports(resolve) if self.layers.has_stored else nullcontext():
+            super().parse_arguments(parser, args)
         require(0 <= (seed := self.config.seed_everything) < 2**32, f"The seed must be in 0 to 2**32 - 1, not {seed}.")
-        for warning in self.layers.overridden():
-            log.warning(warning)
+        self.layers.check_order()
 
     def instantiate_classes(self) -> None:
         """Building waits for `prepare`. Only the paths are settled here."""
@@ -174,7 +177,7 @@ class RecipeCLI(LightningCLI):
             "--init_from starts a new `fit`, and a ckpt_path resumes or scores an old one. Give just one of them.",
         )
         if path := config.ckpt_path or (self.command == "fit" and config.init_from):
-            self.start = StartingPoint(path, layers.model_class, fine_tuning=not config.ckpt_path)
+            self.start = StartingPoint(path, layers, fine_tuning=not config.ckpt_path)
             self.start.adopt_features(config.data, layers)
             if layers.is_chosen("seed_everything"):
                 check_seed(self.start, config.seed_everything)

@@ -6,6 +6,7 @@ The model's settings are merged here, since parts and short names are the zoo's 
 import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
@@ -19,11 +20,14 @@ from torch import optim
 from vmr_zoo.catalogue import command_options, is_inline, packaged
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import reading
+from vmr_zoo.imports import guarded, in_zoo, resolve, trusting
+from vmr_zoo.io.checkpoints import StoredModel
 from vmr_zoo.io.migrations import CONFIG_VERSION, migrate_model_settings
 from vmr_zoo.models import MomentModel
-from vmr_zoo.models.loading import models_named
+from vmr_zoo.models.loading import class_of, models_named
 from vmr_zoo.parts import class_path
 from vmr_zoo.settings import WIDTHS, Settings, at_home, carried_over, flattened, merged, within
+from vmr_zoo.training import runs
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +41,19 @@ class Layer(NamedTuple):
     model_changes: Settings
     format_version: int
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether it is the config in a run's folder, which is no more trusted than that run's checkpoint."""
+        path = Path("" if not self.config or is_inline(self.config) else self.config)
+        return path.name == runs.CONFIG and path.with_name(runs.RECORD).is_file()
+
 
 class Layers:
     """Later layers win. The first config is the recipe, and the other layers are what the user chose.
 
     Attributes:
         for_parser: The command line without the model's flags.
+        trusted: The modules of `--trust`.
     """
 
     def __init__(self, arguments: Sequence[str]) -> None:
@@ -51,6 +62,8 @@ class Layers:
                 log.warning(f"{name} is the packaged file. For the one in this folder, give {name}.yaml.")
         # A W&B agent writes None where YAML has null.
         options = [(name, "null" if x == "None" else x) for name, x in command_options(arguments)]
+        self.trusted = [x or "" for name, x in options if _is_trust(name)]
+        options = [x for x in options if not _is_trust(x[0])]  # It stays out of the config that a run stores.
         # The parser would print as soon as it had read the next config.
         in_order = sorted(options, key=lambda x: x[0] == "--print_config")
         self.for_parser = [word for name, x in in_order if not _is_of_model(name[2:]) for word in _words(name, x)]
@@ -62,6 +75,31 @@ class Layers:
                 self.layers += [_layer(str(x), _read_config(str(x)).items()) for _, x in group]
             else:
                 self.layers.append(_layer(None, [(name[2:], _value(x)) for name, x in group if name.startswith("--")]))
+        with self.trust():
+            for path in (x.model_path for x in self.layers if x.is_stored and "." in x.model_path):
+                resolve(path)
+
+    @property
+    def named(self) -> list[Any]:
+        """The values that the user gave."""
+        return [[x.model_path, x.values] for x in self.layers if not x.is_stored]
+
+    @property
+    def has_stored(self) -> bool:
+        return any(x.is_stored for x in self.layers)
+
+    @contextmanager
+    def trust(self) -> Iterator[None]:
+        """Let what is stored use the modules of `--trust`, and the classes that the user's own layers name."""
+        with trusting(self.trusted, self.named), guarded(self.has_stored):
+            yield
+
+    def adopt(self, stored: StoredModel) -> None:
+        """Take a stored model's class, if it is a user's subclass of the recipe's, and no layer has chosen another."""
+        if stored.name != self.model_class.__name__ and not any(x.model_path for x in self.chosen):
+            cls = class_of(stored)
+            if issubclass(cls, self.model_class) and not in_zoo(cls.__module__):
+                self.layers.append(_layer(None, [("model", class_path(cls))]))
 
     @property
     def chosen(self) -> list[Layer]:
@@ -76,14 +114,15 @@ class Layers:
         """Whether a flag or an overlay does."""
         return self._sets(self.chosen, key)
 
-    def overridden(self) -> Iterator[str]:
-        """A warning for each flag that a later config sets to something else."""
+    def check_order(self) -> None:
+        """Refuse a flag that the recipe would undo. An overlay may change one, as in a sweep's trials."""
         winners: dict[str, Layer] = {name: layer for layer in self.layers for name in self._values(layer)}
         for layer in (x for x in self.layers if not x.config):
             for name, value in self._values(layer).items():
                 if (winner := winners[name]).config and (theirs := self._values(winner)[name]) != value:
                     what = f"{winner.config} comes after --{name} {value}, and sets it to {theirs}."
-                    yield f"{what} Give flags after the configs."
+                    require(winner in self.chosen, f"{what} Give flags after the configs.")
+                    log.warning(what)
 
     @property
     def has_model(self) -> bool:
@@ -148,6 +187,7 @@ def _layer(config: str | None, given: Iterable[tuple[Any, Any]]) -> Layer:
         values |= flattened({str(name).rstrip("+"): value})
         if _is_of_model(str(name)):
             changes |= _model_changes(name, value)
+    require("trust" not in values, "A config cannot give trust. Give it as the flag --trust MODULE.")
     version = values.get("format_version", CONFIG_VERSION)
     check_format_version(version, CONFIG_VERSION, "The config")
     return Layer(config, values, changes.pop("", ""), changes, version)
@@ -166,6 +206,10 @@ def _model_changes(name: str, value: Any) -> Settings:
 
 def _is_of_model(name: str) -> bool:
     return within(name, ["model"]) and name != "model.help"
+
+
+def _is_trust(option: str) -> bool:
+    return option.startswith("--tru") and "--trust".startswith(option)
 
 
 def _words(name: str, value: str | None) -> list[str]:
@@ -200,7 +244,7 @@ def _read_config(config: str) -> Settings:
 
 
 def _model_class(path: str) -> type[MomentModel]:
-    """A config is trusted as a script is, so it may import any module."""
+    """The user named it, or `Layers` has found it already."""
     try:
         found = resolve_name(path) if "." in path else next(iter(models_named(path)), None)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:

@@ -10,6 +10,7 @@ from lightning import Trainer
 
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.errors import require
+from vmr_zoo.imports import resolve, trusting
 from vmr_zoo.models import MomentModel
 from vmr_zoo.parts import class_path, construct, parameters
 from vmr_zoo.settings import WIDTHS, at_home, checked, merged, within
@@ -35,8 +36,11 @@ def create_model(
     layers = Layers([f"--config={x}" for x in ([recipe] if isinstance(recipe, str | PathLike) else recipe)])
     cls = layers.model_class
     widths = {name: x for name, x in zip(WIDTHS, (video_dim, text_dim), strict=True) if name in parameters(cls)}
-    model = construct(cls, checked(cls, merged(cls, layers.model_settings(), settings)) | widths)
     optimizer, scheduler = (layers.section(name) for name in ("optimizer", "lr_scheduler"))
+    with trusting(named=settings), layers.trust():
+        model = construct(cls, checked(cls, merged(cls, layers.model_settings(), settings)) | widths)
+        for section in filter(None, (optimizer, scheduler)):
+            resolve(section["class_path"])
     require(
         not (optimizer and any(within(at_home(cls, name), ["optimizer"]) for name in settings)),
         "The config's `optimizer` section replaces the model's optimiser, so give its settings there.",

@@ -20,8 +20,9 @@ from vmr_zoo.data.streams import shared_candidates
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.io.checkpoints import Metadata, read_model
 from vmr_zoo.io.migrations import TRAINING
-from vmr_zoo.models import MomentModel, load
+from vmr_zoo.models import MomentModel
 from vmr_zoo.models.callbacks import check_data, check_features
+from vmr_zoo.models.loading import read_partly
 from vmr_zoo.parts import accepted, part_class, unpacked
 from vmr_zoo.settings import WIDTHS, Settings, completed, differences, differing, is_part
 from vmr_zoo.training import runs
@@ -37,9 +38,12 @@ class StartingPoint:
         training: The settings and hashes of the `fit` that wrote it. None if it was trained from Python.
     """
 
-    def __init__(self, path: str, cls: type[MomentModel], fine_tuning: bool) -> None:
+    def __init__(self, path: str, layers: Layers, fine_tuning: bool) -> None:
         self.path, self.fine_tuning, stored = path, fine_tuning, read_model(Path(path).expanduser())
         log.info(f"Using the {'checkpoint' if stored.is_checkpoint else 'saved model'} {path}")
+        if layers.is_flagged("ckpt_path") or layers.is_flagged("init_from"):
+            layers.adopt(stored)
+        cls = layers.model_class
         require(stored.name == cls.__name__, f"{path} holds a {stored.name}, but the recipe is for a {cls.__name__}.")
         self.stored = stored.migrated(cls)
         self.training: dict[str, Any] | None = self.stored.content.get(TRAINING)
@@ -145,7 +149,7 @@ def plugins_in(settings: Mapping[str, Any]) -> dict[str, type[Plugin]]:
 def check_plugins(model: MomentModel, data: MomentDataModule, command: str) -> None:
     """Compare the data with that of each model whose weights a plug-in has taken."""
     for path in (x.checkpoint for x in model.modules() if isinstance(x, Plugin) and x.checkpoint):
-        source = load(path)
+        source = read_partly(path, WIDTHS)[1].metadata
         problem = reordering(source.trained_on, source.preprocessing, data)
         require(not problem, f"{path}: {problem}")
         if trained := source.trained_on:

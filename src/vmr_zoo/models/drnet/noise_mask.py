@@ -8,13 +8,15 @@ from torch import Tensor
 from vmr_zoo.components import DenoiserPlugin, InputEmbedding
 from vmr_zoo.components.denoiser import Denoised
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.imports import guarded
+from vmr_zoo.io.checkpoints import StoredModel
 from vmr_zoo.losses.localisation import foreground_loss
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.models.drnet.losses import DRNetLoss
 from vmr_zoo.models.drnet.module import FRONT_NAMES, DRNet, build_denoiser, build_inputs
-from vmr_zoo.models.loading import load
+from vmr_zoo.models.loading import read_partly
 from vmr_zoo.parts import Part, accepted, is_a, parameters, unpacked
-from vmr_zoo.settings import Settings, checked, completed, merged
+from vmr_zoo.settings import WIDTHS, Settings, checked, completed, merged
 from vmr_zoo.types import Batch
 
 _WEIGHTS = ("mask_weight", "mask_background_weight")
@@ -64,7 +66,8 @@ class NoiseMask(DenoiserPlugin):
         given = {name: x for name, x in locals().items() if name in _own_names() and x is not None}
         super().__init__()
         trained = _trained_drnet(checkpoint, video_dim, text_dim) if checkpoint else None
-        inherited = merged(NoiseMask, {}, _inherited(trained.hparams if trained else defaults or {}))
+        with guarded(trained is not None):
+            inherited = merged(NoiseMask, {}, _inherited(trained.settings if trained else defaults or {}))
         settings = checked(NoiseMask, _with_defaults(merged(NoiseMask, inherited, given, short_names)))
         require(settings["denoiser_layers"] > 0, "With denoiser_layers 0, a DRNet has no noise mask to give.")
 
@@ -76,9 +79,8 @@ class NoiseMask(DenoiserPlugin):
         self._awaits_weights = self.frozen
         self.register_load_state_dict_post_hook(_weights_arrived)
         if trained:
-            weights = trained.network.state_dict()
             try:
-                self.load_state_dict({name: weights[name] for name in self.state_dict()})
+                self.load_state_dict({name: trained.weights[f"network.{name}"] for name in self.state_dict()})
             except (KeyError, RuntimeError):
                 raise InputError(f"The weights of {checkpoint} do not fit the settings given beside it.") from None
         self.requires_grad_(not self.frozen)
@@ -130,14 +132,16 @@ def _weights_arrived(mask: NoiseMask, _: Any) -> None:
     mask._awaits_weights = False
 
 
-def _trained_drnet(checkpoint: str, video_dim: int, text_dim: int) -> DRNet:
-    model = load(checkpoint)
-    if not isinstance(model, DRNet):
-        raise InputError(f"A NoiseMask needs a DRNet, but {checkpoint} holds a {type(model).__name__}.")
-    require(model.network.denoiser is not None, f"The DRNet in {checkpoint} has no denoiser of its own to give.")
+def _trained_drnet(checkpoint: str, video_dim: int, text_dim: int) -> StoredModel:
+    """It is not built, so its loss and its head may be classes that are not at hand."""
+    cls, stored = read_partly(checkpoint, [*WIDTHS, *_own_names(), *FRONT_NAMES, "loss", "head"])
+    require(issubclass(cls, DRNet), f"A NoiseMask needs a DRNet, but {checkpoint} holds a {cls.__name__}.")
+    has_denoiser = any(name.startswith("network.denoiser.") for name in stored.weights)
+    require(has_denoiser, f"The DRNet in {checkpoint} has no denoiser of its own to give.")
+    video, text = stored.settings.get("video_dim", video_dim), stored.settings.get("text_dim", text_dim)
     require(
-        (model.video_dim, model.text_dim) == (video_dim, text_dim),
-        f"{checkpoint} was trained on video and text features of widths {model.video_dim} and {model.text_dim}, "
+        (video, text) == (video_dim, text_dim),
+        f"{checkpoint} was trained on video and text features of widths {video} and {text}, "
         f"but these have {video_dim} and {text_dim}.",
     )
-    return model
+    return stored

@@ -37,7 +37,8 @@ class Searcher:
             that of `Encoder()`. Another than the model's is refused.
         clip_seconds: One frame is encoded for each clip of this length. By default the model's, or 1.
         device: For the encoder and a model that is loaded here. By default a GPU, if there is one.
-        strict: Allow the zoo's classes alone in a model that is loaded here, as in `vmr_zoo.load`.
+        trust: The modules outside the zoo that a model which is loaded here may import, as in `vmr_zoo.load`.
+        strict: Allow it the zoo's classes alone.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Searcher:
         clip_seconds: float | None = None,
         device: str | None = None,
         *,
+        trust: Sequence[str] = (),
         strict: bool = False,
     ) -> None:
         self.model = self._refiner = None
@@ -54,7 +56,7 @@ class Searcher:
             from vmr_zoo.models import MomentModel, load  # These import Lightning, which takes seconds.
             from vmr_zoo.video.search import refining, suitability
 
-            self.model = model if isinstance(model, MomentModel) else load(model, strict=strict)
+            self.model = model if isinstance(model, MomentModel) else load(model, trust=trust, strict=strict)
             suitability.check_model(self.model, bool(encoder), clip_seconds)
             self._refiner = refining.Refiner(self.model)
             encoder = encoder or self.model.preprocessing.encoder

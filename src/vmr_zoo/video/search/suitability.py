@@ -63,7 +63,9 @@ def _reads_the_encoders_text(model: MomentModel) -> bool:
     prepared, text = model.preprocessing, model.trained_on and model.trained_on.text
     if not (model.text_dim and model.needs_checkpoint and (text or prepared.stream_dims)):
         return True  # It reads no text features, or was not trained on any data folder.
-    name = text.name if text else None
+    name, rows = (text.name, text.rows) if text else (None, 0)
     if prepared.token_features:
-        return canonical_name(name or CLIP_TEXT) == CLIP_TEXT
-    return bool(prepared.encoder) and name is None
+        return canonical_name(name or CLIP_TEXT) == CLIP_TEXT and rows != 1
+    if prepared.encoder:  # The folder's own text features are that encoder's.
+        return name is None and rows <= 1
+    return rows == 1
