@@ -67,8 +67,11 @@ MISTAKES = {
     "half": (changed(VIDEO, lambda x: x[::2]), r"train_0\.npz does not fit its labels.*uneven_clips"),
     "half in val": (changed("video/synthetic_val_0.npz", lambda x: x[::2]), r"val_0\.npz does not fit its labels"),
     "two durations": (relabelled(lambda x: {"duration": 999} if x["qid"] == 0 else {}), r"train_0\.npz does not fit"),
-    "frames": (relabelled(lambda x: {"relevant_windows": [[300, 600]]}), "12 of 12 windows lie past.*label_unit 25fps"),
-    "fractions": (relabelled(lambda x: {"relevant_windows": [[0.11, 0.25]]}), "label_unit fractions"),
+    "frames": (
+        relabelled(lambda x: {"relevant_windows": [[300, 600]]}),
+        "12 of 12 windows lie past.*--data.label_unit 25fps",
+    ),
+    "fractions": (relabelled(lambda x: {"relevant_windows": [[0.11, 0.25]]}), "--data.label_unit fractions"),
     "ratings of 1 s clips": (
         relabelled(lambda x: {"relevant_clip_ids": [int(x["duration"]) - 1], "saliency_scores": [[4]]}),
         "12 of 12 rated queries have a rated clip past their video's end",
@@ -121,10 +124,11 @@ def test_check_reports_everything_in_one_go(run, data_folder, write_jsonl):
     text = " ".join(result.out.split())
     counts = ["queries 12 1", "videos 6 1", "cuts them) 0 1", "drops them) 0 1", "(pooled) 5 1", "words (cut) 0 1"]
     counts += ["0 to 5 s 0 1", "60 s and more 0 1"]
-    notes = ["train and test splits share 1 videos, such as synthetic_train_0", "train and test splits share 1 qids"]
+    notes = ["train and test splits share 1 qids"]
     problems = ["train_1.npz holds NaN", "qid5.npz", "val.jsonl, line 1", "qid 0 is one sentence in train"]
+    problems += ["such as synthetic_train_0, are training videos"]
     assert [x for x in (*counts, *notes, *problems) if x not in text] == []
-    assert result.status == 1 and "problems: 4" in result.err
+    assert result.status == 1 and "problems: 5" in result.err
 
 
 @pytest.mark.parametrize(
@@ -147,6 +151,17 @@ def test_a_run_scores_a_padded_label_as_published_and_warns_of_its_own_splits_al
     write_jsonl("data/test.jsonl", [row])
     fit = run("fit", recipe="fixed_span")
     assert fit.status == 0 and re.findall(r"(\w+)\.jsonl, nothing can match 1 of 2", fit.err) == ["val"]
+
+
+def test_a_run_on_milliseconds_scores_as_one_on_seconds_once_it_is_told(run, data_folder, write_jsonl):
+    expected = run("test", recipe="fixed_span")
+    for path in data_folder.glob("*.jsonl"):
+        rows = [json.loads(line) for line in path.read_text().splitlines()]
+        write_jsonl(path, [x | {"relevant_windows": (1000 * np.array(x["relevant_windows"])).tolist()} for x in rows])
+    refused = run("test", recipe="fixed_span")
+    assert refused.status == 1 and "--data.label_unit milliseconds" in refused.err
+    told = run("test", "--data.label_unit=milliseconds", recipe="fixed_span")
+    assert (told.status, told.out) == (0, expected.out) and "R1@0.5" in told.out
 
 
 def test_uneven_clips_can_be_allowed(run, data_folder):

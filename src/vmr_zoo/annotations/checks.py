@@ -28,7 +28,7 @@ def usable_windows(record: Annotation) -> list[tuple[float, float]]:
 
 
 def check_labels(
-    records: Sequence[Annotation], times: object, refuse_windows: bool = True, refuse_ratings: bool = False
+    records: Sequence[Annotation], times: Times, refuse_windows: bool = True, refuse_ratings: bool = False
 ) -> list[str]:
     """Refuse labels in another unit, and warn of those that nothing could match.
 
@@ -37,7 +37,6 @@ def check_labels(
         refuse_ratings: Whether to refuse ratings that do not fit, and not just warn of them.
     """
     windows = [Span(*window, x.duration, x.qid) for x in records if not x.has_no_moment for window in x.windows]
-    times = times if isinstance(times, Times) else Times(times)
     source, warnings = times.source, check_label_unit(windows, times) if refuse_windows else []
     if lost := [x for x in windows if x.unmatchable]:
         warnings.append(

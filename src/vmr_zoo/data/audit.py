@@ -97,26 +97,39 @@ class Audit:
             raise InputError(self.problems[0] + others)
 
 
-def blank_clips(store: FeatureStore, vids: Sequence[str]) -> Iterator[str]:
-    """A warning of zeros from a failed extraction, or of padding, which would be spread over the video as clips."""
-    blank = []
+def check_blank_clips(store: FeatureStore, vids: Sequence[str], refuse_padding: bool) -> list[str]:
+    """A warning of zeros, as a failed extraction or a silence leaves them.
+
+    Args:
+        refuse_padding: Whether the clips are spread over the video, so that zeros at the end shift all their times.
+    """
+    blank, padded = [], []
     for vid in vids:
         with suppress(InputError):  # Whoever needs a damaged file will say so.
-            if not store.read(vid)[-CLIP_TOLERANCE - 1 :].any():
+            if not (features := store.read(vid))[-CLIP_TOLERANCE - 1 :].any():
                 blank.append(vid)
-    if blank:
-        yield (
-            f"{len(blank)} of {len(vids)} videos that were read are all zeros or end in zeros, such as "
-            f"{store.locate(blank[0])}. Extract them again, or remove the padding, which shifts every clip's time."
+                padded += [vid] * bool(features.any())
+    if refuse_padding and len(padded) > len(vids) / 4:
+        raise InputError(
+            f"{len(padded)} of {len(vids)} videos that were read end in zeros, such as {store.locate(padded[0])}. "
+            "Remove the padding, which shifts every clip's time. If the zeros are clips, give --data.clip_seconds."
         )
+    return [
+        f"{len(blank)} of {len(vids)} videos that were read are all zeros or end in zeros, such as "
+        f"{store.locate(vid)}. If their extraction failed, run it again."
+        for vid in blank[:1]
+    ]
 
 
-def other_clip_lengths(stream: Stream, splits: Mapping[str, Sequence[Annotation]]) -> Iterator[str]:
-    """A warning of splits that each keep to a clip length, and not to the same."""
+def check_clip_lengths(stream: Stream, splits: Mapping[str, Sequence[Annotation]]) -> None:
+    """Refuse splits that each keep to a clip length, and not to the same."""
     lengths = {name: x for name, records in splits.items() if (x := stream.usual_clip_seconds(records))}
     if lengths and max(lengths.values()) > 1.2 * min(lengths.values()):
         listed = " and ".join(f"{x:.3g} s in {name}" for name, x in lengths.items())
-        yield f"The clips of {stream.store.path} last {listed}. Were the splits extracted alike?"
+        raise InputError(
+            f"The clips of {stream.store.path} last {listed}. Extract the splits alike, or if they rightly differ, add "
+            "--data.uneven_clips true."
+        )
 
 
 class Survey:
@@ -195,7 +208,7 @@ class Survey:
                 widths = {x: x.width(record.vid for record in records) for x in data.video_streams}
                 self.clips = self.audit.videos(widths, records, data.clip_seconds, data.usual_clip_seconds)
                 self._describe("video", " + ".join(map(str, widths.values())), [*self.clips.values()], "clips")
-                data.warn_of_features([*self.clips])
+                data.check_features([*self.clips])
         with self._noting(self.audit.problems):
             if data.needs.text and (text := data.text_stream):
                 with self._noting(self.audit.problems):

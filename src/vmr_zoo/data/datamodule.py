@@ -15,7 +15,8 @@ from lightning import LightningDataModule
 from torch.utils.data import DataLoader, DistributedSampler
 
 from vmr_zoo.annotations.checks import check_labels
-from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, blank_clips, other_clip_lengths
+from vmr_zoo.annotations.unit_checks import Times
+from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, check_blank_clips, check_clip_lengths
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
@@ -67,6 +68,7 @@ class MomentDataModule(LightningDataModule):
             word. By default, a model that needs such a stream takes the only stream, or the one named `clip`.
         allow_seen_videos: Score a split that has some of the model's training videos. Reports mark such scores.
         allow_other_features: Run a model on features that are known to differ from those of its training.
+        label_unit: That of the label files' times, such as "milliseconds", "percent" or "25fps", if it is not seconds.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
@@ -103,6 +105,7 @@ class MomentDataModule(LightningDataModule):
         shared_stream: str | None = None,
         allow_seen_videos: bool = False,
         allow_other_features: bool = False,
+        label_unit: str | None = None,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
@@ -143,7 +146,7 @@ class MomentDataModule(LightningDataModule):
         self._content_keys: dict[str, str | None] = {}
         self._even_clips = self.layout is DATA_FOLDER and not uneven_clips
         self.layout = self.layout.with_labels({"train": train_labels, "val": val_labels, "test": test_labels})
-        self._labels = SplitFiles(self.root, self.layout.labels)
+        self._labels = SplitFiles(self.root, self.layout.labels, label_unit)
         self._cache = FeatureCache(cache_gb * 1e9)
         self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
         self._samples: dict[tuple[str, Needs], FeatureSamples] = {}
@@ -160,7 +163,8 @@ class MomentDataModule(LightningDataModule):
         self._labels.warn(path)  # What went unread may explain a refusal below.
         check_split(records, split, path)
         records, used = self._timed(records, path), self.needs.windows or split != "train"
-        self._labels.warn(path, check_labels(records, path, refuse_windows=used, refuse_ratings=used))
+        times = Times(path, self._labels.unit, "--data.label_unit")
+        self._labels.warn(path, check_labels(records, times, refuse_windows=used, refuse_ratings=used))
         return records
 
     @property
@@ -317,7 +321,7 @@ class MomentDataModule(LightningDataModule):
         audit.require_valid()
         if streams:
             vids = [*dict.fromkeys(x.vid for x in records)]
-            self.warn_of_features(vids[:: len(vids) // SAMPLED_VIDEOS + 1])
+            self.check_features(vids[:: len(vids) // SAMPLED_VIDEOS + 1])
         return MomentDataset(
             records,
             queries=of_other_videos(records, seed=0) if self.shuffle_queries and split != "train" else records,
@@ -333,13 +337,14 @@ class MomentDataModule(LightningDataModule):
             pooled=pooled.store if pooled else None,
         )
 
-    def warn_of_features(self, vids: list[str]) -> None:
-        """Warn if any of these videos has blank features, or if the splits have clips of different lengths."""
+    def check_features(self, vids: list[str]) -> None:
+        """Refuse these videos if they are padded, and splits with clips of different lengths. Warn of blank videos."""
         for stream in self.video_streams:
-            self._labels.say(blank_clips(stream.store, vids))
+            gives_times = not self.clip_seconds and stream.store is self._timing_stream.store
+            self._labels.say(check_blank_clips(stream.store, vids, refuse_padding=gives_times))
         if self._even_clips and not (self.clip_seconds or self.usual_clip_seconds):
             splits = {path.name: records for path, records in self._labels.readable.items()}
-            self._labels.say(other_clip_lengths(self._timing_stream, splits))
+            check_clip_lengths(self._timing_stream, splits)
 
     def _timed(self, records: list[Annotation], path: Path) -> list[Annotation]:
         """A table need not give durations."""

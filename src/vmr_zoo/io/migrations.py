@@ -66,7 +66,7 @@ _PARTS = (
 )
 _LATER_FLAGS = (
     *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream"),
-    *("data.train_labels", "data.val_labels", "data.test_labels"),
+    *("data.train_labels", "data.val_labels", "data.test_labels", "data.label_unit"),
 )
 
 
