@@ -120,14 +120,15 @@ def test_weak_training_keeps_the_reversed_spans_that_have_no_text_features(vmr_z
 
 
 @pytest.mark.slow
-def test_a_checkpoint_of_another_protocol_on_the_same_files_is_the_last_resort(vmr_zoo, repository, benchmark_files):
+def test_a_checkpoint_of_another_protocol_on_the_same_files_is_never_taken(vmr_zoo, repository, benchmark_files):
     benchmark_files("charades")
-    for split in ("train", "test"):
-        rows = [[vid, 39.5, [1, 9], "a query"] for vid in ("AAAAA", "BBBBB")]
+    for split, vids in {"train": ["AAAAA", "BBBBB"], "test": ["CCCCC"]}.items():
+        rows = [[vid, 39.5, [1, 9], "a query"] for vid in vids]
         Path(f"root/{split}.json").write_text(json.dumps(rows))
     options = ["--config", repository / "recipes/query_only.yaml", "--data.root=root", "--trainer.max_epochs=1"]
     vmr_zoo("fit", *options, "--data=CharadesCNM")
-    assert "trained on other data" in vmr_zoo("test", *options, "--data=CharadesSTA").err
+    refused = vmr_zoo("test", *options, "--data=CharadesSTA")
+    assert refused.status == 1 and "trained on other data" in refused.err
     vmr_zoo("fit", *options, "--data=CharadesSTA")
     assert "version_0/best.ckpt\n" in vmr_zoo("test", *options, "--data=CharadesCNM").err
 

@@ -11,6 +11,8 @@ import pytest
 from markdown import markdown
 
 from vmr_zoo import evaluate, load
+from vmr_zoo import report as vmr_zoo_report
+from vmr_zoo.reports.formats import terminal
 from vmr_zoo.reports.groups import grouped
 from vmr_zoo.reports.statistics import paired_bootstrap
 
@@ -38,6 +40,83 @@ def test_the_interval_is_that_of_paired_differences():
     # Seeds that disagree widen it. Of two, both draws are the same seed half of the time.
     assert half_width([series(base + 3), series(base - 3)], [series(base)]) == pytest.approx(3)
     assert paired_bootstrap([series(base[:9])], [series(base)]) is None
+
+
+def test_seeds_that_two_rows_share_are_drawn_together():
+    """Of two seeds, both draws are the same one half of the time, so the interval's ends are the seeds' differences."""
+    theirs = [series([30] * 4), series([60] * 4)]
+    ours = [series([59.22] * 4), series([30.78] * 4)]
+    assert paired_bootstrap(ours, theirs, ([1, 0], [0, 1])) == pytest.approx((0, -0.78, 0.78))
+    assert paired_bootstrap(ours, theirs, ([2, 3], [0, 1])) == pytest.approx((0, -29.22, 29.22))
+    assert paired_bootstrap(ours, theirs[:1], ([1, 0], [0])) == pytest.approx((15, 0.78, 29.22))
+
+    rng = np.random.default_rng(0)
+    base, gain = rng.normal(50, 10, 40), rng.normal(1, 2, 40)
+    rows = ([series([x] * 4) for x in means] for means in (base + gain, base))
+    _, *ends = paired_bootstrap(*rows, (range(40), range(40)))
+    assert ends == pytest.approx(gain.mean() + 1.96 * gain.std() / 40**0.5 * np.array([-1, 1]), abs=0.06)
+
+
+@pytest.fixture
+def stored_run(repository, vmr_zoo):
+    """Copies a released test run, with changes to its record and the same score for each of its first queries."""
+
+    def copy(folder, score, queries=None, seed=0, labels=None, **facts):
+        run = Path(shutil.copytree(repository / "tests/released/74614ac/runs/drnet/version_1", folder))
+        record = json.loads((run / "run.json").read_text()) | facts
+        record["training"]["settings"] |= {"seed_everything": seed, "recipe": run.parent.name}
+        record["annotations"]["test"] = labels or record["annotations"]["test"]
+        (run / "run.json").write_text(json.dumps(record))
+        pd.read_csv(path := run / "test_queries.csv")[:queries].assign(mAP=score).to_csv(path, index=False)
+        return record
+
+    return copy
+
+
+def test_a_report_pairs_seeds_and_compares_no_rows_on_other_labels(stored_run):
+    for folder, seed, score in [
+        ("a/version_0", 0, 30),
+        ("a/version_1", 1, 60),
+        ("b/version_0", 1, 59),
+        ("b/version_1", 0, 32),
+    ]:
+        stored_run(f"runs/{folder}", score, seed=seed)
+    stored_run("runs/c/version_0", 99, labels="sha256:other")
+    shown = vmr_zoo_report(["runs/a", "runs/b", "runs/c"], metrics=["mAP"])
+    assert shown.loc[2, ["difference", "low", "high"]].tolist() == pytest.approx([0.5, -1, 2])
+    assert np.isnan(shown["difference"][3]) and "other queries" in terminal(shown)
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "csv", "latex"])
+def test_every_format_marks_scores_on_training_videos(form, stored_run, vmr_zoo, repository):
+    stored_run("runs/a/version_0", 30)
+    stored_run("runs/b/version_0", 40)
+    stored_run("runs/c/version_0", 90, seen_videos={"test": 2})
+    rows = [{"name": x, "results": f"runs/{x}"} for x in "abc"]
+    Path("t.yaml").write_text(json.dumps({"datasets": {"A": {"metrics": ["mAP"]}}, "rows": rows}))
+    file = "runs/c/version_0/predictions.jsonl", f"--annotations={repository}/tests/released/74614ac/data/test.jsonl"
+    for source in (["runs"], file, ["t.yaml"]):
+        out = vmr_zoo("report", *source, f"--format={form}").out
+        assert out.lower().count("scored on training videos") == 1
+    assert {"markdown": "| **40.00** |\n| c | 90.00† |", "latex": r"c & 90.00$^{\dagger}$"}.get(form, "") in out
+
+
+def test_a_checkpoint_that_was_chosen_on_the_test_split_is_marked(stored_run, report):
+    val = stored_run("elsewhere/version_0", 30)["training"]["annotations"]["val"]
+    stored_run("runs/a/version_0", 30, labels=val)
+    assert "a (checkpoint chosen on the scored queries)" in report().out
+    config = Path("runs/a/version_0/config.yaml")
+    config.write_text(config.read_text().replace("best.ckpt", "last.ckpt"))
+    assert "chosen" not in report().out
+
+
+def test_a_papers_table_refuses_rows_on_different_queries(stored_run, vmr_zoo):
+    stored_run("a/version_0", 30)
+    stored_run("b/version_0", 90, queries=2)
+    rows = [{"name": x, "results": x} for x in "ab"]
+    Path("t.yaml").write_text(json.dumps({"datasets": {"A": {"metrics": ["mAP"]}}, "rows": rows}))
+    result = vmr_zoo("report", "t.yaml", "--format=latex")
+    assert (result.status, result.out) == (1, "") and "different queries" in result.err
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def test_the_saved_config_repeats_its_run_and_finds_its_checkpoint(small, vmr_zo
 @pytest.mark.slow
 def test_the_newest_checkpoint_of_this_recipe_and_data_is_taken(small, data_folder, tmp_path):
     other = shutil.copytree(data_folder, tmp_path / "other")
-    for flags in ([], [], ["--recipe=another"], ["--data.root", other]):
+    for flags in ([], [], ["--recipe=another"], ["--data.root", other], ["--data.fold=0"]):
         small("fit", "--model.hidden_dim=8", *flags)
     assert "version_1/best.ckpt" in small("validate").err
 
@@ -86,7 +86,9 @@ def test_predict_needs_an_unlabelled_test_split_alone_and_obeys_model_flags(smal
 def test_a_checkpoint_that_does_not_fit_is_named(small, tmp_path):
     small("fit")
     write_synthetic_data(tmp_path / "wider", videos=(2, 2, 2), video_dim=20, text_dim=8)
-    assert "video_dim=12 (here 20)" in small("test", "--data.root=wider", status=1).err
+    assert "version_0/best.ckpt was trained on other data" in small("test", "--data.root=wider", status=1).err
+    named = f"--ckpt_path={RUNS}/version_0/best.ckpt"
+    assert "video_dim=12 (here 20)" in small("test", "--data.root=wider", named, status=1).err
     assert "decoder_layers=2 (here 1)" in small("test", "--model.decoder_layers=1", status=1).err
     assert "centre_video=True (here False)" in small("test", "--model.centre_video=false", status=1).err
     assert "no checkpoint file at none.ckpt" in small("test", "--ckpt_path=none.ckpt", status=1).err

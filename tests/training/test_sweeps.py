@@ -4,6 +4,7 @@ from itertools import islice
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 from wandb import wandb_agent
@@ -61,6 +62,23 @@ def test_a_sweep_goes_past_a_failure_and_then_skips_what_is_done(sweep, vmr_zoo)
     result, commands = sweep("--only", "0", "[1", parameters=parameters)
     assert (result.status, commands) == (0, ["fit"])
     assert "drnet_small model.decoder_layers=1 " in vmr_zoo("report", "runs/mine").out
+
+
+def test_a_sweep_repeats_what_changed_labels_or_features_bear_on(sweep, data_folder):
+    def again():
+        return sweep("--test", parameters={"model.decoder_layers": {"value": 0}})
+
+    def shorten(split):
+        path = data_folder / f"{split}.jsonl"
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[1:]))
+
+    assert [again()[1], again()[1]] == [["fit", "test"], []]
+    shorten("test")
+    assert again()[1] == ["test"]
+    shorten("train")
+    np.savez(path := data_folder / "video/synthetic_val_0.npz", features=-np.load(path)["features"])
+    result, commands = again()
+    assert commands == ["fit", "test"] and "version_0: the train labels, the train features, the val features." in result.err
 
 
 def test_a_random_search_repeats_its_trials_when_restarted(sweep):

@@ -142,7 +142,10 @@ def test_a_stream_as_wide_as_the_usual_one_is_not_taken_for_it(run, root, tmp_pa
     assert run("test").out == run("test", "--data.video_features=[other]").out
     assert "video holds other values" in run("test", "--data.video_features=[video]", status=1).err
     write_synthetic_data(tmp_path / "elsewhere", videos=(2, 2, 2), video_dim=12, text_dim=8, seed=1)
-    assert "streams [other], but reads [video]" in run("test", "--data.root=elsewhere").err
+    assert (
+        "streams [other], but reads [video]"
+        in run("test", "--data.root=elsewhere", f"--ckpt_path={RUNS}/version_0/best.ckpt").err
+    )
 
 
 @pytest.mark.slow

@@ -25,7 +25,8 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
             interval = "" if unscored or number == against or number > table.attrs["groups"] else "other queries"
         elif pd.isna(row["low"]):
             interval = "{difference:+.2f} (too few videos to tell)".format(**row)
-        lines.append([str(number), one_line(row["run"]), str(row["seeds"]), *scores, interval])
+        note = f" ({row['note']})" if row.get("note") else ""
+        lines.append([str(number), one_line(row["run"]) + note, str(row["seeds"]), *scores, interval])
     return lines
 
 

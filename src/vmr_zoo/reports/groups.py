@@ -35,6 +35,8 @@ _EXPLAINED_BY = {
     "weights": ("init_from",),
 }
 
+SEEN = "scored on training videos"
+
 log = logging.getLogger(__name__)
 
 
@@ -48,6 +50,13 @@ class Group(NamedTuple):
     records: Sequence[dict[str, Any]] = ()  # Each run's `run.json`.
     seed_values: Sequence[Any] = ()
     settings: Mapping[str, Any] = {}
+    notes: Sequence[str] = ()  # Why its scores are not those of a fair test.
+
+    @classmethod
+    def of_files(cls, label: str, files: Sequence[Path]) -> "Group":
+        """A file that still lies in its run's folder keeps that run's notes."""
+        own = [(x.parent, y) for x in files for y in ("val", "test") if x.name == runs.predictions_file(y)]
+        return cls(label, files=files, notes=[x for run, split in own if runs.is_run(run) for x in _notes(run, split)])
 
     @property
     def domain(self) -> str | None:
@@ -175,7 +184,30 @@ def _group(label: str, settings: dict[str, Any], members: dict[tuple[Any, Any], 
         records=[runs.record(run) for run in members.values()],
         seed_values=[*seeds],
         settings=settings,
+        notes=[note for run in members.values() for note in _notes(run, split)],
     )
+
+
+def _notes(run: Path, split: str) -> list[str]:
+    if not (record := runs.record(run)):
+        return []
+    validated = record["training"] and record["training"]["annotations"]["val"]
+    chosen = split == "test" and validated and validated == record["annotations"].get(split)
+    applies = {
+        SEEN: record.get("seen_videos", {}).get(split),
+        "checkpoint chosen on the scored queries": chosen and Path(runs.settings(run)["ckpt_path"]).name != runs.LAST,
+        "scored on a part of the split": record.get("partial"),
+    }
+    return [note for note in applies if applies[note]]
+
+
+def joined_notes(groups: Sequence[Group]) -> str:
+    return "; ".join(dict.fromkeys(note for group in groups for note in group.notes))
+
+
+def scored_alike(rows: Sequence[Sequence[Group]], split: str) -> bool:
+    """Whether rows of runs, each with a group for each domain, had the same labels."""
+    return len({frozenset(x.settings[f"{split}_labels"] for x in groups) for groups in rows}) < 2
 
 
 def _follows_domain(name: str) -> bool:

@@ -81,17 +81,20 @@ def _against(
 ) -> list[Group]:
     inputs = [[[x] for x in group.files] or _kept(group, runs.predictions_file(split)) for group in groups]
     for group in (group for group, x in zip(groups, inputs, strict=True) if not x):
-        log.warning(f"{group.label} kept no predictions, so it has the scores that its runs stored, on their labels.")
+        raise InputError(
+            f"{group.label} kept no predictions to score against these labels. Run `validate` on its checkpoints, or "
+            "leave out the annotations."
+        )
     seeds = [files for row in inputs for files in row]
     methods: list[Predictions] = [x[0] if len(x) == 1 else [*map(read_predictions, x)] for x in seeds]
     tables = []
     names = [x[0] for x in seeds]
     each = [units.get(x, "seconds") for x in names]
-    paired = pair_all(methods, annotations, subset, names, "position" in by, label_unit, each) if seeds else []
+    paired = pair_all(methods, annotations, subset, names, "position" in by, label_unit, each)
     for results, windowless, source in paired:
         check_min_score(min_score, (answer for _, answer in results), source)
         tables.append(per_query(results, windowless, by, min_score))
-    return [x._replace(seeds=[tables.pop(0) for _ in row] or x.seeds) for x, row in zip(groups, inputs, strict=True)]
+    return [x._replace(seeds=[tables.pop(0) for _ in row]) for x, row in zip(groups, inputs, strict=True)]
 
 
 def _against_own(group: Group, split: str, by: list[str]) -> Group:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from vmr_zoo.reports.groups import Group
+from vmr_zoo.reports.groups import Group, joined_notes
 
 DRAWS = 2000
 ENOUGH_VIDEOS = 20
@@ -26,14 +26,17 @@ class Difference(NamedTuple):
     high: float
 
 
-def paired_bootstrap(ours: Sequence[pd.Series], theirs: Sequence[pd.Series]) -> Difference | None:
+def paired_bootstrap(
+    ours: Sequence[pd.Series], theirs: Sequence[pd.Series], seeds: tuple[Sequence[Any], Sequence[Any]] = ((), ())
+) -> Difference | None:
     """The difference in mean score, or None unless all were scored on the same queries.
 
-    A draw resamples the videos, the same ones for both rows, and each row's seeds. Videos rather than queries are
-    drawn because the queries of one video succeed and fail together.
+    A draw resamples the videos, the same ones for both rows, and the seeds, likewise where the rows share them.
+    Videos rather than queries are drawn because the queries of one video succeed and fail together.
 
     Args:
         ours, theirs: For each seed, a score per query, indexed by video first.
+        seeds: The values of our seeds and of theirs, where they are known.
     """
     if ours[0].empty or not all(x.index.equals(ours[0].index) for x in (*ours, *theirs)):
         return None
@@ -44,12 +47,25 @@ def paired_bootstrap(ours: Sequence[pd.Series], theirs: Sequence[pd.Series]) -> 
         return Difference(mean, np.nan, np.nan)
     videos = _resampled(len(sizes), rng)
 
-    def means(seeds: Sequence[pd.Series]) -> np.ndarray:
-        sums = pd.concat(seeds, axis=1).groupby(level=0).sum().to_numpy()
-        return ((videos @ sums) * _resampled(len(seeds), rng)).mean(1) / (videos @ sizes)
+    def means(scores: Sequence[pd.Series], drawn: np.ndarray) -> np.ndarray:
+        sums = pd.concat(scores, axis=1).groupby(level=0).sum().to_numpy()
+        return np.average(videos @ sums, axis=1, weights=drawn) / (videos @ sizes)
 
-    low, high = np.percentile(means(ours) - means(theirs), [2.5, 97.5])
+    if {*seeds[0]} & {*seeds[1]}:
+        our_draws, their_draws = _resampled_together(seeds, rng)
+    else:
+        our_draws, their_draws = _resampled(len(ours), rng), _resampled(len(theirs), rng)
+    low, high = np.percentile(means(ours, our_draws) - means(theirs, their_draws), [2.5, 97.5])
     return Difference(mean, low, high)
+
+
+def _resampled_together(rows: Sequence[Sequence[Any]], rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Each row's part of one draw among the seeds of all. A row that gets none of its own counts them evenly."""
+    everyones = [*dict.fromkeys(seed for row in rows for seed in row)]
+    drawn = _resampled(len(everyones), rng)
+    for row in rows:
+        own = drawn[:, [*map(everyones.index, row)]]
+        yield own + ~own.any(1, keepdims=True)
 
 
 def _resampled(count: int, rng: np.random.Generator) -> np.ndarray:
@@ -74,6 +90,7 @@ def domain_means(groups: Sequence[Group], metrics: Sequence[str]) -> Iterator[di
             log.warning(f"{label} gets no mean: its domains share no seed, or one has rows on different data.")
             continue
         row: dict[str, Any] = {"run": f"{label}, mean of {len(members)} domains", "seeds": len(seeds)}
+        row["note"] = joined_notes(members)
         for name in metrics:
             by_domain = [[x.seeds[x.seed_values.index(seed)][name].mean() for seed in seeds] for x in members]
             means = pd.DataFrame(by_domain).mean()

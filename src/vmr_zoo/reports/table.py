@@ -13,7 +13,7 @@ from vmr_zoo.files import short_names
 from vmr_zoo.metrics.pairing import Labels, unit_of_each
 from vmr_zoo.metrics.scoring import bin_names
 from vmr_zoo.reports.cost import costs
-from vmr_zoo.reports.groups import Group, grouped
+from vmr_zoo.reports.groups import Group, grouped, joined_notes, scored_alike
 from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
 from vmr_zoo.reports.statistics import ENOUGH_VIDEOS, domain_means, paired_bootstrap
 from vmr_zoo.training import runs
@@ -56,8 +56,8 @@ def report(
 
     Returns:
         Rows numbered from 1, with the columns `run`, `seeds`, each metric and its `sd` over seeds, any costs, and
-        the `difference` with the `low` and `high` ends of its 95% interval. What is not known is NaN. Any means over
-        domains come last.
+        the `difference` with the `low` and `high` ends of its 95% interval. What is not known is NaN. A `note` says
+        why a row's scores are not those of a fair test. Any means over domains come last.
     """
     paths = [Path(x).expanduser() for x in ([roots] if isinstance(roots, str | PathLike) else roots)]
     require(bool(paths), "Give prediction files, or folders of runs.")
@@ -79,8 +79,12 @@ def report(
     rows, compared = [], [[x[metrics[0]].dropna() for x in group.seeds] for group in groups]
     for number, group in enumerate(groups, start=1):
         row: dict[str, Any] = {"run": group.label, **group.summary(), **(costs(group, run_split) if cost else {})}
-        difference = None if number == against else paired_bootstrap(compared[number - 1], compared[against - 1])
+        other, difference = groups[against - 1], None
+        if number != against and (annotations is not None or scored_alike([[group], [other]], run_split)):
+            seeds = group.seed_values, other.seed_values
+            difference = paired_bootstrap(compared[number - 1], compared[against - 1], seeds)
         rows.append(row | dict(zip(("difference", "low", "high"), difference or [float("nan")] * 3, strict=True)))
+        rows[-1]["note"] = joined_notes([group])
     rows += domain_means(groups, metrics)
     table = pd.DataFrame(rows, index=pd.RangeIndex(1, len(rows) + 1, name="row"))
     table.attrs = {"split": run_split if folders else split, "metrics": metrics, "against": against}
@@ -111,7 +115,7 @@ def _groups(paths: Sequence[Path], split: str) -> list[Group]:
             n for n, x in enumerate(paths) if x in group.files or any(y.is_relative_to(x.resolve()) for y in own)
         )
 
-    of_files = [Group(name, files=[file]) for name, file in zip(short_names(files), files, strict=True)]
+    of_files = [Group.of_files(name, [file]) for name, file in zip(short_names(files), files, strict=True)]
     return sorted([*groups, *of_files], key=position)
 
 

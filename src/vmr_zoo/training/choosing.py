@@ -10,7 +10,7 @@ from vmr_zoo.errors import InputError
 from vmr_zoo.training import runs
 from vmr_zoo.training.layers import Layers
 
-SELECTORS = ("seed_everything", "data.fold")
+SELECTORS = ("seed_everything", "data.fold", "data.train_labels")
 """They change no test score, so a user who gives one to `test` means the run that was trained with it."""
 
 log = logging.getLogger(__name__)
@@ -39,20 +39,20 @@ def beside_config(config: Path, wanted: dict[str, Any]) -> Path | None:
 
 
 def newest_checkpoint(root: Path, recipe: str | None, data: tuple[str, str | None], wanted: dict[str, Any]) -> Path:
-    """The `best.ckpt` of the recipe's newest finished run, on this DataModule and root or failing that on any data."""
+    """The `best.ckpt` of the recipe's newest finished run, on this DataModule and root. A fold's comes last."""
     settings = {x: runs.settings(x) for x in runs.under(root) if (x / runs.CONFIG).is_file()}
     fits = [x for x in settings if (x / runs.BEST).is_file() or runs.record(x).get("command") == "fit"]
-    trained_on = {x: (settings[x].get("data"), settings[x].get("data.root")) for x in fits}
+    fits = [x for x in sorted(fits, key=runs.number, reverse=True) if _has(settings[x], {"recipe": recipe, **wanted})]
+    own = [x for x in fits if (settings[x].get("data"), settings[x].get("data.root")) == data]
     unfinished, chosen = [], None
-    for run in sorted(fits, key=lambda x: (trained_on[x] == data, runs.number(x)), reverse=True):
-        if _has(settings[run], {"recipe": recipe, **wanted}):
-            if not runs.record(run).get("finished"):
-                unfinished.append(run)
-            elif (run / runs.BEST).is_file():
-                chosen = run
-                break
-            else:
-                log.warning(f"Passed over {run}, which wrote no {runs.BEST}: it never validated, or saved nothing.")
+    for run in sorted(own, key=lambda x: settings[x].get("data.fold") is not None):
+        if not runs.record(run).get("finished"):
+            unfinished.append(run)
+        elif (run / runs.BEST).is_file():
+            chosen = run
+            break
+        else:
+            log.warning(f"Passed over {run}, which wrote no {runs.BEST}: it never validated, or saved nothing.")
 
     if unfinished:
         log.warning(f"Passed over, as unfinished: {', '.join(map(str, unfinished))}")
@@ -60,13 +60,14 @@ def newest_checkpoint(root: Path, recipe: str | None, data: tuple[str, str | Non
         which = "".join(f" with {name}={value}" for name, value in wanted.items())
         resumable = next((x / runs.LAST for x in unfinished if (x / runs.LAST).is_file()), None)
         remedy = f"Finish one with `fit --ckpt_path {resumable}`" if resumable else "Run `fit` first"
-        raise InputError(
-            f"No finished run of this recipe{which} under {root} has a {runs.BEST}. {remedy}, or give --ckpt_path."
+        other = next((x for x in fits if x not in own and (x / runs.BEST).is_file()), None)
+        hint = other and (
+            f" {other / runs.BEST} was trained on other data: {settings[other].get('data')} at "
+            f"{settings[other].get('data.root')}."
         )
-    if trained_on[chosen] != data:
-        other, other_root = trained_on[chosen]
-        log.warning(
-            f"{chosen / runs.BEST} was trained on other data, which may overlap with this: {other} at {other_root}."
+        raise InputError(
+            f"No finished run of this recipe{which} on this data under {root} has a {runs.BEST}. {remedy}, or give "
+            f"--ckpt_path.{hint or ''}"
         )
     return chosen / runs.BEST
 

@@ -1,6 +1,8 @@
 """A finished run's model and data, as its config describes them, with no new run folder."""
 
 import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from lightning import Trainer
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
+from vmr_zoo.training.callbacks.record import Fingerprints
 from vmr_zoo.training.cli import RecipeCLI
 from vmr_zoo.training.messages import quiet_lightning
 
@@ -19,20 +22,34 @@ def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
     command, device = "validate" if split == "val" else "test", "cuda" if torch.cuda.is_available() else "cpu"
     flags = [f"--config={run / runs.CONFIG}", f"--trainer.accelerator={device}", "--data.num_workers=0"]
     flags += [f"--ckpt_path={x}" for x in _moved_checkpoints(run)[:1]]
+    with _quietly():
+        (cli := RecipeCLI(command, flags)).open()
+        checkpoint = cli.config.ckpt_path if cli.start and cli.start.stored.is_checkpoint else None
+        silent: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+        trainer = Trainer(accelerator=device, devices=1, limit_val_batches=1, limit_test_batches=1, **silent)
+        # A trainer's hooks load the weights, and give a training-free model what it takes from the data.
+        getattr(trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, verbose=False)
+    return cli.model.to(device).eval(), cli.datamodule
+
+
+def fingerprints(command: str, flags: Sequence[str]) -> Fingerprints:
+    """Those that a run of this command line would record now."""
+    with _quietly():
+        (cli := RecipeCLI(command, flags)).open()
+        return Fingerprints.of(cli.model, cli.datamodule, command)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The run has said all that there is to say about its data."""
     log = logging.getLogger("vmr_zoo")
     level = log.level
-    log.setLevel(logging.ERROR)  # The run has said all that there is to say about its data.
+    log.setLevel(logging.ERROR)
     try:
         with torch.random.fork_rng(), quiet_lightning():
-            (cli := RecipeCLI(command, flags)).open()
-            checkpoint = cli.config.ckpt_path if cli.start and cli.start.stored.is_checkpoint else None
-            silent: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-            trainer = Trainer(accelerator=device, devices=1, limit_val_batches=1, limit_test_batches=1, **silent)
-            # A trainer's hooks load the weights, and give a training-free model what it takes from the data.
-            getattr(trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, verbose=False)
+            yield
     finally:
         log.setLevel(level)
-    return cli.model.to(device).eval(), cli.datamodule
 
 
 def _moved_checkpoints(run: Path) -> list[Path]:

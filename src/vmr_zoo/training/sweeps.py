@@ -49,27 +49,52 @@ def run_sweep(
         folder = out / _fingerprint([*shared, *own])
         log.info(f"Trial {number} of {len(trials)}, in {folder}: {' '.join(own)}")
         fit = _once(folder, "fit", [*shared, *own, f"--trainer.default_root_dir={folder}"])
-        if not fit or (test and not _once(folder, "test", [f"--config={fit / runs.CONFIG}"])):
+        if not fit or (test and not _once(folder, "test", [f"--config={fit / runs.CONFIG}"], after=fit)):
             failed.append(str(number))
     require(not failed, f"Of {len(trials)} trials, these failed: {', '.join(failed)}. Run again to retry them.")
     log.info(f"All {len(trials)} trials are done. Compare them with: vmr-zoo report {out}")
 
 
-def _once(folder: Path, command: str, flags: list[str]) -> Path | None:
-    """The folder's finished run of this command line, which is made if there is none. None if that fails."""
+def _once(folder: Path, command: str, flags: list[str], after: Path | None = None) -> Path | None:
+    """The folder's finished run of this command line on today's data and code, which is made if there is none.
+
+    Args:
+        after: The run whose checkpoint it scores.
+
+    Returns:
+        None if the run fails.
+    """
 
     def same(others: list[str]) -> bool:
         return [x for x in others if folder.name not in x] == [x for x in flags if folder.name not in x]  # It may move.
 
-    def done() -> Path | None:
+    def newest(since: Path | None) -> Path | None:
         found = [run for run in runs.finished(folder, command) if same(runs.record(run)["flags"])]
-        return max(found, key=runs.number, default=None)
+        run = max(found, key=runs.number, default=None)
+        return None if run and since and runs.number(run) <= runs.number(since) else run
 
-    if run := done():
-        log.info(f"Its {command} is already done.")
-        return run
+    if run := newest(after):
+        if not (changed := _changes(runs.record(run), flags)):
+            log.info(f"Its {command} is already done.")
+            return run
+        log.info(f"Its {command} is repeated, as these have changed since {run}: {', '.join(changed)}.")
     subprocess.run([sys.executable, "-m", "vmr_zoo", command, *flags], check=False)
-    return done()
+    return newest(run or after)
+
+
+def _changes(record: dict[str, Any], flags: list[str]) -> list[str]:
+    """What the same flags would read otherwise today than that run did."""
+    from vmr_zoo.training.reopening import fingerprints  # It imports Lightning, which a first start does not need.
+
+    try:
+        now = fingerprints(record["command"], flags)
+    except InputError:  # The run will say what is wrong.
+        return ["its data or its settings"]
+    hashes = {"the source code": (record["code"]["source"], now.code["source"])}
+    for split in now.annotations:
+        hashes[f"the {split} labels"] = record["annotations"][split], now.annotations[split]
+        hashes[f"the {split} features"] = record["features"][split], now.features[split]
+    return [name for name, (before, today) in hashes.items() if before not in (None, today)]
 
 
 def _trials(path: Path, sweep: dict[str, Any], count: int | None, seed: int, pinned: set[str]) -> list[Trial]:

@@ -11,6 +11,7 @@ from rich.text import Text
 from vmr_zoo.files import inert
 from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
+from vmr_zoo.reports.groups import SEEN
 from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line
 from vmr_zoo.reports.paper.description import Description, Row
 
@@ -47,28 +48,35 @@ class _Layout(NamedTuple):
 
 def _layout(table: pd.DataFrame, description: Description) -> _Layout:
     rows, sources = description.rows, dict.fromkeys(x.source for x in description.rows if x.cited)
-    marks = {x: [*_MARKS][n % len(_MARKS)] * (1 + n // len(_MARKS)) for n, x in enumerate(sources)}
+    notes = {x: f"Cited from {one_line(x).rstrip('.')}." for x in sources}
+    notes |= {x: f"{x.capitalize()}." for column in table if column[1] == "note" for x in table[column] if x}
+    marks = {x: [*_MARKS][n % len(_MARKS)] * (1 + n // len(_MARKS)) for n, x in enumerate(notes)}
     columns = [(name, metric) for name, x in description.datasets.items() for metric in x.metrics]
     names = [_Cell(one_line(x.name), mark="" if x.results else marks[x.source]) for x in rows]
     cells = zip(names, *(_column(table, description, *x, marks) for x in columns), strict=True)
     lines = zip(rows, map(list, cells), strict=True)
     groups = [(one_line(name), [*x]) for name, x in groupby(lines, key=lambda line: line[0].group)]
-    return _Layout(columns, groups, {mark: f"Cited from {one_line(x).rstrip('.')}." for x, mark in marks.items()})
+    return _Layout(columns, groups, {marks[x]: note for x, note in notes.items()})
 
 
 def _column(
     table: pd.DataFrame, description: Description, dataset: str, metric: str, marks: dict[str, str]
 ) -> Iterator[_Cell]:
-    """The best is the highest score or the lowest cost as printed, among at least two. All that tie are bold."""
+    """The best is the highest score or the lowest cost as printed, among at least two. All that tie are bold.
+
+    A score on training videos is no rival.
+    """
+    notes = table[dataset].get("note", [""] * len(table)) if metric not in COSTS else [""] * len(table)
     style, own = description.style, table[dataset].reset_index(drop=True)
     form = COSTS.get(metric, f".{style.decimals}f")
-    printed = own[metric].map(lambda x: float(format(x, form.lstrip(","))))
+    printed = own[metric].map(lambda x: float(format(x, form.lstrip(",")))).mask([SEEN in x for x in notes])
     rivals = printed.groupby([x.group if style.bold == "group" else "" for x in description.rows])
     best = (printed == rivals.transform("min" if metric in COSTS else "max")) & (rivals.transform("count") > 1)
     deviations = own.reindex(columns=[f"{metric} sd"]).squeeze(axis=1)
-    for row, mean, deviation, is_best in zip(description.rows, own[metric], deviations, best, strict=True):
+    for row, mean, deviation, is_best, note in zip(description.rows, own[metric], deviations, best, notes, strict=True):
         spread = format(deviation, form) if style.deviations and pd.notna(deviation) else ""
-        mark = marks[row.source] if row.results and dataset in row.cited else ""  # Its name cannot carry the mark.
+        is_mixed = row.results and dataset in row.cited  # Its name cannot carry the source's mark.
+        mark = marks[row.source] if is_mixed else marks.get(note, "")
         yield (
             _Cell("\N{EN DASH}")
             if pd.isna(mean)

@@ -1,6 +1,5 @@
 """The figures of a described table."""
 
-import logging
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,10 @@ import pandas as pd
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.reports.cost import COSTS, costs
-from vmr_zoo.reports.groups import Group, grouped
+from vmr_zoo.reports.groups import Group, grouped, joined_notes, scored_alike
 from vmr_zoo.reports.paper.description import DataSet, Description, Row, read_description, within
 from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
 from vmr_zoo.reports.statistics import domain_means
-
-log = logging.getLogger(__name__)
 
 
 def paper_table(path: str | PathLike[str]) -> pd.DataFrame:
@@ -22,7 +19,8 @@ def paper_table(path: str | PathLike[str]) -> pd.DataFrame:
 
     Returns:
         A row for each of the file's, by `name`, or by `group` and `name` if it has groups. Under each data set's
-        name are its metrics, the `sd` of each over seeds, the count of `seeds`, and the `source` of cited figures.
+        name are its metrics, the `sd` of each over seeds, the count of `seeds`, the `source` of cited figures, and
+        a `note` on why a row's scores are not those of a fair test.
     """
     description = read_description(path := Path(path).expanduser())
     with within(path):
@@ -53,17 +51,18 @@ def _columns(name: str, dataset: DataSet, rows: list[Row]) -> pd.DataFrame:
         check_metrics([x for x in metrics if x not in cited] if groups else [], groups)
     found = [[groups.pop(0).with_metrics(metrics) for _ in own] for own in found]
     if difference := _difference([own for own in found if own], None if dataset.annotations else split):
-        log.warning(f"The rows of {name} cannot be compared, as they were scored on {difference}")
+        raise InputError(f"The rows of {name} cannot be compared, as they were scored on {difference}")
 
     cells: list[dict[str, Any]] = []
     for row, own in zip(rows, found, strict=True):
         if own:
             summary = own[0].summary() if len(own) == 1 else next(domain_means(own, metrics), {})
-            cells.append(summary | costs(own[0], split, priced))
+            cells.append(summary | costs(own[0], split, priced) | {"note": joined_notes(own)})
         else:
             cells.append({**row.cited[name], "source": row.source} if name in row.cited else {})
     numbers = [*dataset.metrics, *(f"{x} sd" for x in metrics), "seeds"]
-    return pd.DataFrame(cells, columns=[*numbers, "source"]).astype(dict.fromkeys(numbers, float))
+    table = pd.DataFrame([{"note": ""} | x for x in cells], columns=[*numbers, "source", "note"])
+    return table.astype(dict.fromkeys(numbers, float))
 
 
 def _difference(rows: list[list[Group]], own_split: str | None) -> str | None:
@@ -71,7 +70,7 @@ def _difference(rows: list[list[Group]], own_split: str | None) -> str | None:
     seeds = [seed for own in rows for seed in zip(*(x.seeds for x in own), strict=False)]
     if len({frozenset(query for scores in seed for query in scores.index) for seed in seeds}) > 1:
         return "different queries. Give every row the same domains, or the data set annotations and subset: true."
-    if own_split and len({frozenset(x.settings[f"{own_split}_labels"] for x in own) for own in rows}) > 1:
+    if own_split and not scored_alike(rows, own_split):
         return "different labels. Give the data set annotations."
     return None
 
@@ -80,7 +79,7 @@ def _groups(row: Row, paths: list[Path], split: str) -> list[Group]:
     """One, or one for each domain of a highlight benchmark."""
     if not paths[0].is_dir():
         require(not row.where, "where chooses among runs, but its results are prediction files.")
-        return [Group(row.name, files=paths)]
+        return [Group.of_files(row.name, paths)]
     groups, named = grouped(paths, split), ", ".join(map(str, paths))
     require(bool(groups), f"no finished run under {named} has scored the {split} split.")
     chosen = [x for x in groups if all(x.has(key, value) for key, value in row.where.items())]
