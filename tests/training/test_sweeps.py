@@ -78,7 +78,10 @@ def test_a_sweep_repeats_what_changed_labels_or_features_bear_on(sweep, data_fol
     shorten("train")
     np.savez(path := data_folder / "video/synthetic_val_0.npz", features=-np.load(path)["features"])
     result, commands = again()
-    assert commands == ["fit", "test"] and "version_0: the train labels, the train features, the val features." in result.err
+    assert (
+        commands == ["fit", "test"]
+        and "version_0: the train labels, the train features, the val features." in result.err
+    )
 
 
 def test_a_random_search_repeats_its_trials_when_restarted(sweep):
