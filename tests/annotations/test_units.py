@@ -60,6 +60,14 @@ def test_some_units_are_refused_with_no_durations(unit):
             evaluate(answers(), labels(unit, timed=False), prediction_unit=own)
 
 
+@pytest.mark.parametrize(("unit", "duration"), [("percent", 120), ("fractions", 2)])
+def test_one_short_video_does_not_hide_the_unit_of_labels(unit, duration, tmp_path):
+    short = Annotation("x", "x", "q", duration, ((0, UNITS[unit](duration, duration)),))
+    write_annotations(tmp_path / "a.jsonl", [*labels(unit), short])
+    with pytest.raises(InputError, match=f"--label_unit {unit}"):
+        read_annotations(tmp_path / "a.jsonl")
+
+
 @pytest.mark.parametrize("unit", ["milliseconds", "25fps", "0.5fps", "minutes"])
 def test_durations_may_be_in_the_same_unit(unit, tmp_path):
     write_annotations(tmp_path / "a.jsonl", [replace(x, duration=UNITS[unit](3000, 0)) for x in labels(unit, 3000)])

@@ -5,7 +5,7 @@ An unknown duration is NaN, so that every comparison with it is false.
 
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from vmr_zoo.annotations.units import conversion
@@ -14,6 +14,7 @@ from vmr_zoo.types import Annotation, Answer
 
 MANY = 20  # Windows enough for their spread to be no accident.
 _HOURS = 3 * 3600
+_WHOLE = 1.05  # As a fraction of the video, which published windows pass a little.
 _DAY = 86400
 _CLEAR_GAIN = 0.15  # In mean IoU.
 
@@ -139,9 +140,10 @@ def _label_doubt(windows: Sequence[Span]) -> _Doubt | None:
         return _Doubt(f"{long} of {count} windows last 1,000 s or more", ["milliseconds", _FRAMES], latest > _HOURS)
 
     fractions = {round(time % 1, 9) for x in windows for time in x[:2]} - {0}
-    reach = max((x.end / x.duration for x in windows if x.duration > 0), default=math.nan)
+    shares = [x.end / x.duration for x in windows if x.duration > 0] or [math.nan]
+    reach = max(shares)
     on_a_clock = all(x < 0.6 and x == round(x, 2) for x in fractions)
-    if fractions and latest <= 1 and (latest < 0.02 or not reach > 0.25):
+    if fractions and latest <= _WHOLE and (latest < 0.02 or not median(shares) > 0.25):
         is_of_a_day = reach * _DAY <= 1.5 or latest < 0.02
         units = ["days"] if is_of_a_day else ["fractions", "minutes", *["mm.ss"] * on_a_clock]
         return _Doubt(f"all {count} windows end by {latest:.3g} s", units, True)
@@ -155,8 +157,8 @@ def _label_doubt(windows: Sequence[Span]) -> _Doubt | None:
     if reach < 1 / 50 and (fractions or many):
         is_sure = brief or (many and reach < 1 / 500)
         return _Doubt(early, ["minutes"], is_sure, ", unless the durations are frames or milliseconds")
-    if reach < 0.7 and many and 95 <= latest <= 100:
-        return _Doubt(f"{early}, and the last at {latest:g}", ["percent"], True)
+    if 95 <= latest <= 100 * _WHOLE and len({x[:2] for x in windows if x.duration > 1.3 * latest}) >= MANY:
+        return _Doubt(f"all {count} windows end by {latest:.3g} s, also in far longer videos", ["percent"], True)
     if reach < 0.7 and many:
         return _Doubt(early, [_CLIPS], False, ", unless the durations are frames")
     return None
@@ -173,7 +175,8 @@ def _answer_doubt(results: Results) -> _Doubt | None:
     labelled = max((end for _, end in windows), default=math.inf)
     if 0 < latest < 2 and labelled > 4:
         units = ["days"] if latest < 0.02 else ["fractions", "minutes", *["mm.ss"] * (latest < 0.6)]
-        return _Doubt(f"no moment ends after {latest:g}", units, any(time % 1 for x in moments for time in x[:2]))
+        is_sure = any(time % 1 for x in moments for time in x[:2]) and (latest <= _WHOLE or count > 5)
+        return _Doubt(f"no moment ends after {latest:g}", units, is_sure)
     if all(0 < x.start <= 1 and x.end < x.score for x in moments) and max(x.score for x in moments) > 2:
         sign = "every moment starts by 1 and has a score above its end, as [score, start, end] would"
         return _Doubt(f"{sign}. Write [start, end, score]", (), count > 2)
