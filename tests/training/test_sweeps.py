@@ -64,6 +64,18 @@ def test_a_sweep_goes_past_a_failure_and_then_skips_what_is_done(sweep, vmr_zoo)
     assert "drnet_small model.decoder_layers=1 " in vmr_zoo("report", "runs/mine").out
 
 
+def test_a_sweep_tests_the_classes_that_its_trials_name(sweep, examples, tmp_path, monkeypatch):
+    def in_a_new_process(command, check):
+        main(command[3:])
+        del sys.modules["swept"]
+
+    (tmp_path / "swept.py").write_text(examples("extending")["my_layers.py"])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sweeps.subprocess, "run", in_a_new_process)
+    result, _ = sweep("--test", parameters={"model.layer": {"value": "swept.DilatedConv"}})
+    assert result.status == 0, result.err
+
+
 def test_a_sweep_repeats_what_changed_labels_or_features_bear_on(sweep, data_folder):
     def again():
         return sweep("--test", parameters={"model.decoder_layers": {"value": 0}})

@@ -16,6 +16,7 @@ from typing import Any
 from vmr_zoo.catalogue import find_config
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_mapping
+from vmr_zoo.imports import in_zoo, paths_in
 from vmr_zoo.settings import flag_name, flattened
 from vmr_zoo.training import runs
 
@@ -49,10 +50,20 @@ def run_sweep(
         folder = out / _fingerprint([*shared, *own])
         log.info(f"Trial {number} of {len(trials)}, in {folder}: {' '.join(own)}")
         fit = _once(folder, "fit", [*shared, *own, f"--trainer.default_root_dir={folder}"])
-        if not fit or (test and not _once(folder, "test", [f"--config={fit / runs.CONFIG}"], after=fit)):
+        if not fit or (test and not _once(folder, "test", _test_flags(fit, [*shared, *own]), after=fit)):
             failed.append(str(number))
     require(not failed, f"Of {len(trials)} trials, these failed: {', '.join(failed)}. Run again to retry them.")
     log.info(f"All {len(trials)} trials are done. Compare them with: vmr-zoo report {out}")
+
+
+def _test_flags(fit: Path, flags: list[str]) -> list[str]:
+    """A run's config imports nothing by itself, so trust the packages of the classes that the trial's flags name."""
+    from vmr_zoo.training.layers import Layers  # It imports Lightning.
+
+    layers, config = Layers(flags), (fit / runs.CONFIG).read_text(encoding="utf-8")
+    named = {x.partition(".")[0] for x in paths_in(layers.named) if not in_zoo(x)}
+    packages = sorted(named & {*re.findall(r"class_path: (\w+)", config)})
+    return [f"--config={fit / runs.CONFIG}", *(f"--trust={x}" for x in (*layers.trusted, *packages))]
 
 
 def _once(folder: Path, command: str, flags: list[str], after: Path | None = None) -> Path | None:
