@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo.tokens import word_keys
@@ -53,6 +54,16 @@ class Annotation:
     windows: tuple[tuple[float, float], ...] = ()
     ratings: dict[int, tuple[float, ...]] = field(default_factory=dict)
     split: str | None = None
+
+    def without_labels(self) -> "Annotation":
+        """The query alone."""
+        return Annotation(self.qid, self.vid, self.query, self.duration, split=self.split)
+
+    def ratings_at(self, times: Tensor) -> Tensor:
+        """The training rating of the rated clip under each of (n,) times."""
+        if not (means := self.training_ratings()):
+            return torch.zeros(len(times))
+        return torch.tensor([means.get(clip, 0.0) for clip in (times / self.rated_clips[1]).long().tolist()])
 
     def rating_table(self) -> list[tuple[float, ...]]:
         """(2 s clips, annotators) over the whole video, with 0 for clips that nobody rated."""
@@ -132,6 +143,54 @@ class Answer(NamedTuple):
     corpus: list[CorpusMoment] | None = None
 
 
+class Sample(NamedTuple):
+    """One query with its prepared features, as a data set gives it."""
+
+    annotation: Annotation
+    video: Tensor  # (clips, video_dim)
+    text: Tensor  # (words, text_dim)
+    clip_spans: Tensor  # (clips, 2), in seconds
+    sentence_vector: Tensor | None = None  # (width,)
+    shared_columns: tuple[int, int] | None = None
+    unpooled: Tensor | None = None  # The clips at their own resolution, of a video that may be read in chunks
+    ratings: Tensor | None = None  # (clips,), of a crop, whose clips the annotation's ratings would not fit
+
+    @property
+    def all_clips(self) -> Tensor:
+        return self.video if self.unpooled is None else self.unpooled
+
+    @property
+    def clip_seconds(self) -> float:
+        """The length of each of `all_clips`."""
+        return self.clip_spans[-1, 1].item() / len(self.all_clips)
+
+    def cropped(self, first: int, size: int, max_clips: int | None) -> Self:
+        """So many of `all_clips` as a video of their own, pooled to `max_clips`, with their part of the labels."""
+        whole, seconds = self.annotation, self.clip_seconds
+        video, offset = pool_clips(self.all_clips[first : first + size], max_clips), first * seconds
+        duration = size * seconds if first + size < len(self.all_clips) else max(whole.duration - offset, seconds)
+        shifted = ((max(start - offset, 0), min(end - offset, duration)) for start, end in whole.windows)
+        windows = tuple((start, end) for start, end in shifted if start < end)
+        spans = even_spans(len(video), size * seconds)
+        return self._replace(
+            annotation=Annotation(whole.qid, whole.vid, whole.query, duration, windows, split=whole.split),
+            video=video,
+            clip_spans=spans,
+            unpooled=None,
+            ratings=whole.ratings_at(offset + spans.mean(-1)),
+        )
+
+
+def pool_clips(clips: Tensor, most: int | None) -> Tensor:
+    """(clips, width) features, average-pooled if there are more than `most`."""
+    return clips if most is None or len(clips) <= most else F.adaptive_avg_pool1d(clips.T, most).T.contiguous()
+
+
+def even_spans(count: int, seconds: float) -> Tensor:
+    """(count, 2) spans that divide so many seconds."""
+    return (torch.arange(count + 1) * (seconds / count)).unfold(0, 2, 1)
+
+
 @dataclass
 class Batch:
     """The input of every model. Each mask is True where its sequence is real, and padding is 0.
@@ -153,6 +212,7 @@ class Batch:
         word_keys: (batch, words), a hash of each word of the sentences, made with the batch. Compiled and exported
             models read these, since a graph cannot read strings.
         gate: (batch, clips, 1), 0 for the clips that a noise mask in front of the network has dropped, if there is one.
+        samples: What the batch was made of, on the host, if a video of it may have to be read in chunks.
     """
 
     annotations: list[Annotation]
@@ -170,6 +230,7 @@ class Batch:
     shared_columns: tuple[int, int] | None = None
     word_keys: Tensor | None = None
     gate: Tensor | None = None
+    samples: list[Sample] | None = None
 
     def __post_init__(self) -> None:
         if self.word_keys is None:

@@ -122,7 +122,7 @@ def test_check_reports_everything_in_one_go(run, data_folder, write_jsonl):
 
     result = run("check", "--data.max_clips=3", recipe="ddcnet_small")
     text = " ".join(result.out.split())
-    counts = ["queries 12 1", "videos 6 1", "cuts them) 0 1", "drops them) 0 1", "(pooled) 5 1", "words (cut) 0 1"]
+    counts = ["queries 12 1", "videos 6 1", "cuts them) 0 1", "drops them) 0 1", "clips 5 1", "words (cut) 0 1"]
     counts += ["0 to 5 s 0 1", "60 s and more 0 1"]
     notes = ["train and test splits share 1 qids"]
     problems = ["train_1.npz holds NaN", "qid5.npz", "val.jsonl, line 1", "qid 0 is one sentence in train"]

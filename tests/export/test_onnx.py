@@ -184,3 +184,12 @@ def test_only_a_tie_excuses_another_moment():
     assert largest_difference(moments[[0, 2, 1]], moments) is None
     for wrong in (moments[[1, 0, 2]], moments[:2], moments * np.nan):
         assert largest_difference(wrong, moments, ties=True) is None
+
+
+@pytest.mark.slow
+def test_a_graph_refuses_a_video_that_would_be_read_in_chunks(model_named, tmp_path):
+    (model := model_named("TRDETR")).longest_video = 20
+    to_onnx(model, path := tmp_path / "model.onnx")
+    assert_same_answers(model, session := InferenceSession(path), 12)
+    with pytest.raises(Exception, match="reads up to 24 s"):
+        session.run(None, probe(model, 13, 3, 0).inputs)

@@ -85,3 +85,16 @@ def test_a_loose_load_names_the_weights_that_it_leaves_out(trained):
     for cls, options in {DRNet: {"feedback_layers": 0}, Extended: {"strict": True}}.items():
         with pytest.raises(InputError, match="do not fit its weights"):
             cls.load_from_checkpoint(path, **options)
+
+
+def test_a_trainer_refuses_the_weights_of_a_network_with_other_settings(data_folder, tmp_path, caplog):
+    def built(**settings):
+        return DRNet(12, 8, 8, denoiser_layers=0, feedback_layers=0, decoder_layers=0, **settings)
+
+    data, path = MomentDataModule(data_folder), tmp_path / "model.ckpt"
+    trainer = Trainer(accelerator="cpu", max_steps=1, logger=False, enable_checkpointing=False)
+    trainer.fit(built(), data)
+    trainer.save_checkpoint(path)
+    with pytest.raises(InputError, match=r"centre_video=False \(here True\)"):
+        trainer.test(built(centre_video=True), data, ckpt_path=path)
+    assert trainer.test(built(lr=1.0), data, ckpt_path=path) and "trained with optimizer.lr" in caplog.text

@@ -11,7 +11,6 @@ from types import ModuleType
 import numpy as np
 import pytest
 import torch
-from lightning import Trainer
 from torch import nn
 
 from vmr_zoo import InputError, UniVTG, load
@@ -96,7 +95,6 @@ def test_a_run_takes_the_checkpoints_order_and_scaling(options, original, root, 
     ("options", "streams", "warning"),
     [
         ({"clip_length": 0.5}, [], "trained on clips of 0.5 s, but video v0 lasts 24 s"),
-        ({"max_v_l": 8, "without": ["model_id"]}, [], "1 of the 3 videos are longer than the 16 s"),
         ({"t_feat_dir": "features/bert"}, [], "the text features bert"),
         ({}, ["--streams", "i3d=4", "vgg=6"], "the video streams [i3d, vgg], but reads [slowfast, clip]"),
     ],
@@ -145,21 +143,16 @@ def test_an_extractors_surplus_clips_are_cut_as_the_original_does(surplus, origi
         assert len(model.highlights(torch.randn(clips, 10), torch.randn(3, 6), duration)) == clips
 
 
-def test_a_scoring_run_cuts_a_long_video_as_the_original_does(original, root, answers, vmr_zoo, tmp_path):
+def test_a_video_past_the_originals_limit_is_read_to_its_end(original, root, answers, vmr_zoo, tmp_path):
     model, row = convert(original(max_v_l=6, without=["model_id"]), ["slowfast=4", "clip=6"]), answers[0]
     model.save_pretrained(tmp_path / "saved")
-    found, messages = validated(vmr_zoo, tmp_path)
     video = torch.cat([original.features[f"{name}/v0"] for name in ("vid_slowfast", "vid_clip")], dim=1)
-    start = np.array(model.retrieve(video[:6], original.features[f"txt_clip/{row['qid']}"], 12.0))
-    np.testing.assert_allclose(found[0]["pred_relevant_windows"], start * [2, 2, 1], atol=3e-4)
-    assert "from their start alone" in messages
-
-    before, after = [], []
-    for lengths, run in ((before, "validate"), (after, "fit")):
-        hook = model.network.register_forward_pre_hook(lambda _, x, seen=lengths: seen.append(x[0].video.shape[1]))
-        getattr(Trainer(accelerator="cpu", fast_dev_run=True), run)(model, datamodule=QVHighlights(root))
-        hook.remove()
-    assert set(before) == {6} and set(after) == {12}
+    text, lengths = original.features[f"txt_clip/{row['qid']}"], set()
+    model.network.register_forward_pre_hook(lambda _, x: lengths.add(x[0].video.shape[1]))
+    moments = model.retrieve(video, text, 24.0)
+    assert lengths == {6}
+    np.testing.assert_allclose(validated(vmr_zoo, tmp_path)[0][0]["pred_relevant_windows"], moments, atol=3e-4)
+    assert model.retrieve(torch.cat([video[:6], -video[6:]]), text, 24.0) != moments
 
 
 def test_fine_tuning_keeps_the_order_and_learns_the_widths(original, root, vmr_zoo, tmp_path):

@@ -4,6 +4,7 @@ from torch.testing import assert_close
 
 from vmr_zoo import DDCNet, InputError
 from vmr_zoo.components.alignment import evidence
+from vmr_zoo.data.samples import NO_FEATURES, Preprocessing, collate
 from vmr_zoo.types import Annotation
 
 SHAPES = [(17, 3, []), (1, 9, []), (30, 1, []), (8, 26, [])]
@@ -115,7 +116,7 @@ def test_no_tensor_is_made_on_the_cpu_when_the_model_is_elsewhere(options, make_
     assert {x.device.type for x in (model(batch).spans, *model.losses(batch).values())} == {"meta"}
 
 
-@pytest.mark.parametrize("sentence", ["The dog jumps.", "zebra", "¿斑马?", "over " * 500])
+@pytest.mark.parametrize("sentence", ["The dog jumps.", "zebra dog", "¿斑马? dog", "over " * 500])
 @pytest.mark.parametrize(("clips", "duration"), [(1, 0.7), (40, 31.3)])
 def test_retrieve_takes_any_sentence_and_always_gives_the_same_ranked_moments(sentence, clips, duration):
     model, video = small(), torch.randn(clips, 12)
@@ -124,9 +125,12 @@ def test_retrieve_takes_any_sentence_and_always_gives_the_same_ranked_moments(se
     assert moments == sorted(moments, key=lambda moment: -moment.score) == model.retrieve(video, sentence, duration)
 
 
-def test_a_sentence_with_no_known_word_is_named(caplog):
-    small().retrieve(torch.randn(9, 12), "zebra", 18)
-    assert 'knows no word of "zebra"' in caplog.text
+def test_a_sentence_with_no_known_word_is_refused():
+    with pytest.raises(InputError, match='knows no word of "zebra"'):
+        small().retrieve(torch.randn(9, 12), "zebra", 18)
+    with pytest.raises(InputError, match="never read the words without"):
+        small(text_dim=12, words_only_rate=0).retrieve(torch.randn(9, 12), "dog jumps", 18)
+    assert small(text_dim=12).retrieve(torch.randn(9, 12), torch.randn(2, 12), 18, "zebra")
 
 
 def test_text_features_are_used_when_given_and_missed_aloud_when_not():
@@ -163,7 +167,9 @@ def test_a_sentence_of_unknown_words_does_not_score_highest(make_batch):
     model = DDCNet(12, hidden_dim=16, layers=1)
     model.prepare(make_batch((5, 5, [])).annotations)
     video = torch.randn(9, 12)
-    assert model.retrieve(video, "zzz qqq", 18)[0].score == 0 < model.retrieve(video, "dog qqq", 18)[0].score
+    samples = [Preprocessing()(Annotation(0, "v", x, 18), video, NO_FEATURES) for x in ("zzz qqq", "dog qqq")]
+    unknown, known = model.eval()(collate(samples)).scores[:, 0]
+    assert unknown == 0 < known
 
 
 def test_a_vote_finds_the_clips_that_fit_and_explains_its_own_spans():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from vmr_zoo import DRNetCLIP, SimilarityPlus
+from vmr_zoo import DRNetCLIP, InputError, SimilarityPlus
 from vmr_zoo.models.drnet.clip.adapter import Presence, held_out
 
 SHAPES = (9, 3, [(2, 8)]), (14, 2, [(0, 4), (20, 28)]), (40, 5, [(30, 50)]), (6, 1, [(2, 4)]), (11, 4, [(4, 9)])
@@ -63,8 +63,11 @@ def test_presence_is_the_posterior_of_two_normal_distributions():
 
 
 def test_windows_that_no_span_can_match_are_counted(make_batch, caplog):
-    DRNetCLIP(12, 12, length=1).prepare(make_batch(*SHAPES).annotations)
-    assert "1 of 6 training windows last over 16 s" in caplog.text
+    records = make_batch(*SHAPES).annotations
+    with pytest.raises(InputError, match="1 of 6 training windows last over 16 s"):
+        DRNetCLIP(12, 12, length=1).prepare(records)
+    DRNetCLIP(12, 12, length=1).prepare([*records, *20 * [replace(records[0], windows=((0, 2),))]])
+    assert "1 of 26 training windows last over 16 s" in caplog.text
 
 
 def test_a_long_video_is_read_in_one_pass():

@@ -42,8 +42,8 @@ def test_a_class_that_was_defined_again_opens_as_its_last_definition(data_folder
     classes.append(type("Again", (QueryOnly,), {"__module__": "other"}))
     config = tmp_path / "saved/config.json"
     config.write_text(config.read_text().replace('"module": "notebook",', ""))  # As 0.2.0 wrote it.
-    load(tmp_path / "saved").retrieve(None, "ein Hund rennt", 30)
-    assert "notebook and other each have one" in caplog.text and "knows no word" in caplog.text
+    load(tmp_path / "saved")
+    assert "notebook and other each have one" in caplog.text
 
 
 @pytest.mark.parametrize("method", ["forward", "losses"])

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,26 +22,56 @@ def figure(result, name):
     return [float(x) for x in re.search(rf"{re.escape(name)} (.*)", result.out)[1].split()]
 
 
-def test_an_old_recipe_keeps_its_answers_and_warns_of_them(clip_folder, vmr_zoo):
-    command = "test", "--config=similarity", "--data.root", clip_folder(), CLIP
-    guessed, told = vmr_zoo(*command), vmr_zoo(*command, "--data.shared_stream=clip")
-    assert "likely to be meaningless" in guessed.err and "--data.shared_stream clip" in guessed.err
-    assert figure(guessed, "R1@0.7")[0] < 60
-    assert "meaningless" not in told.err and figure(told, "R1@0.7") == [100]
+def own_sentences(root):
+    """Few of the folder's sentences differ, and the space is measured on different ones."""
+    for path in root.glob("*.jsonl"):
+        rows = map(json.loads, path.read_text().splitlines())
+        path.write_text("".join(json.dumps(x | {"query": f"{x['query']} {x['qid']}"}) + "\n" for x in rows))
+    return root
 
 
-def test_clips_tokens_alone_bring_a_warning(clip_folder, vmr_zoo):
-    root = clip_folder()
-    for path in (root / "text").rename(root / "clip_text").iterdir():
-        np.savez(path, last_hidden_state=np.ones((3, 12)))
-    result = vmr_zoo("test", "--config=similarity_plus", "--data.root", root, CLIP, "--data.text_features=clip_text")
-    assert "has no pooler_output" in result.err
+def test_a_cosine_takes_pooler_output_where_the_files_have_it(clip_folder, vmr_zoo):
+    options = "--data.root", own_sentences(clip_folder((30, 2, 6))), CLIP
+    assert figure(vmr_zoo("test", "--config=similarity", *options), "R1@0.7") == [100]
+    assert vmr_zoo("fit", "--config=drnet_small", *options, *BRIEF).status == 0
+    prepared = load("runs/drnet_small/version_0/best.ckpt").preprocessing
+    assert prepared.pooled_sentence and prepared.related
+
+
+@pytest.fixture
+def tokens_alone(clip_folder):
+    """As wide as the clips, and unrelated to them."""
+    root = own_sentences(clip_folder((60, 2, 6)))
+    for path in (root / "text").iterdir():
+        np.savez(path, last_hidden_state=np.load(path)["last_hidden_state"])
+    return "--data.root", root, CLIP
+
+
+@pytest.mark.parametrize("command", [("test", "similarity"), ("test", "similarity_plus"), ("fit", "drnet_clip_small")])
+def test_a_model_that_rests_on_a_cosine_refuses_unrelated_features(command, tokens_alone, vmr_zoo):
+    refused = vmr_zoo(command[0], "--config", command[1], *tokens_alone)
+    assert refused.status == 1 and "share no space" in refused.err and not Path("runs").exists()
+
+
+def test_a_space_that_the_user_names_is_not_measured(tokens_alone, vmr_zoo):
+    assert vmr_zoo("test", "--config=similarity", *tokens_alone, "--data.shared_stream=clip").status == 0
+
+
+@pytest.mark.parametrize("recipe", ["drnet_plus_small", "qd_detr_small", "ddcnet_plus_small"])
+def test_a_cue_is_off_for_unrelated_features(recipe, tokens_alone, vmr_zoo):
+    fit = vmr_zoo("fit", "--config", recipe, *tokens_alone, "--trainer.max_epochs=1")
+    assert "takes no cosine" in fit.err and "no score of similarity_plus" in fit.err
+    model = load(f"runs/{recipe}/version_0/best.ckpt")
+    query = np.random.default_rng(0).normal(size=(18, 12)), np.eye(12)[:2], 18, "kind 1"
+    blind_to_it = model.highlights(*query)
+    model.preprocessing = replace(model.preprocessing, related=True)
+    assert model.highlights(*query) != blind_to_it
 
 
 def test_fit_says_that_the_cue_is_off_and_that_no_training_is_better(clip_folder, vmr_zoo):
     options = "--data.root", clip_folder(), BOTH
     fit = vmr_zoo("fit", "--config=drnet_small", *options, *BRIEF)
-    assert "similarity_input has no effect" in fit.err
+    assert "takes no cosine" in fit.err
     assert re.search(r"no better than the recipe similarity_plus.* queries \(6\)", fit.err)
     recipes = "drnet_small", "fixed_span", "similarity_plus"
     assert figure(fit, "val/mAP") == [figure(vmr_zoo("validate", "--config", x, *options), "mAP ")[0] for x in recipes]

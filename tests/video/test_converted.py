@@ -30,7 +30,7 @@ def test_a_clip_only_model_searches_a_long_video_in_chunks(original, encoder, fi
     monkeypatch.setattr(UniVTG, "forward", lambda self, batch: batches.append(batch) or forward(self, batch))
     video = film(tmp_path / "long.mp4", [("red", 15), ("blue", 16)], rates=[1, 1])
     hits = search(video, "a red scene", "--model", "saved", "--top_k", 10, "--strict")
-    assert len(batches) > 3 and {(x.video.shape[1], x.text.shape[1]) for x in batches} == {(5, 4)}
+    assert sum(map(len, batches)) > 3 and {(x.video.shape[1], x.text.shape[1]) for x in batches} == {(5, 4)}
     assert 10 < max(x["end"] for x in hits) <= 31
 
 

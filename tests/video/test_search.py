@@ -10,8 +10,8 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
-from vmr_zoo import DDCNet, DRNet, SimilarityPlus
-from vmr_zoo.types import Annotation, Moment
+from vmr_zoo import DDCNet, DRNet, InputError, SimilarityPlus
+from vmr_zoo.types import Annotation
 from vmr_zoo.video import Searcher, filmstrip, plot_hits
 from vmr_zoo.video.folders import video_files
 from vmr_zoo.video.search.moments import MomentFinder
@@ -115,14 +115,15 @@ def test_the_cache_tells_encoders_and_clip_lengths_apart(film, encoder, other_en
     assert encoded == [True, True, True, True, False]
 
 
-def test_a_trained_model_sees_windows_and_says_which_words_it_misses(film, encoder, tmp_path, caplog):
+def test_a_trained_model_sees_chunks_and_says_which_words_it_misses(film, encoder, tmp_path, caplog):
     model, seen = DDCNet(16, 0, 8, layers=1, max_words=2), []
     model.prepare([Annotation(0, "v", "a scene", 8)])
     model.longest_video = 8
     model.network.reconstructor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].video.shape[1]))
-    Searcher(model, encoder).search(film(tmp_path / "a.mp4", SCENES), "one two three")
-    assert seen == [8, 8, 8, 8]
-    assert "just 2 of the 3 words" in caplog.text and "knows no word" in caplog.text
+    Searcher(model, encoder).search(video := film(tmp_path / "a.mp4", SCENES), "a red scene")
+    assert set(seen) == {8} and "just 2 of the 3 words" in caplog.text
+    with pytest.raises(InputError, match="knows no word"):
+        Searcher(model, encoder).search(video, "one two")
 
 
 def test_file_names_are_never_sentences(film, encoder, search, vmr_zoo, tmp_path):
@@ -224,14 +225,15 @@ def test_exports_open_in_other_programs_and_keep_text_as_text(film, encoder, vmr
     assert "exists already" in vmr_zoo("search", *arguments).err
 
 
-def test_a_model_reads_only_around_what_the_index_finds(film, encoder, tmp_path, monkeypatch):
+def test_a_model_answers_in_the_videos_that_the_index_finds(film, encoder, tmp_path):
     film(tmp_path / "videos/long.mp4", [("red", 100), ("blue", 6), ("red", 50)], rates=3 * [1])
     film(tmp_path / "videos/other.mp4", [("green", 30)], rates=[1])
     model, seen = DRNet(16, 16, 8), []
     model.longest_video = 10
-    monkeypatch.setattr(model, "retrieve", lambda video, *_: seen.append(len(video)) or [Moment(11, 15, 0.3)])
+    model.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].video.shape[:2]))
     (hit,) = Searcher(model, encoder).search(tmp_path / "videos", "a blue scene", top_k=1)
-    assert seen == [26] and hit == (str(tmp_path / "videos/long.mp4"), "a blue scene", 101, 105, 0.3)
+    assert seen == [(16, 10)] and hit.video.endswith("long.mp4")
+    assert hit.start < 106 and hit.end > 100  # The model is untrained, so it is the cosine that leads there.
 
 
 def test_a_model_whose_scores_compare_across_videos_gets_a_longer_shortlist(film, encoder, tmp_path):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.cues import z_scores
+from vmr_zoo.components.cues import TakesCosine, z_scores
 from vmr_zoo.spans import intersection
 from vmr_zoo.types import Batch
 from vmr_zoo.vectors import own_cosines, unit
@@ -28,7 +28,7 @@ class Aligned(NamedTuple):
         return (self.clips @ self.sentence[..., None]).squeeze(-1)
 
 
-class Aligner(nn.Module):
+class Aligner(TakesCosine):
     """A projection for each kind of input that has a width. With `similarity`, the features' own cosine counts too."""
 
     def __init__(
@@ -47,7 +47,7 @@ class Aligner(nn.Module):
     def complete(self, clips: Tensor, mean_word: Tensor, features: Aligned) -> Aligned:
         """The rest of `forward`, for a caller that has projected the clips and the words itself."""
         learned = Aligned(clips, mean_word + self.text(features.sentence) if self.text else mean_word)
-        if not self.similarity:
+        if not (self.similarity and self.related):
             return learned
         # Side by side at unit length, the two spaces make one whose cosine is the mean of theirs.
         return Aligned(*(torch.cat([unit(x), unit(y)], dim=-1) for x, y in zip(learned, features, strict=True)))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from vmr_zoo.components.masking import masked_softmax, standardised, variation
 from vmr_zoo.vectors import cosines, inverse_norm, own_cosines
@@ -13,6 +13,12 @@ _REACHES = (1, 2, 4, 8)
 _SHARPNESSES = (1, 3)
 
 SIMILARITY_CUES, NEIGHBOUR_CUES, LIKENESS_CUES = 3, 2 * len(_REACHES), len(_SHARPNESSES)
+
+
+class TakesCosine(nn.Module):
+    """A module that may compare the features of clips and sentence. Its model tells it whether they are related."""
+
+    related = True
 
 
 def z_scores(curve: Tensor, mask: Tensor) -> Tensor:

@@ -58,7 +58,7 @@ class Embedded(NamedTuple):
     raw_sentence: Tensor  # (batch, word_dim), their mean before the projection, or the batch's own vector
 
 
-class InputEmbedding(nn.Module):
+class InputEmbedding(cues.TakesCosine):
     """The `inputs` of DRNet, UniVTG and VMS. It projects clips and words, and adds positions (DRNet's eqs. 2 and 3).
 
     Args:
@@ -70,14 +70,14 @@ class InputEmbedding(nn.Module):
         word_dim: The width of the learned word vectors.
         glove: A GloVe text file from which to initialise them.
         centre_video: Subtract each video's mean clip. Not in the paper.
-        similarity_input: Give each clip its cosine with the sentence, if `video_dim` equals `text_dim`. For features
-            that share a space. Not in the paper.
+        similarity_input: Give each clip its cosine with the sentence. It takes effect if `video_dim` equals `text_dim`,
+            unless the training data shows that the two share no space. Not in the paper.
         neighbour_input: Tell each clip how much the video changes at its start and its end; with `similarity_input`,
             also how like it is to the clips that fit the sentence best. Not in the paper.
 
     Attributes:
         word_dim: The width of a word before its projection, whether it is stored or learned.
-        shared_space: Whether `similarity_input` applies.
+        shared_space: Whether it has the weights for `similarity_input`.
     """
 
     def __init__(
@@ -128,6 +128,8 @@ class InputEmbedding(nn.Module):
             found.append(cues.similarity_cues(clips, mask, sentence))
         if self.shared_space and self.neighbour_input:
             found.append(cues.likeness_cues(video, mask, fit=found[0][..., 0]))
+        if not self.related:
+            found = [torch.zeros_like(x) for x in found]
         if self.neighbour_input:
             found.append(cues.neighbour_cues(variation(video, mask)))
         return found

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from vmr_zoo.components.cues import SIMILARITY_CUES, similarity_cues
+from vmr_zoo.components.cues import SIMILARITY_CUES, TakesCosine, similarity_cues
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.components.words import own_words
 from vmr_zoo.errors import require, require_positive
@@ -46,7 +46,7 @@ class Projected(NamedTuple):
         return self._replace(text=self.text.roll(-1, 0), text_mask=self.text_mask.roll(-1, 0))
 
 
-class InputProjection(nn.Module):
+class InputProjection(TakesCosine):
     """The `inputs` of a DETR: an MLP for the clips, which also reads their times, and one for the words.
 
     The arguments that are not listed here mean what they do in `InputEmbedding`.
@@ -86,7 +86,7 @@ class InputProjection(nn.Module):
         clips = self.video(_with_time(video - masked_mean(video, mask)[:, None] if self.centre_video else video, mask))
         if self.cues:
             shared, sentence = replace(batch, text=text, text_mask=text_mask).shared_space
-            clips = clips + self.cues(similarity_cues(shared, mask, sentence))
+            clips = clips + self.cues(similarity_cues(shared, mask, sentence) * float(self.related))
         return Projected(batch.gated(clips), mask, self.positions(mask), self.text(text), text_mask)
 
 

@@ -209,6 +209,10 @@ class Survey:
                 self.clips = self.audit.videos(widths, records, data.clip_seconds, data.usual_clip_seconds)
                 self._describe("video", " + ".join(map(str, widths.values())), [*self.clips.values()], "clips")
                 data.check_features([*self.clips])
+                train = [x for x in self.splits.get("train", []) if x.vid in self.clips]
+                train = train if data.needs.windows else [x.without_labels() for x in train]
+                if crops := data.crops(train, self.clips):
+                    self.features.append(f"{len(crops):,} training videos are cropped to {max(crops.values())} clips.")
         with self._noting(self.audit.problems):
             if data.needs.text and (text := data.text_stream):
                 with self._noting(self.audit.problems):

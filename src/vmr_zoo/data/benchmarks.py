@@ -219,6 +219,7 @@ class HighlightDataModule(MomentDataModule):
     """One domain of a highlight benchmark, which has a rating for every clip, no windows, and a model per domain."""
 
     domains: ClassVar[tuple[str, ...]]
+    scores_whole_videos = True
 
     def __init__(self, root: str | Path, *, domain: str | None = None, **kwargs: Any) -> None:
         """

@@ -139,10 +139,10 @@ def _described(x: Preprocessing) -> list[str]:
 
 
 def converted_differences(
-    trained: TrainingData, prepared: Preprocessing, longest: float | None, data: MomentDataModule, stage: str
+    trained: TrainingData, prepared: Preprocessing, data: MomentDataModule, stage: str
 ) -> Iterator[str]:
     """All differences for a converted model, whose options give no hashes, and may not give its streams' widths."""
-    theirs, ours = [str(x.name) for x in trained.video], data.preprocessing
+    theirs = [str(x.name) for x in trained.video]
     if not _same_streams(trained, data):
         yield f"The model was trained on the video streams {listed(theirs)}, but reads {listed(data.video_names)} here."
     if stage in ("validate", "fine-tune") and ("val" not in data.layout.labels or data.fold is not None):
@@ -155,8 +155,6 @@ def converted_differences(
     if not _same_text(trained, data):
         name = (trained.text and trained.text.name) or CLIP_TEXT
         yield f"The model was trained on the text features {name}, but reads {data.text_name or 'the usual ones'} here."
-    if ours.max_clips:
-        yield f"The model was trained on videos that are not pooled, but this data has max_clips {ours.max_clips}."
 
     videos = {x.vid: x.duration for x in data.dataset(data.splits(stage)[-1]).annotations}
     seconds, store = prepared.clip_seconds or 0, data.video_streams[0].store
@@ -164,11 +162,6 @@ def converted_differences(
     problems = [(vid, x) for vid in sample if (x := clip_mismatch(store.shape(vid)[0], seconds, videos[vid]))]
     if len(problems) > len(sample) / 2:
         yield f"The model was trained on clips of {seconds:g} s, but video {' '.join(problems[0])}"
-    if longest and (longer := sum(duration > longest + seconds for duration in videos.values())):
-        yield (
-            f"{longer} of the {len(videos)} videos are longer than the {longest:g} s that the model was trained on."
-            + bool(prepared.clip_limit) * " As in its own code, it answers from their start alone."
-        )
 
 
 def after_training(trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule) -> Preprocessing:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from lightning import LightningDataModule
@@ -17,16 +17,18 @@ from torch.utils.data import DataLoader, DistributedSampler
 from vmr_zoo.annotations.checks import check_labels
 from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, check_blank_clips, check_clip_lengths
+from vmr_zoo.data.crops import STRETCH, SeedingSampler, check_pooling, crop_sizes
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
 from vmr_zoo.data.provenance import Origin, content_keys, digest, sample_hashes
-from vmr_zoo.data.samples import Needs, Preprocessing, Sample, collate
+from vmr_zoo.data.samples import Needs, Preprocessing, collate
+from vmr_zoo.data.shared_space import are_related, with_shared_space
 from vmr_zoo.data.splits import SplitFiles, check_qids, check_split, fold_of, of_other_videos, repaired
-from vmr_zoo.data.streams import Stream, pooled_sentences, shared_index
+from vmr_zoo.data.streams import Stream, canonical_name, pooled_sentences
 from vmr_zoo.errors import InputError, require, require_positive
 from vmr_zoo.internals import epochs_done
-from vmr_zoo.types import Annotation, Batch, HighlightAnnotation
+from vmr_zoo.types import Annotation, Batch, HighlightAnnotation, Sample
 
 _STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
 
@@ -44,7 +46,9 @@ class MomentDataModule(LightningDataModule):
             own. If this is false, or if a data folder has none, the model learns its own word vectors.
         clip_seconds: The length of a clip, in seconds. The default is the length that `vmr-zoo extract` recorded.
             Without either, the clips are spread evenly over each video.
-        max_clips: Longer videos are average-pooled to this many clips. Nothing is cut off.
+        max_clips: The most clips that a model reads at once. A longer video is cropped in training, and read in chunks
+            in scoring. It is average-pooled instead if it is just a little longer, or as far as its long moments need.
+            A trained model is scored with the value of its training.
         batch_size: Queries per batch.
         num_workers: Data-loader processes.
         cache_gb: The most memory, in GB, in which to keep prepared features between epochs. The rest is read anew.
@@ -65,10 +69,12 @@ class MomentDataModule(LightningDataModule):
         test_labels: A label file to read in place of the default one for the test split.
         shared_stream: The stream in `video_features` that shares an embedding space with the sentence, as CLIP's does.
             Each batch then carries the sentence's vector, which is the text files' `pooler_output`, or else the mean
-            word. By default, a model that needs such a stream takes the only stream, or the one named `clip`.
+            word. By default, a model that takes a cosine measures the only stream, or the one named `clip`.
         allow_seen_videos: Score a split that has some of the model's training videos. Reports mark such scores.
         allow_other_features: Run a model on features that are known to differ from those of its training.
         label_unit: That of the label files' times, such as "milliseconds", "percent" or "25fps", if it is not seconds.
+        crop: Whether long training videos are cropped. If not, each is pooled whole to `max_clips`. By default a data
+            folder's are, and a benchmark's are not, as in its published protocol.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
@@ -82,6 +88,7 @@ class MomentDataModule(LightningDataModule):
     metrics: ClassVar[tuple[str, ...]] = ()
     default_clip_seconds: ClassVar[float | None] = None
     default_max_clips: ClassVar[int | None] = None
+    scores_whole_videos: ClassVar[bool] = False  # By its protocol, however long they are.
 
     def __init__(
         self,
@@ -106,6 +113,7 @@ class MomentDataModule(LightningDataModule):
         allow_seen_videos: bool = False,
         allow_other_features: bool = False,
         label_unit: str | None = None,
+        crop: bool | None = None,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
@@ -139,6 +147,8 @@ class MomentDataModule(LightningDataModule):
         self._origin = Origin.read(self.root) if self.video_names == ["video"] else None
         self.clip_seconds = clip_seconds or (self._origin.clip_seconds if self._origin else self.default_clip_seconds)
         self.max_clips = max_clips or self.default_max_clips
+        self.crop = self.layout is DATA_FOLDER if crop is None else crop
+        self._related: dict[int, bool | None] = {}
         self.shuffle_queries, self.shuffle_videos = shuffle_queries, shuffle_videos
         self.fold, self.folds = fold, folds
         self.allow_seen_videos, self.allow_other_features = allow_seen_videos, allow_other_features
@@ -234,11 +244,20 @@ class MomentDataModule(LightningDataModule):
         if not self.needs.video:
             return Preprocessing()
         encoder = (self._origin.encoder, self._origin.fingerprint) if self._origin else (None, None)
-        prepared = Preprocessing(self._stream_dims, self.clip_seconds, self.max_clips, *encoder)
-        if self.needs.shared_space or (self.shared_stream and self.needs.text):
-            index = shared_index(self.video_names, self._stream_dims, self.shared_stream, self.sentence_dim)
-            prepared = replace(prepared, shared_stream=index, pooled_sentence=self.pooled_stream is not None)
-        return replace(prepared, scale_text=self.needs.scaled_text, clip_limit=self.needs.clip_limit)
+        needs = self.needs
+        max_clips = needs.trained.max_clips if needs.trained else self.max_clips if needs.pooling else None
+        prepared = Preprocessing(self._stream_dims, self.clip_seconds, max_clips, *encoder)
+        return with_shared_space(replace(prepared, scale_text=needs.scaled_text, clip_limit=needs.clip_limit), self)
+
+    def is_related(self, stream: int) -> bool | None:
+        """Whether that stream shares the sentences' space: as is known, or by the first split with enough videos."""
+        is_clip = self.layout.is_published and canonical_name(self.video_names[stream]) == "clip" and self.pooled_stream
+        if self.shared_stream or ((self._origin or is_clip) and not self.text_name):
+            return True
+        if stream not in self._related and (text := self.pooled_stream or self.text_stream):
+            verdicts = (are_related(self.video_streams[stream].store, text.store, x) for x in self.label_files)
+            self._related[stream] = next((x for x in verdicts if x is not None), None)
+        return self._related.get(stream)
 
     def dataset(self, split: str) -> MomentDataset:
         """A split's dataset. It first checks that every sample has its features."""
@@ -249,10 +268,13 @@ class MomentDataModule(LightningDataModule):
     def setup(self, stage: str) -> None:
         if self.trainer:
             self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
-            if stage == "fit":
-                self.needs = self.needs._replace(cut=False)
-                self._first_epoch = epochs_done(self.trainer)
-                self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
+        if stage == "fit":
+            self.needs = self.needs._replace(
+                trained=None, whole_up_to=math.inf if self.needs.whole_up_to == math.inf else 0
+            )
+        if stage == "fit" and self.trainer:
+            self._first_epoch = epochs_done(self.trainer)
+            self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
         for split in self.splits(stage):
             self.dataset(split)
 
@@ -284,17 +306,20 @@ class MomentDataModule(LightningDataModule):
         return batch.to(device, non_blocking=device.type == "cuda")
 
     def _loader(self, split: str) -> DataLoader[Sample]:
+        if self.trainer and self.trainer.state.fn in ("validate", "test", "predict"):
+            self.setup(self.trainer.state.fn.value)  # A checkpoint may have been restored since.
+        dataset = self.dataset(split).epoch()
         if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
-            self.dataset(split).preload()  # Workers share only what is there when they start.
-        sampler: DistributedSampler[int] | None = None
+            dataset.preload()  # Workers share only what is there when they start.
+        sampler: DistributedSampler[Any] | None = None
         if (trainer := self.trainer) and (split == "train" or trainer.world_size > 1):
-            sampler = DistributedSampler(
-                self.dataset(split), trainer.world_size, trainer.global_rank, shuffle=split == "train", seed=self.seed
+            sampler = (SeedingSampler if dataset.crops else DistributedSampler)(
+                dataset, trainer.world_size, trainer.global_rank, shuffle=split == "train", seed=self.seed
             )
             sampler.set_epoch(self._first_epoch)  # Workers start to fetch before Lightning has restored the epoch.
         return DataLoader(
-            self.dataset(split),
-            batch_size=self.batch_size,
+            dataset,
+            batch_size=self.batch_size if split == "train" else dataset.batch_size(self.batch_size),
             shuffle=split == "train" and sampler is None,
             sampler=sampler,
             generator=torch.Generator() if self.trainer else None,  # Or it would draw on the model's random numbers.
@@ -309,9 +334,9 @@ class MomentDataModule(LightningDataModule):
         streams = self.video_streams if self.needs.video else []
         text = self.text_stream if self.needs.text else None
         textless = set() if self.needs.windows else self.without_text_features(records)
-        audit = Audit(deep=False)
+        audit, clips = Audit(deep=False), {}
         if streams:
-            audit.videos(
+            clips = audit.videos(
                 dict(zip(streams, self._stream_dims, strict=True)), records, self.clip_seconds, self.usual_clip_seconds
             )
         if text:
@@ -333,9 +358,28 @@ class MomentDataModule(LightningDataModule):
             cache=self._cache,
             textless=textless,
             resampled=[stream.store for stream in streams if stream.resampled],
-            cut_at=self.needs.clip_limit if self.needs.cut else None,
             pooled=pooled.store if pooled else None,
+            clips=clips,
+            whole_up_to=math.inf if split == "train" else self._whole_up_to(),
+            crops=self.crops(records, clips) if split == "train" else {},
+            has_targets=self.needs.windows,
         )
+
+    def crops(self, records: list[Annotation], clips: dict[str, int]) -> dict[str, int]:
+        """The clips of a crop, for each training video that needs one. `clips` are those of the whole videos."""
+        if not clips or self.needs.whole_up_to == math.inf:
+            return {}
+        if self.crop:
+            return crop_sizes(records, clips, self.max_clips)
+        check_pooling(records, clips, self.max_clips)
+        return {}
+
+    def _whole_up_to(self) -> float:
+        """That of the model, or of the one that is being trained here."""
+        if self.scores_whole_videos:
+            return math.inf
+        train = self._datasets.get(("train", self.needs))
+        return self.needs.whole_up_to or (STRETCH * train.training_lengths()[1] if train else 0)
 
     def check_features(self, vids: list[str]) -> None:
         """Refuse these videos if they are padded, and splits with clips of different lengths. Warn of blank videos."""
@@ -365,7 +409,7 @@ class MomentDataModule(LightningDataModule):
     def _training_records(self) -> list[Annotation]:
         records = self._records("train")
         if not self.needs.windows:
-            return [Annotation(x.qid, x.vid, x.query, x.duration, split=x.split) for x in records]
+            return [x.without_labels() for x in records]
         if all(isinstance(x, HighlightAnnotation) for x in records):
             return records
         records = repaired(records)

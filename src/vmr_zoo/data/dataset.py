@@ -1,8 +1,8 @@
 """The queries of one split, with their features."""
 
 import math
-from collections.abc import Callable, Container, Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -10,11 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
+from vmr_zoo.data.crops import MOST_CLIPS, random_crop
 from vmr_zoo.data.features import FeatureStore
-from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing, Sample
-from vmr_zoo.types import Annotation, HighlightAnnotation
+from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing
+from vmr_zoo.types import Annotation, HighlightAnnotation, Sample, pool_clips
 
 Entry = tuple[Tensor, ...]
+
+_FEWEST_SAMPLES = 512
 
 
 class FeatureCache:
@@ -32,7 +35,7 @@ class FeatureCache:
         """The entry, which the caller must not change."""
         if (entry := self._entries.get(key)) is None:
             entry = make()
-            size = sum(x.untyped_storage().nbytes() for x in entry)
+            size = sum(x.untyped_storage().nbytes() for x in set(entry))
             self.full = self.full or self.size + size > self.limit
             if not self.full and get_worker_info() is None:
                 self._entries[key] = entry
@@ -56,8 +59,11 @@ class MomentDataset(Dataset[Sample]):
         text: None where no text features are read.
         textless: The qids whose text features are an empty sequence.
         resampled: The stores whose steps are averaged or repeated to fit the others' clips.
-        cut_at: The clips past this many are dropped, however long the video is.
         pooled: Each sentence's `pooler_output`, where that is read.
+        clips: The number of each video's clips, before any pooling.
+        whole_up_to: A video of more seconds than these comes with its unpooled clips, to be read in chunks.
+        crops: The clips of a crop, for the long videos of a train split.
+        has_targets: False for weak supervision. With nothing to crop around, the model chooses its crop itself.
     """
 
     annotations: Sequence[Annotation]
@@ -70,23 +76,51 @@ class MomentDataset(Dataset[Sample]):
     cache: FeatureCache
     textless: Container[int | str]
     resampled: Container[FeatureStore] = ()
-    cut_at: int | None = None
     pooled: FeatureStore | None = None
+    clips: Mapping[str, int] = field(default_factory=dict)
+    whole_up_to: float = math.inf
+    crops: Mapping[str, int] = field(default_factory=dict)
+    has_targets: bool = True
 
     def __len__(self) -> int:
         return len(self.annotations)
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, item: int | tuple[int, int]) -> Sample:
+        """An index may come with the seed of its crop."""
+        index, seed = item if isinstance(item, tuple) else (item, None)
         labels, query, shown = self.annotations[index], self.queries[index], self.videos[index]
         text_key = "text", query.qid, self.text_dim, self.preprocessing.scale_text
         (text,) = self.cache.get(text_key, lambda: self._text(query))
-        key = "video", shown.vid, shown.duration, self.preprocessing
-        video, clip_spans = self.cache.get(key, lambda: self._video(shown))
-        video, clip_spans = video[: self.cut_at], clip_spans[: self.cut_at]
+        is_long = bool(self.video) and (labels.duration > self.whole_up_to or shown.vid in self.crops)
+        key = "video", shown.vid, shown.duration, self.preprocessing, is_long
+        video, clip_spans, *unpooled = self.cache.get(key, lambda: self._video(shown, is_long))
         # Another record's video is stretched to the duration that the labels refer to.
         clip_spans = clip_spans * (labels.duration / shown.duration)
         shared = self.preprocessing.shared(text, self._pooled(query))
-        return Sample(replace(labels, query=query.query), video, text, clip_spans, *shared)
+        sample = Sample(replace(labels, query=query.query), video, text, clip_spans, *shared, *unpooled)
+        if (size := self.crops.get(shown.vid)) is None or not self.has_targets:
+            return sample
+        return random_crop(sample, size, self.preprocessing.max_clips, seed)
+
+    def batch_size(self, usual: int) -> int:
+        """For scoring: fewer queries where the videos are so long that a usual batch would fill the memory."""
+        longest = max((self.clips.get(x.vid, 1) for x in self.videos), default=1)
+        if all(x.duration <= self.whole_up_to for x in self.annotations):
+            longest = min(longest, self.preprocessing.max_clips or longest)
+        return max(min(usual, usual * MOST_CLIPS // longest), 1)
+
+    def training_lengths(self) -> tuple[float, float]:
+        """In seconds, of the videos or their crops: that which nine in ten do not exceed, and the longest."""
+        durations = {x.vid: x.duration for x in self.annotations}
+        lengths = [x * self.crops[vid] / self.clips[vid] if vid in self.crops else x for vid, x in durations.items()]
+        return sorted(lengths)[int(0.9 * len(lengths))], max(lengths)
+
+    def epoch(self) -> Self:
+        """The samples of a training epoch. A few long videos each give several crops, up to as many as they hold."""
+        if not (self.crops and self.has_targets):
+            return self
+        wanted, held = math.ceil(_FEWEST_SAMPLES / len(self)), {x: self.clips[x] // n for x, n in self.crops.items()}
+        return self.subset([n for n, x in enumerate(self.videos) for _ in range(min(wanted, held.get(x.vid, 1)))])
 
     def subset(self, indices: Sequence[int]) -> Self:
         annotations, queries, videos = ([x[n] for n in indices] for x in (self.annotations, self.queries, self.videos))
@@ -112,12 +146,14 @@ class MomentDataset(Dataset[Sample]):
             return torch.zeros(1, (self.preprocessing.stream_dims or ())[self.preprocessing.shared_stream or 0])
         return self.cache.get(("pooled", query.qid), lambda: (store.read(query.qid),))[0]
 
-    def _video(self, record: Annotation) -> Entry:
+    def _video(self, record: Annotation, is_long: bool) -> Entry:
         preprocessing = self.preprocessing
         features = preprocessing.trimmed(record, self._joined_streams(record.vid)) if self.video else NO_FEATURES
         if self.video and isinstance(record, HighlightAnnotation):
             features, preprocessing = _within_ratings(features, preprocessing, record)
-        return preprocessing.video(features), preprocessing.clip_spans(record, features)
+        clips = preprocessing.scaled(features)
+        entry = pool_clips(clips, preprocessing.max_clips), preprocessing.clip_spans(record, features)
+        return (*entry, clips) if is_long else entry
 
     def _joined_streams(self, vid: str) -> Tensor:
         streams = [(store.read(vid), store in self.resampled) for store in self.video]

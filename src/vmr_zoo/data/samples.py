@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.errors import InputError
-from vmr_zoo.types import Annotation, Batch
+from vmr_zoo.types import Annotation, Batch, Sample, even_spans, pool_clips
 
 CLIP_TOLERANCE = 2
 """Feature extractors disagree on a video's last clips. Counts further apart than this are a mistake."""
@@ -27,17 +27,11 @@ class Needs(NamedTuple):
     windows: bool = True  # In training. Without them, no training query is repaired or left out.
     scaled_text: bool = True  # As `Preprocessing.scale_text`.
     clip_limit: int | None = None  # As `Preprocessing.clip_limit`.
-    cut: bool = False  # Whether any longer video ends there too, as it did when the original was scored.
-    shared_space: bool = False  # The sentence's vector, and a video stream in its space.
-
-
-class Sample(NamedTuple):
-    annotation: Annotation
-    video: Tensor  # (clips, video_dim)
-    text: Tensor  # (words, text_dim)
-    clip_spans: Tensor  # (clips, 2), in seconds
-    sentence_vector: Tensor | None = None  # (width,)
-    shared_columns: tuple[int, int] | None = None
+    cosine: bool = False  # It takes the cosine of clips and sentence, if they prove to share a space.
+    shared_space: bool = False  # It rests on that cosine.
+    pooling: bool = True  # Whether the data's `max_clips` applies.
+    trained: "Preprocessing | None" = None  # A trained model is scored with its own pooling and sentence vectors.
+    whole_up_to: float = 0.0  # In seconds. It may read a longer video in chunks. 0 until it is trained.
 
 
 @dataclass(frozen=True)
@@ -48,16 +42,18 @@ class Preprocessing:
         stream_dims: The widths of the streams joined in a clip, each of which is scaled to unit length.
             None for a single stream.
         clip_seconds: The length of a clip. None spreads the clips evenly over the video.
-        max_clips: A video with more clips is average-pooled to this many.
+        max_clips: A video or a chunk with more clips is average-pooled to this many.
         encoder: The Hub id or folder of the encoder that made the features, if `vmr-zoo extract` made them.
         fingerprint: The hash of that encoder.
         token_features: Whether the text features are known to be that encoder's last hidden state for each token, as
             those of a converted model are. `vmr-zoo extract` stores one vector for a sentence.
         scale_text: Whether each word is scaled to unit length. Some converted models were trained without that.
         clip_limit: The clips at which a converted model's original cut a video. The one or two that an extractor
-            may give beyond them are dropped. Only a scoring run cuts a longer video, as the original did.
+            may give beyond them are dropped.
         shared_stream: The index of the stream that shares a space with the sentence's vector, if the model reads that.
         pooled_sentence: Whether that vector was stored beside the words, as `pooler_output`. If not, it is their mean.
+        related: Whether clips and sentences share a space, as known or measured in training. None if it is unknown.
+        chunk_seconds: The length of a long video's chunks, which nine in ten training videos did not exceed.
     """
 
     stream_dims: tuple[int, ...] | None = None
@@ -70,12 +66,13 @@ class Preprocessing:
     clip_limit: int | None = None
     shared_stream: int | None = None
     pooled_sentence: bool = False
+    related: bool | None = field(default=None, compare=False)
+    chunk_seconds: float | None = field(default=None, compare=False)
 
     def __call__(self, annotation: Annotation, video: Tensor, text: Tensor, pooled: Tensor | None = None) -> Sample:
         video, text = self.trimmed(annotation, video), self.text(text)
-        return Sample(
-            annotation, self.video(video), text, self.clip_spans(annotation, video), *self.shared(text, pooled)
-        )
+        clips, spans = self.scaled(video), self.clip_spans(annotation, video)
+        return Sample(annotation, pool_clips(clips, self.max_clips), text, spans, *self.shared(text, pooled), clips)
 
     def shared(self, words: Tensor, pooled: Tensor | None) -> tuple[Tensor | None, tuple[int, int] | None]:
         """A sample's `sentence_vector` and `shared_columns`, from its prepared words or a (1, width) pooled vector."""
@@ -95,20 +92,17 @@ class Preprocessing:
         too_few = self.clip_seconds and clip_mismatch(limit, self.clip_seconds, annotation.duration)
         return features if too_few else features[:limit]
 
-    def video(self, features: Tensor) -> Tensor:
+    def scaled(self, features: Tensor) -> Tensor:
+        """With each stream of each clip at unit length."""
         streams = features.split(list(self.stream_dims), -1) if self.stream_dims and features.numel() else [features]
-        video = torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
-        if self.max_clips is not None and len(video) > self.max_clips:
-            return F.adaptive_avg_pool1d(video.T, self.max_clips).T.contiguous()
-        return video
+        return torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
 
     def text(self, features: Tensor) -> Tensor:
         return F.normalize(features, dim=-1) if self.scale_text else features
 
     def clip_spans(self, annotation: Annotation, features: Tensor) -> Tensor:
-        """The time that each clip of `video(features)` covers."""
-        pooled = min(len(features), self.max_clips or len(features))
-        return (torch.arange(pooled + 1) * (self.covered(annotation, features) / pooled)).unfold(0, 2, 1)
+        """The time that each clip covers after pooling."""
+        return even_spans(min(len(features), self.max_clips or len(features)), self.covered(annotation, features))
 
     def covered(self, annotation: Annotation, features: Tensor) -> float:
         """The seconds that all the clips cover."""
@@ -153,6 +147,7 @@ def collate(samples: Sequence[Sample]) -> Batch:
         same_video=torch.tensor([[a.vid == b.vid for b in annotations] for a in annotations]),
         sentence_vector=torch.stack(vectors) if vectors else None,
         shared_columns=samples[0].shared_columns,
+        samples=[*samples] if any(x.unpooled is not None for x in samples) else None,
     )
 
 
@@ -163,7 +158,4 @@ def _pad(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _clip_ratings(sample: Sample) -> Tensor:
-    """The mean rating of the rated clip under each clip's centre."""
-    means, (_, seconds) = sample.annotation.training_ratings(), sample.annotation.rated_clips
-    rated_clips = (sample.clip_spans.mean(-1) / seconds).long().tolist()
-    return torch.tensor([means.get(clip, 0.0) for clip in rated_clips])
+    return sample.annotation.ratings_at(sample.clip_spans.mean(-1)) if sample.ratings is None else sample.ratings

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from vmr_zoo.data.features import POOLED, FeatureStore, text_store
 from vmr_zoo.data.layout import Source
 from vmr_zoo.data.samples import CLIP_TOLERANCE
-from vmr_zoo.errors import InputError, require
+from vmr_zoo.errors import InputError
 from vmr_zoo.types import Annotation
 
 CLIP_ENCODER = "openai/clip-vit-base-patch32"
@@ -88,23 +88,3 @@ def pooled_sentences(text: Stream, records: Sequence[Annotation]) -> Stream | No
             store.shape(qid)
             return Stream(store, text.source)
     return None
-
-
-def shared_candidates(names: Sequence[str], chosen: str | None) -> list[str]:
-    """The chosen stream, or else the only one, or else those that are CLIP's."""
-    return [chosen] if chosen else [x for x in names if len(names) == 1 or canonical_name(x) == "clip"]
-
-
-def shared_index(names: Sequence[str], widths: Sequence[int], chosen: str | None, sentence_dim: int) -> int:
-    """The index of the stream that shares the sentence's space."""
-    need = "A sentence can only be compared with clips in a space that they share, as CLIP's features do"
-    require(sentence_dim > 0, f"{need}, but no text features are read. Name them with --data.text_features.")
-    found = shared_candidates(names, chosen)
-    require(len(found) == 1, f"{need}. Say which of {list(names)} is in that space, with --data.shared_stream.")
-    index = names.index(found[0])
-    require(
-        widths[index] == sentence_dim,
-        f"{need}, but the stream {found[0]} has width {widths[index]} and the sentence {sentence_dim}. Choose the "
-        "same encoder's with --data.text_features, or a recipe that needs no shared space, such as drnet_plus_small.",
-    )
-    return index

@@ -1,6 +1,7 @@
 """From a model to an ONNX graph, and the check of its file against that model. It needs the `export` extra."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,8 @@ def check_file(model: MomentModel, path: Path) -> dict[int, float]:
     session = InferenceSession(path, options, providers=["CPUExecutionProvider"])
     prepared, differences = model.preprocessing, {}
     past_limits = [x + 1 for x in (prepared.clip_limit, prepared.max_clips) if x]
-    for clips in sorted({1, 2, 11, 60, *past_limits}):
+    most = model.whole_up_to / prepared.clip_seconds if prepared.clip_seconds else math.inf
+    for clips in sorted({int(min(x, max(0.99 * most, 1))) for x in (1, 2, 11, 60, *past_limits)}):
         words = min(clips, 40)
         found = (_difference(model, session, probe(model, clips, words, words, x), clips) for x in range(_DRAWS))
         if (difference := next((x for x in found if x is not None), None)) is None:

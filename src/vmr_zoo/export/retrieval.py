@@ -1,6 +1,6 @@
 """`retrieve()` and `highlights()` as one module of tensors, which can be traced."""
 
-from dataclasses import replace
+import math
 
 import torch
 import torch.nn.functional as F
@@ -49,6 +49,9 @@ class Retrieval(nn.Module):
     ) -> dict[str, Tensor]:
         """The inputs are those of a `Probe`. Each output is (n, 3), with a start, an end and a score in each row."""
         duration = checked(duration, (duration > 0) & duration.isfinite(), "duration must be positive, in seconds")
+        if (limit := self.model.whole_up_to) < math.inf:
+            message = f"The graph reads up to {limit:g} s. Cut a longer video, or use the model's retrieve()"
+            duration = checked(duration, duration <= limit, message)
         for name, x in {"video": video, "text": text, "sentence_vector": sentence_vector, "words": words}.items():
             if x is not None:
                 # A sum, since the tracer takes it for granted that no length is 0.
@@ -85,7 +88,7 @@ class Retrieval(nn.Module):
         """The prepared clips, their mask and their spans. Clips that are trimmed become padding."""
         if not self.model.video_dim:
             return video, torch.ones(1, dtype=torch.bool), F.pad(duration.float()[None, None], (1, 0))
-        video, most = replace(self.prepared, max_clips=None).video(video), self.prepared.max_clips
+        video, most = self.prepared.scaled(video), self.prepared.max_clips
         count = self._trimmed(torch.ones_like(video[:, 0], dtype=torch.long).sum(), duration)
         covered = self._covered(count, duration)
         if most:

@@ -60,10 +60,11 @@ def probe(model: MomentModel, clips: int, tokens: int, words: int, seed: int = 0
     sentence = " ".join(rng.choice(known, words)) if known else "word " * words * bool(model.word_embeddings)
     streams, shared = prepared.stream_dims, prepared.shared_stream
     width = streams[shared] if streams and shared is not None else model.video_dim
+    duration = (clips - rng.uniform(0, 0.5)) * (prepared.clip_seconds or _CLIP_SECONDS)
     return Probe(
         video=video if model.video_dim else None,
         text=features(tokens, model.text_dim) if model.text_dim else sentence,
-        duration=(clips - rng.uniform(0, 0.5)) * (prepared.clip_seconds or _CLIP_SECONDS),
+        duration=duration if prepared.clip_seconds else min(duration, 0.99 * model.whole_up_to),
         sentence=sentence,
         sentence_vector=features(width) if prepared.pooled_sentence and model.text_dim else None,
     )

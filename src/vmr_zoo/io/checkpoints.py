@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data.matcher import Matcher
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.errors import InputError, check_format_version, require
@@ -31,6 +32,7 @@ from vmr_zoo.settings import Settings, differences, merged
 
 SAVED_FILES = CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _KEY = "vmr_zoo"
+_MATCHER = "vmr_zoo.matcher."  # In a saved model, its tensors lie among the weights, under this prefix.
 _CONVERT = "If it is another code base's, first run `vmr-zoo convert`."
 
 
@@ -42,6 +44,7 @@ class Metadata(NamedTuple):
     longest_video: float | None  # In seconds, among the training videos.
     trained_on: TrainingData | None = None
     module: str | None = None  # Where that class was. It tells classes of one name apart, and what to trust.
+    matcher: Matcher | None = None
 
     def write(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[_KEY] = {
@@ -51,6 +54,7 @@ class Metadata(NamedTuple):
             "preprocessing": asdict(self.preprocessing),
             "longest_video": self.longest_video,
             "trained_on": self.trained_on and self.trained_on.plain(),
+            "matcher": self.matcher and asdict(self.matcher),
         }
 
     @classmethod
@@ -61,7 +65,10 @@ class Metadata(NamedTuple):
             if preprocessing.stream_dims:  # JSON has no tuples.
                 preprocessing = replace(preprocessing, stream_dims=tuple(preprocessing.stream_dims))
             trained_on = TrainingData.from_plain(stored["trained_on"]) if stored["trained_on"] else None
-            return cls(stored["model"], preprocessing, stored["longest_video"], trained_on, stored.get("module"))
+            matcher = Matcher(**stored["matcher"]) if stored.get("matcher") else None
+            return cls(
+                stored["model"], preprocessing, stored["longest_video"], trained_on, stored.get("module"), matcher
+            )
         except (KeyError, TypeError) as error:
             raise InputError(f"The metadata of {source} is damaged, or is of a later vmr-zoo: {error}") from None
 
@@ -197,6 +204,7 @@ def write_saved(
     """The vocabularies of `embeddings` move from the weights to the config, where people can read them."""
     config: dict[str, Any] = {}
     metadata.write(config)
+    weights = weights | {_MATCHER + name: x for name, x in (config[_KEY].pop("matcher") or {}).items()}
     config |= {"settings": settings, "vocabularies": {name: [*x.vocabulary] for name, x in embeddings.items()}}
     text = json.dumps(config, indent=2, ensure_ascii=False, default=_plain)
     weights = {name: x for name, x in weights.items() if name.removesuffix("._extra_state") not in embeddings}
@@ -214,10 +222,12 @@ def _read_saved(folder: Path) -> StoredModel:
     StoredModel(config, folder / CONFIG)  # It says whether the config is ours.
     try:
         words = {f"{name}._extra_state": WordEmbedding.as_state(x) for name, x in config["vocabularies"].items()}
-        content = {"hyper_parameters": config["settings"], "state_dict": load_file(folder / WEIGHTS) | words}
+        weights = load_file(folder / WEIGHTS)
+        matcher = {name.removeprefix(_MATCHER): weights.pop(name) for name in [*weights] if name.startswith(_MATCHER)}
+        content = {"hyper_parameters": config["settings"], "state_dict": weights | words}
     except (SafetensorError, KeyError) as error:
         raise InputError(f"The saved model {folder} is truncated or damaged: {error}") from None
-    return StoredModel({_KEY: config[_KEY], **content}, folder)
+    return StoredModel({_KEY: config[_KEY] | {"matcher": matcher}, **content}, folder)
 
 
 def _plain(value: object) -> Any:

@@ -65,7 +65,7 @@ _PARTS = (
     *("intra_loss", "inter_loss", "noise_loss", "denoise_loss", "alignment_loss"),
 )
 _LATER_FLAGS = (
-    *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream"),
+    *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream", "data.crop"),
     *("data.train_labels", "data.val_labels", "data.test_labels", "data.label_unit"),
 )
 
@@ -108,6 +108,12 @@ def migrate_model_settings(cls: type, settings: Settings, version: int, is_overl
         return _in_effect(_families(cls), _with_public_paths(settings))
     migrated = _settings(cls, settings, complete=False)
     return accepted(cls, migrated) | {name: x for name, x in migrated.items() if name in settings}
+
+
+def changed_data_defaults(config: Settings) -> list[str]:
+    """The flags that give the data what was its default when a config, by the names of its flags, was written."""
+    is_old = config.get("format_version") == 1 and str(config.get("data")).rpartition(".")[2] == "MomentDataModule"
+    return ["--data.crop=false"] if is_old else []
 
 
 def migrate_flags(flags: Settings) -> Settings:

@@ -2,11 +2,11 @@
 
 import logging
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from inspect import currentframe
+from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -19,11 +19,14 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from vmr_zoo.components.cues import TakesCosine
 from vmr_zoo.components.denoiser import Denoised
 from vmr_zoo.components.plugins import DenoiserPlugin
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.arrays import as_features
+from vmr_zoo.data.crops import STRETCH
+from vmr_zoo.data.matcher import Matcher
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
 from vmr_zoo.errors import InputError, require
@@ -33,15 +36,17 @@ from vmr_zoo.io.checkpoints import Metadata, StoredModel, read_checkpoint, write
 from vmr_zoo.metrics import Evaluator
 from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.models.callbacks import CALLBACKS
+from vmr_zoo.models.long_videos import ChunkedVideo
 from vmr_zoo.models.optimizers import ScheduledAdamW
 from vmr_zoo.parts import Part, build, is_a
 from vmr_zoo.postprocessing import Chunking, PostProcessor
 from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.settings import ShortNames, changed, differences, of_constructor
 from vmr_zoo.tokens import tokenize
-from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP, Annotation, Answer, Batch, Moment, Prediction
+from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP, Annotation, Answer, Batch, Moment, Prediction, Sample
+from vmr_zoo.vectors import own_cosines
 
-_LONG = 1.2  # Times the longest training video. Past this, the demo's DRNet soon misses most moments.
+_OF_TRAINING = "optimizer", "loss", "dropout", "input_dropout", "gradient_clip", "alternate"  # No answer rests on them.
 
 log = logging.getLogger(__name__)
 
@@ -64,9 +69,9 @@ class MomentModel(LightningModule):
         short_names: The flat names that lead to settings of its parts, such as `lr`.
         denoiser: A noise mask in front of the network, if there is one.
         evaluator: It scores each validation and test pass. Add a metric with `model.evaluator.add(name, metric)`.
-        preprocessing: How the training data was prepared. `retrieve()` does the same.
-        longest_video: The longest training video, in seconds. It is the length of `retrieve()`'s chunks.
+        longest_video: The longest training video or crop, in seconds. A much longer video is read in chunks.
         trained_on: The streams, text features and queries of training, against which other data is checked.
+        matcher: A linear match of sentences and clips that was fitted to the training data, for long videos.
     """
 
     supervised: ClassVar[bool] = True
@@ -156,19 +161,71 @@ class MomentModel(LightningModule):
         """The terms of `loss`."""
         return checked_terms(self.loss(output, batch))
 
+    # A video of any length
+
+    @property
+    def whole_up_to(self) -> float:
+        """The seconds of the longest video that is read in one pass."""
+        has_learned_a_length = self.video_dim and self.needs_checkpoint and self.longest_video
+        return STRETCH * has_learned_a_length if has_learned_a_length else math.inf
+
+    def read(self, batch: Batch) -> Iterator[tuple[Batch, Prediction]]:
+        """The predictions for a batch, in parts that keep its order. A long video is a part of its own."""
+        samples = batch.samples or []
+        if not any(map(self._chunking, samples)):
+            yield batch, self(batch)
+            return
+        for chunking, group in groupby(samples, self._chunking):
+            if chunking:
+                yield from (self._read(x, chunking) for x in group)
+            else:
+                yield from self.read(collate([*group]).to(self.device))
+
+    def clip_fit(self, batch: Batch) -> Tensor | None:
+        """(batch, clips): how well each clip fits the sentence, by a cheap score that compares between videos.
+
+        With the `matcher`, it chooses the chunks of a long video. With neither, the model's highlight scores do.
+        """
+        clips, sentence = batch.shared_space
+        related = batch.sentence_vector is not None or (
+            self.compares_features and self.preprocessing.related is not False
+        )
+        return own_cosines(clips, sentence) if related and clips.shape[-1] == sentence.shape[-1] else None
+
+    def _chunking(self, sample: Sample) -> Chunking | None:
+        if sample.unpooled is None or sample.annotation.duration <= self.whole_up_to:
+            return None
+        return Chunking(min(x for x in (self.preprocessing.chunk_seconds, self.longest_video) if x))
+
+    def _read(self, sample: Sample, chunking: Chunking | None, with_saliency: bool = True) -> tuple[Batch, Prediction]:
+        if chunking and len(sample.all_clips) > chunking.size(sample.clip_seconds):
+            return ChunkedVideo(self, sample, chunking).answer(with_saliency)
+        batch = collate([sample]).to(self.device)
+        return batch, self(batch)
+
+    def best_chunks(self, batch: Batch) -> Batch:
+        """With no windows to crop around, a long video is trained on the chunk that fits its sentence best so far."""
+        pairs = [(x, self._chunking(x)) for x in batch.samples or ()]
+        if not any(chunking for _, chunking in pairs):
+            return batch
+        with self.evaluating():
+            samples = [ChunkedVideo(self, x, chunking).best_chunk() if chunking else x for x, chunking in pairs]
+        return collate(samples).to(self.device)
+
     # Training
 
     @property
     def needs(self) -> Needs:
         """What the DataModule must read for this model."""
-        prepared, is_converted = self.preprocessing, bool(self.trained_on and self.trained_on.is_converted)
+        prepared, learns = self.preprocessing, self.needs_checkpoint and self.video_dim > 0
         reads = self.video_dim > 0, self.text_dim > 0, self.supervised
         return Needs(
             *reads,
             prepared.scale_text,
             prepared.clip_limit,
-            cut=is_converted,
-            shared_space=prepared.shared_stream is not None,
+            cosine=self.compares_features,
+            trained=prepared if learns and (self.trained_on or self.longest_video) else None,
+            whole_up_to=self.whole_up_to if self.longest_video or not learns else 0.0,
         )
 
     @property
@@ -239,7 +296,7 @@ class MomentModel(LightningModule):
             torch.manual_seed(int(seeds.generate_state(1)[0]))
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
-        return self.log_losses(self.losses(batch))
+        return self.log_losses(self.losses(self.best_chunks(batch)))
 
     def log_losses(self, *updates: dict[str, Tensor]) -> dict[str, Any]:
         """Log the terms of a step's updates. The result is that of `training_step`, with their sum as `loss`."""
@@ -266,14 +323,17 @@ class MomentModel(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
-        loss = None if self.supervised else _total(self.losses(batch))
-        self.evaluator.update(batch, self(batch), loss)
+        loss = None if self.supervised else _total(self.losses(self.best_chunks(batch)))
+        for part in self.read(batch):
+            self.evaluator.update(*part, loss)
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
-        self.evaluator.update(batch, self(batch))
+        for part in self.read(batch):
+            self.evaluator.update(*part)
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Answer]:
-        self.evaluator.update(batch, self(batch))
+        for part in self.read(batch):
+            self.evaluator.update(*part)
         return self.evaluator.latest(len(batch))
 
     def on_validation_epoch_start(self) -> None:
@@ -304,7 +364,7 @@ class MomentModel(LightningModule):
         text: str | ArrayLike | Tensor,
         duration: float,
         sentence: str = "",
-        long_videos: Literal["pool", "windows"] | Chunking = "pool",
+        long_videos: Literal["pool", "windows"] | Chunking = "windows",
         sentence_vector: ArrayLike | Tensor | None = None,
     ) -> list[Moment]:
         """Find the moments of one video that one sentence describes, best first.
@@ -315,35 +375,18 @@ class MomentModel(LightningModule):
             text: The sentence, or for a model trained on text features, its (words, text_dim) features.
             duration: The video's length in seconds.
             sentence: The sentence, where `text` is its features and the model reads both, as DDCNet does.
-            long_videos: For a video longer than those of training. "pool" reads it in one pass, pooled to the
-                training data's `max_clips`, and warns past 1.2 times their length. "windows" is
-                `Chunking(longest_video)`, which finds short moments in hours of video.
+            long_videos: How to read a video that is over 1.2 times as long as any in training. "windows" takes
+                chunks of their usual length. "pool" reads it in one pass, which misses most moments, and is a control.
             sentence_vector: The sentence in the video's space, such as CLIP's `pooler_output`, for a model that
                 compares the two. It is not needed where `text` is that one row.
         """
-
-        def find(clips: ArrayLike | Tensor | None, seconds: float) -> list[Moment]:
-            with self.one_query(clips, text, seconds, sentence, sentence_vector) as batch:
-                return answers(batch, self(batch))[0].moments
-
-        if isinstance(long_videos, str):
-            require(long_videos in ("pool", "windows"), f'long_videos is "pool" or "windows", not {long_videos!r}.')
-            if not (self.video_dim and self.needs_checkpoint):  # It has learned no length.
-                return find(video, duration)
-            if long_videos == "pool":
-                moments = find(video, duration)
-                if self.longest_video and duration > _LONG * self.longest_video:
-                    warnings.warn(
-                        f"The video is over {_LONG} times as long as any in training ({self.longest_video:g} s), so "
-                        'one pass may miss its moments. Pass long_videos="windows" to search it in chunks.',
-                        stacklevel=2,
-                    )
-                return moments
-            if self.longest_video is None:
-                raise InputError("Set model.longest_video to the chunks' length. Training on a MomentDataModule does.")
-            long_videos = Chunking(self.longest_video)
-        clips = as_features(video, "video")
-        return long_videos(find, clips, duration, self.preprocessing.covered(_query("", duration), clips) / len(clips))
+        sample = self._sample(video, text, duration, sentence, sentence_vector)
+        chunking = long_videos if isinstance(long_videos, Chunking) else None
+        if not chunking and long_videos != "pool":
+            require(long_videos == "windows", f'long_videos is "pool" or "windows", not {long_videos!r}.')
+            chunking = self._chunking(sample)
+        with self.evaluating():
+            return answers(*self._read(sample, chunking, with_saliency=False))[0].moments
 
     def highlights(
         self,
@@ -355,27 +398,37 @@ class MomentModel(LightningModule):
     ) -> list[Moment]:
         """Each clip's span and its highlight score for one sentence, in order of time.
 
-        The arguments are those of `retrieve()`. The video is read in one pass, so past the training data's
-        `max_clips` the clips are pooled ones. Scores rank the clips of one video, on a scale that is the model's own.
+        The arguments are those of `retrieve()`. Scores rank the clips of one video, on a scale that is the model's own.
         """
-        with self.one_query(video, text, duration, sentence, sentence_vector) as batch:
-            saliency = self(batch).saliency
-        require(saliency is not None, f"{type(self).__name__} gives no highlight scores.")
-        clips = zip(batch.clip_spans[0].tolist(), saliency[0].tolist(), strict=True)
+        sample = self._sample(video, text, duration, sentence, sentence_vector)
+        with self.evaluating():
+            batch, prediction = self._read(sample, self._chunking(sample))
+        if prediction.saliency is None:
+            raise InputError(f"{type(self).__name__} gives no highlight scores.")
+        clips = zip(batch.clip_spans[0].tolist(), prediction.saliency[0].tolist(), strict=True)
         return [
             Moment(round(start, 4), min(round(end, 4), duration), x) for (start, end), x in clips if start < duration
         ]
 
     @contextmanager
-    def one_query(
+    def one_pass(self, *query: Any) -> Iterator[Batch]:
+        """The arguments of `highlights()` as a batch, with the model in evaluation mode and no gradients."""
+        sample = self._sample(*query)
+        require(
+            self._chunking(sample) is None,
+            f"One pass reads up to {self.whole_up_to:g} s. Give the part of the video around a moment of retrieve().",
+        )
+        with self.evaluating():
+            yield collate([sample]).to(self.device)
+
+    def _sample(
         self,
         video: ArrayLike | Tensor | None,
         text: str | ArrayLike | Tensor,
         duration: float,
         sentence: str,
-        sentence_vector: ArrayLike | Tensor | None = None,
-    ) -> Iterator[Batch]:
-        """The arguments of `retrieve()` as a batch, with the model in evaluation mode and no gradients."""
+        sentence_vector: ArrayLike | Tensor | None,
+    ) -> Sample:
         video = as_features(video, "video") if self.video_dim else NO_FEATURES
         sentence, text = (text, NO_FEATURES) if isinstance(text, str) else (sentence, as_features(text, "text"))
         self.check_query(sentence, text.numel() > 0)
@@ -385,14 +438,16 @@ class MomentModel(LightningModule):
             self.dtype == torch.float32, f"Keep the model in float32, not {self.dtype}. Use torch.autocast for speed."
         )
         pooled = self._pooled(sentence_vector, text)
-        batch = collate([self.preprocessing(_query(sentence, duration), video, text, pooled)]).to(self.device)
+        sample = self.preprocessing(_query(sentence, duration), video, text, pooled)
         if pooled is not None:
-            given, wanted = (x.shape[-1] for x in (pooled, batch.shared_space[0]))
+            first, stop = sample.shared_columns or (0, video.shape[1])
+            given, wanted = pooled.shape[-1], stop - first
             require(given == wanted, f"The sentence's vector has width {given}, but its video stream has {wanted}.")
-        with self.evaluating():
-            yield batch
+        return sample
 
     def _pooled(self, sentence_vector: ArrayLike | Tensor | None, text: Tensor) -> Tensor | None:
+        if sentence_vector is None and not text.numel():
+            return None
         if sentence_vector is None:
             require(
                 len(text) == 1 or not self.preprocessing.pooled_sentence,
@@ -422,16 +477,18 @@ class MomentModel(LightningModule):
             require(has_features, f"The model was trained on text features. Give them as (words, {self.text_dim}).")
         elif self.word_embeddings:
             require(bool(sentence.strip()), "The model reads the words themselves. Give the sentence as a string.")
-        self.check_words(sentence)
+        self.check_words(sentence, has_features and self.text_dim > 0)
 
-    def check_words(self, sentence: str) -> None:
-        """Warn, once, of a sentence that is cut short, or of which no word is known."""
+    def check_words(self, sentence: str, has_features: bool) -> None:
+        """Refuse a sentence of which no word is known, and warn once of one that is cut short, as in training."""
         words, found = tokenize(sentence), []
         for x in self.word_embeddings.values():
             if len(words) > (x.max_words or len(words)):
                 found.append(f'The model reads just {x.max_words} of the {len(words)} words of "{sentence:.40}…".')
-            if not self.text_dim and x.vocabulary.keys().isdisjoint(words):
-                found.append(f'The model knows no word of "{sentence:.40}", so its answer is a guess.')
+            require(
+                has_features or not x.vocabulary.keys().isdisjoint(words),
+                f'The model knows no word of "{sentence:.40}", so it could only guess. Use words of its training.',
+            )
         self.warn_once(found)
 
     def check_widths(self, video_dim: int, text_dim: int) -> None:
@@ -460,16 +517,31 @@ class MomentModel(LightningModule):
     # To and from disk
 
     @property
+    def preprocessing(self) -> Preprocessing:
+        """How the training data was prepared. `retrieve()` and scoring do the same."""
+        return self._preprocessing
+
+    @preprocessing.setter
+    def preprocessing(self, preprocessing: Preprocessing) -> None:
+        self._preprocessing = preprocessing
+        for module in self.modules():
+            if isinstance(module, TakesCosine):
+                module.related = preprocessing.related is not False
+
+    @property
     def metadata(self) -> Metadata:
         """What is stored beside the weights and the settings."""
         cls = type(self)
-        return Metadata(cls.__name__, self.preprocessing, self.longest_video, self.trained_on, cls.__module__)
+        return Metadata(
+            cls.__name__, self.preprocessing, self.longest_video, self.trained_on, cls.__module__, self.matcher
+        )
 
     @metadata.setter
     def metadata(self, metadata: Metadata) -> None:
-        self.preprocessing: Preprocessing = metadata.preprocessing
+        self.preprocessing = metadata.preprocessing
         self.longest_video: float | None = metadata.longest_video
         self.trained_on: TrainingData | None = metadata.trained_on
+        self.matcher: Matcher | None = metadata.matcher
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """Write `model.safetensors` and `config.json` into a new folder, which `vmr_zoo.load` opens."""
@@ -504,8 +576,13 @@ class MomentModel(LightningModule):
         checkpoint.update(stored.content)
         self.metadata = stored.metadata
         stored.check_known(self)
+        message = "The checkpoint was trained with {}. vmr_zoo.load() takes its settings too."
         if changes := differences(stored.settings, dict(self.hparams), self.inference_settings):
-            self.warn_once([f"The checkpoint was trained with {changes}. vmr_zoo.load() takes its settings too."])
+            # What a setting of the user's own class does is unknown.
+            free = *self.inference_settings, *_OF_TRAINING, *(self.hparams.keys() - self._settings.keys())
+            of_network = differences(stored.settings, dict(self.hparams), free)
+            require(not of_network, message.format(of_network))
+            self.warn_once([message.format(changes)])
 
 
 def _total(terms: dict[str, Tensor]) -> Tensor:

@@ -1,6 +1,8 @@
 """The callbacks that every model brings to its trainer, whoever made that."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from itertools import compress
 from typing import TYPE_CHECKING, Any, cast
 
@@ -9,10 +11,11 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from vmr_zoo.data import MomentDataModule, checks, leaks
-from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.dataset import MomentDataset, dataset_of
+from vmr_zoo.data.matcher import Matcher
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Preprocessing, collate
-from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
+from vmr_zoo.data.shared_space import are_related
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_logging_step
 from vmr_zoo.postprocessing.answers import check_saliency
@@ -20,6 +23,8 @@ from vmr_zoo.types import HighlightAnnotation
 
 if TYPE_CHECKING:
     from vmr_zoo.models.base import MomentModel
+
+log = logging.getLogger(__name__)
 
 
 class DataChecks(Callback):
@@ -30,8 +35,6 @@ class DataChecks(Callback):
         check_precision(trainer)
         if data := model.datamodule:
             model.check_widths(model.video_dim and data.video_dim, model.text_dim and data.text_dim)
-            if model.compares_features:
-                model.warn_once(cosine_warnings(data, model.video_dim, model.text_dim, model.needs.shared_space))
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = cast("MomentModel", pl_module)
@@ -74,9 +77,9 @@ class Provenance(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = cast("MomentModel", pl_module)
         if data := model.datamodule:
-            model.preprocessing = checks.after_training(model.trained_on, model.preprocessing, data)
+            prepared = checks.after_training(model.trained_on, model.preprocessing, data)
             model.trained_on = TrainingData.of(data, model.trained_on)
-            model.longest_video = max(x.duration for x in data.dataset("train").annotations)
+            self._record(model, prepared, data.dataset("train"))
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """For a bare data loader, which the trainer has opened by now."""
@@ -86,8 +89,18 @@ class Provenance(Callback):
             if model.needs_checkpoint and trainer.enable_validation and (val := dataset_of(trainer.val_dataloaders)):
                 leaks.check_dataset(model.trained_on, val)
         if dataset and model.video_dim and not model.datamodule:
-            model.preprocessing = dataset.preprocessing
-            model.longest_video = max(x.duration for x in dataset.annotations)
+            self._record(model, dataset.preprocessing, dataset)
+
+    @staticmethod
+    def _record(model: "MomentModel", prepared: Preprocessing, dataset: MomentDataset) -> None:
+        usual, model.longest_video = dataset.training_lengths()
+        if model.compares_features and prepared.related is None and len(dataset.video) == 1 and dataset.text:
+            related = are_related(dataset.video[0], dataset.pooled or dataset.text, dataset.annotations)
+            prepared = replace(prepared, related=related)
+        model.preprocessing = replace(prepared, chunk_seconds=usual)
+        model.matcher = Matcher.fitted(dataset) if model.needs_checkpoint else None
+        if model.compares_features and (prepared.related is False or model.video_dim != model.text_dim):
+            log.info("The video and the text features share no space, so the model takes no cosine of them.")
 
 
 class Divergence(Callback):
@@ -155,7 +168,7 @@ def check_data(model: "MomentModel", data: MomentDataModule, stage: str) -> None
     if stage != "fine-tune":
         check_features(trained, prepared, data)
     if trained and trained.is_converted and not problem:
-        model.warn_once(checks.converted_differences(trained, prepared, model.longest_video, data, stage))
+        model.warn_once(checks.converted_differences(trained, prepared, data, stage))
         return
     found = [problem] if problem else [*checks.renamed_features(trained, data)] if trained else []
     if stage != "fine-tune" and prepared.stream_dims:
@@ -190,24 +203,3 @@ def check_leaks(model: "MomentModel", data: MomentDataModule, stage: str, valida
             leaks.check_split(trained, data, "val")
     elif model.trained_on:
         leaks.check_split(model.trained_on, data, *data.splits(stage))
-
-
-def cosine_warnings(data: MomentDataModule, video_dim: int, text_dim: int, reads_vector: bool) -> Iterator[str]:
-    """A model that does not ask for the sentence's vector takes equal widths for a shared space."""
-    meaningless = "The model's cosine of clips and words is likely to be meaningless"
-    if video_dim != text_dim and not reads_vector:
-        text = f"the text features {text_dim}" if text_dim else "no text features are read"
-        yield (
-            f"similarity_input has no effect: the video is {video_dim} wide, and {text}. If a stream shares the "
-            "sentence's space, as CLIP's does, drnet_clip_small can use it."
-        )
-    elif data.pooled_stream:
-        if not (reads_vector or data.shared_stream):
-            yield (
-                f"{meaningless}: the text files hold pooler_output, and in CLIP only that lies in the video's space. "
-                f"To use it, give --data.shared_stream {data.video_names[0]}."
-            )
-    elif data.text_stream and canonical_name((store := data.text_stream.store).path.name) == CLIP_TEXT:
-        words, _ = store.shape(next(x.qid for x in data.all_records if x.qid in store))
-        if words > 1:
-            yield f"{meaningless}: {store.path} has no pooler_output, and CLIP's tokens are not in the video's space."

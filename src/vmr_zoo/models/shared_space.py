@@ -28,13 +28,12 @@ class SharedSpaceModel(MomentModel):
     def needs(self) -> Needs:
         return super().needs._replace(shared_space=True)
 
-    @property
-    def compares_features(self) -> bool:
-        return True
-
     def embed(self, batch: Batch) -> Aligned:
         """Clips that depend on the video alone, and a sentence on the query alone. Their dot product is their match."""
         return self.centring(*self._shared_space(batch))
+
+    def clip_fit(self, batch: Batch) -> Tensor:
+        return self.embed(batch).products
 
     def video_scores(self, matches: Tensor, mask: Tensor) -> Tensor:
         """From (..., clips) dot products to (...) scores, which compare across videos and across queries."""

@@ -1,5 +1,6 @@
 """What can be had with no model of one's own: a blind guess, and training-free retrieval."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,7 +34,7 @@ def blind(data: MomentDataModule, split: str) -> tuple[FixedSpan, MomentDataset]
 
 def training_free(data: MomentDataModule, split: str) -> tuple[SimilarityPlus, MomentDataset]:
     """The recipe `similarity_plus`, and the split as it reads it. Data with no shared space is refused."""
-    with reading_for(data, Needs(windows=False, shared_space=True)):
+    with reading_for(data, Needs(windows=False, shared_space=True, pooling=False, whole_up_to=math.inf)):
         dataset = data.dataset(split)
         model = SimilarityPlus(data.video_dim, data.text_dim, sentence_dim=data.sentence_dim)
         model.take_bank(data)
@@ -41,11 +42,12 @@ def training_free(data: MomentDataModule, split: str) -> tuple[SimilarityPlus, M
 
 
 def batches(dataset: MomentDataset, size: int, device: torch.device) -> Iterator[Batch]:
-    loader = DataLoader(dataset, size, collate_fn=collate, generator=torch.Generator())
+    loader = DataLoader(dataset, dataset.batch_size(size), collate_fn=collate, generator=torch.Generator())
     return (batch.to(device) for batch in loader)
 
 
 @torch.no_grad()
 def answered(model: MomentModel, dataset: MomentDataset, batch_size: int) -> list[Answer]:
     """With no trainer. The model must be in evaluation mode."""
-    return [x for batch in batches(dataset, batch_size, model.device) for x in answers(batch, model(batch))]
+    parts = (x for batch in batches(dataset, batch_size, model.device) for x in model.read(batch))
+    return [x for part in parts for x in answers(*part)]

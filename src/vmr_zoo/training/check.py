@@ -14,6 +14,7 @@ from vmr_zoo.data.samples import Needs
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.scoring import EDGES
 from vmr_zoo.metrics.tables import print_columns
+from vmr_zoo.models import Similarity
 from vmr_zoo.models.shared_space import SharedSpaceModel
 from vmr_zoo.parts import parameters
 from vmr_zoo.settings import completed, flattened
@@ -30,7 +31,8 @@ def check(cli: RecipeCLI) -> None:
     cli.build_data()
     data, cls = cli.datamodule, cli.layers.model_class
     reads = "video_dim" in parameters(cls), "text_dim" in parameters(cls), cls.supervised
-    data.needs = Needs(*reads, shared_space=issubclass(cls, SharedSpaceModel))
+    data.needs = Needs(*reads, shared_space=issubclass(cls, SharedSpaceModel | Similarity))
+    data.needs = data.needs._replace(whole_up_to=0 if cls.needs_checkpoint else inf)
     with _heard() as warnings:
         survey = Survey(data)
     settings = flattened(completed(cls, cli.settings))
@@ -79,9 +81,7 @@ def _counts(
         "  empty, reversed or outside (training drops them)": windows - len(usable),
     }
     if max_clips < inf:
-        counts[f"videos over {max_clips} clips (pooled)"] = len(
-            {x.vid for x in records if clips.get(x.vid, 0) > max_clips}
-        )
+        counts[f"videos over {max_clips} clips"] = len({x.vid for x in records if clips.get(x.vid, 0) > max_clips})
     if max_words < inf:
         counts[f"queries over {max_words} words (cut)"] = sum(len(tokenize(x.query)) > max_words for x in records)
     if rated:

@@ -11,7 +11,6 @@ from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.errors import InputError
 from vmr_zoo.metrics.corpus import RANKS
 from vmr_zoo.models import MomentModel
-from vmr_zoo.models.callbacks import cosine_warnings
 from vmr_zoo.models.shared_space import SharedSpaceModel
 from vmr_zoo.training.baselines import answered, batches, training_free
 from vmr_zoo.types import CorpusMoment
@@ -48,9 +47,7 @@ class CorpusSearch:
         except InputError as error:
             reason = str(error).partition(". ")[0].rstrip(".")
             raise InputError(f"similarity_plus cannot make the shortlist. {reason}. {remedy}") from None
-        log.info(f"similarity_plus makes the shortlist, so video and text features must share a space. {remedy}")
-        for warning in cosine_warnings(data, data.video_dim, data.text_dim, reads_vector=True):
-            log.warning(f"For the shortlist: {warning}")
+        log.info(f"similarity_plus makes the shortlist, in the space that video and text share. {remedy}")
         return encoder
 
     def __call__(self) -> dict[int | str, list[CorpusMoment]]:

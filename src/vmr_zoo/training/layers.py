@@ -22,7 +22,7 @@ from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import reading
 from vmr_zoo.imports import guarded, in_zoo, resolve, trusting
 from vmr_zoo.io.checkpoints import StoredModel
-from vmr_zoo.io.migrations import CONFIG_VERSION, migrate_model_settings
+from vmr_zoo.io.migrations import CONFIG_VERSION, changed_data_defaults, migrate_model_settings
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.loading import class_of, models_named
 from vmr_zoo.parts import class_path
@@ -64,9 +64,6 @@ class Layers:
         options = [(name, "null" if x == "None" else x) for name, x in command_options(arguments)]
         self.trusted = [x or "" for name, x in options if _is_trust(name)]
         options = [x for x in options if not _is_trust(x[0])]  # It stays out of the config that a run stores.
-        # The parser would print as soon as it had read the next config.
-        in_order = sorted(options, key=lambda x: x[0] == "--print_config")
-        self.for_parser = [word for name, x in in_order if not _is_of_model(name[2:]) for word in _words(name, x)]
         for name in (name for name, x in options if x is None and _is_of_model(name[2:])):
             raise InputError(f"{name} needs a value.")
         self.layers: list[Layer] = []
@@ -75,6 +72,12 @@ class Layers:
                 self.layers += [_layer(str(x), _read_config(str(x)).items()) for _, x in group]
             else:
                 self.layers.append(_layer(None, [(name[2:], _value(x)) for name, x in group if name.startswith("--")]))
+        if not any("data.crop" in x.values for x in self.layers):
+            naming_data = next((x.values for x in reversed(self.layers) if "data" in x.values), {})
+            options += command_options(changed_data_defaults(naming_data))
+        # The parser would print as soon as it had read the next config.
+        in_order = sorted(options, key=lambda x: x[0] == "--print_config")
+        self.for_parser = [word for name, x in in_order if not _is_of_model(name[2:]) for word in _words(name, x)]
         with self.trust():
             for path in (x.model_path for x in self.layers if x.is_stored and "." in x.model_path):
                 resolve(path)

@@ -16,7 +16,7 @@ from vmr_zoo.data import MomentDataModule, leaks
 from vmr_zoo.data.checks import listed, renamed_features, reordering
 from vmr_zoo.data.layout import Layout
 from vmr_zoo.data.provenance import TrainingData, labels_hash
-from vmr_zoo.data.streams import shared_candidates
+from vmr_zoo.data.shared_space import shared_candidates
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.io.checkpoints import Metadata, read_model
 from vmr_zoo.io.migrations import TRAINING

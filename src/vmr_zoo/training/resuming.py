@@ -16,7 +16,14 @@ from vmr_zoo.training.restoring import StartingPoint
 
 # Settings that a resumed run may change, and that change its result.
 _OF_TRAINING = (
-    *("monitor", "data.batch_size", "data.max_clips", "data.clip_seconds", "trainer.accumulate_grad_batches"),
+    *(
+        "monitor",
+        "data.batch_size",
+        "data.max_clips",
+        "data.crop",
+        "data.clip_seconds",
+        "trainer.accumulate_grad_batches",
+    ),
     *("trainer.gradient_clip_val", "trainer.limit_train_batches", "trainer.devices", "trainer.num_nodes"),
 )
 

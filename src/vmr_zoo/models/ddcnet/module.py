@@ -158,6 +158,9 @@ class DDCNet(MomentModel):
         ranked = self.ranker(output, batch, self.postprocessor)
         return replace(ranked, saliency=(1 + output.aligned.cosine) / 2, proposals=proposed)
 
+    def clip_fit(self, batch: Batch) -> Tensor:
+        return self.network.inputs(batch).aligned.cosine
+
     def losses_from(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
         return self.reconstructor_terms(output, batch) | (
             self.generator_terms(output, batch) if output.proposals else {}
@@ -186,6 +189,7 @@ class DDCNet(MomentModel):
         """Update the reconstructor by eq. 18, and then the generator by eq. 19, each with the other frozen."""
         if self.automatic_optimization:
             return super().training_step(batch, batch_idx)
+        batch = self.best_chunks(batch)
         updates, optimizers = [], cast(list[LightningOptimizer], self.optimizers())
         for half, objective in enumerate([self.reconstructor_terms, self.generator_terms]):
             with self.toggled_optimizer(optimizer := optimizers[half]):
@@ -213,13 +217,18 @@ class DDCNet(MomentModel):
                 self.lr_scheduler_step(config.scheduler, monitor and self.trainer.callback_metrics[monitor])
 
     def explain(
-        self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float, sentence: str = ""
+        self,
+        video: ArrayLike | Tensor,
+        text: str | ArrayLike | Tensor,
+        duration: float,
+        sentence: str = "",
+        sentence_vector: ArrayLike | Tensor | None = None,
     ) -> Reconstruction:
         """`retrieve()`, with the masks and the guessed words, for `vmr_zoo.plots.plot_masks` and `plot_attention`."""
         require(
             (reconstructor := self.network.reconstructor) is not None, "This DDCNet has no reconstructor to explain."
         )
-        with self.one_query(video, text, duration, sentence) as batch:
+        with self.one_pass(video, text, duration, sentence, sentence_vector) as batch:
             prediction = self.predict_from(output := self.outputs(batch), batch)
             spans, cloze = batch.relative(prediction.spans[prediction.mask][None]), output.cloze
             if isinstance(self.ranker, GridRanker):
@@ -241,10 +250,12 @@ class DDCNet(MomentModel):
 
     def check_query(self, sentence: str, has_features: bool) -> None:
         require(bool(sentence.strip()), "DDCNet reads the words themselves. Give the sentence as a string.")
-        self.check_words(sentence)
+        self.check_words(sentence, has_features)
         if self.text_dim and not has_features:
+            remedy = "To use both, call retrieve(video, features, duration, sentence)."
+            never_alone = getattr(self.network.inputs, "words_only_rate", None) == 0
+            require(not never_alone, f"The model never read the words without their text features. {remedy}")
             warnings.warn(
-                "The model was trained with text features, and may do worse on the words alone. "
-                "To use both, call retrieve(video, features, duration, sentence).",
-                stacklevel=6,
+                f"The model was trained with text features, and may do worse on the words alone. {remedy}",
+                stacklevel=4,
             )

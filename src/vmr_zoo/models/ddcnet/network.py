@@ -38,8 +38,8 @@ class DDCNetInputs(nn.Module):
         words_only_rate: The fraction of training queries whose text features are withheld, so that the model also
             answers a bare string.
         alignment_dim: The width of that space. By default the model's.
-        similarity_input: Average its cosine with that of the features themselves, if `video_dim` equals `text_dim`.
-            For features that share a space. Not in the paper.
+        similarity_input: Average its cosine with that of the features themselves. It takes effect as in
+            `InputEmbedding`. Not in the paper.
     """
 
     def __init__(
@@ -68,10 +68,11 @@ class DDCNetInputs(nn.Module):
     def forward(self, batch: Batch) -> Encoded:
         if self.text_dim and not batch.text.numel():
             blank = batch.text.new_zeros(len(batch), 1, self.text_dim)
-            batch = replace(batch, text=blank, text_mask=~full_mask(blank))
+            batch = replace(batch, text=blank, text_mask=~full_mask(blank), sentence_vector=None)
         elif self.text_dim and self.training:
             given = torch.rand_like(batch.duration)[:, None] >= self.words_only_rate
-            batch = replace(batch, text_mask=batch.text_mask & given)
+            vector = None if batch.sentence_vector is None else batch.sentence_vector * given
+            batch = replace(batch, text_mask=batch.text_mask & given, sentence_vector=vector)
         words = self.embedding.read(batch)
         clips, text = self.aligner.video(batch.video), self.aligner.words(words.vectors)
         aligned = self.aligner.complete(clips, masked_mean(text, words.mask), Aligned(*batch.shared_space))

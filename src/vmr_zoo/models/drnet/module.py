@@ -144,12 +144,24 @@ class DRNet(MomentModel):
         ranked = self.network.head.rank(output.head, batch, self.postprocessor)
         return replace(ranked, saliency=output.saliency, kept=output.denoised and output.denoised.kept)
 
+    def clip_fit(self, batch: Batch) -> Tensor | None:
+        """The head's aligner was trained against other videos, and needs no shared space."""
+        if (aligner := getattr(self.network.head, "aligner", None)) is None:
+            return super().clip_fit(batch)
+        return aligner(batch.video, self.network.embedding(batch).raw_sentence).cosine
+
     def losses_from(self, output: DRNetOutput, batch: Batch) -> dict[str, Tensor]:
         return super().losses_from(output, batch) | self.network.head.losses(output.head, batch)
 
-    def explain(self, video: ArrayLike | Tensor, text: str | ArrayLike | Tensor, duration: float) -> ClipScores:
+    def explain(
+        self,
+        video: ArrayLike | Tensor,
+        text: str | ArrayLike | Tensor,
+        duration: float,
+        sentence_vector: ArrayLike | Tensor | None = None,
+    ) -> ClipScores:
         """`retrieve()`, with each clip's scores, for `vmr_zoo.plots.plot_clip_scores`."""
-        with self.one_query(video, text, duration, "") as batch:
+        with self.one_pass(video, text, duration, "", sentence_vector) as batch:
             gated, in_front = self.denoised(batch)
             output, (answer,) = self.outputs(gated), answers(batch, self(batch))
         denoised = in_front or output.denoised

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from vmr_zoo.components.masking import running_sums
+from vmr_zoo.data.samples import Needs
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.training_free import TrainingFreeModel
 from vmr_zoo.parts import Part, build
@@ -28,8 +29,8 @@ class Similarity(TrainingFreeModel):
 
     Args:
         video_dim: The width of a clip's features.
-        text_dim: The width of a word's features, which must be the same. The sentence is their mean, unless the
-            data names a `shared_stream`.
+        text_dim: The width of a word's features, which must be the same. The sentence is their `pooler_output`,
+            or else their mean.
         level: The cosine above which a clip counts for a span, on a scale from the video's mean cosine (0) to its best
             (1). The higher it is, the shorter the spans.
         smoothing: The fraction of a clip's cosine that is taken from each of its two neighbours.
@@ -66,8 +67,8 @@ class Similarity(TrainingFreeModel):
         self.spans_per_level = spans_per_level or self.postprocessor.top_k or 10
 
     @property
-    def compares_features(self) -> bool:
-        return True
+    def needs(self) -> Needs:
+        return super().needs._replace(shared_space=True)
 
     def forward(self, batch: Batch) -> Prediction:
         clips, sentence = batch.shared_space

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -23,8 +23,8 @@ from vmr_zoo.video.search.scores import WEAK, Query
 class Reranker(NamedTuple):
     """A trained model that has been given the query."""
 
-    answer: Callable[[VideoFeatures, Sequence[Moment]], list[Moment]]  # Given the moments that were found without it.
-    shortlist: int  # How many of those it wants, at least.
+    answer: Callable[[VideoFeatures], list[Moment]]
+    shortlist: int  # Its videos are those of at least so many moments that were found without it.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _refine(library: Library, candidates: list[_Found], reranker: Reranker) -> l
     found, seconds = [], library.cache.clip_seconds
     for digest, curve in {x.digest: x.curve for x in candidates}.items():
         video = VideoFeatures(library.cache.read(digest), library.extents[digest].duration)
-        for moment in reranker.answer(video, [x.moment for x in candidates if x.digest == digest]):
+        for moment in reranker.answer(video):
             scores = curve[int(moment.start / seconds) : math.ceil(moment.end / seconds)]
             found.append(_Found(moment, bool((scores < WEAK).all()), digest, curve))
     return sorted(found, key=lambda x: -x.moment.score)

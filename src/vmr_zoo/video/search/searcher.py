@@ -123,8 +123,7 @@ class Searcher:
         """The second half: each hit, with whether it is weak, and the score of each clip of its video."""
         require(not (self.model and options.length), "A model has learned how long moments are. Leave out length.")
         rerankers = [
-            self._refiner.reranker(x, self.encoder, self.clip_seconds) if self._refiner and not x.is_image else None
-            for x in queries
+            self._refiner.reranker(x, self.encoder) if self._refiner and not x.is_image else None for x in queries
         ]
         library = videos if isinstance(videos, Library) else self.index(videos)
         require(

@@ -15,7 +15,7 @@ from vmr_zoo.components.inputs import FeatureProjection
 from vmr_zoo.components.span_lattice import LONGEST
 from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring
 from vmr_zoo.data.dataset import dataset_of
-from vmr_zoo.errors import require_positive
+from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models import names
 from vmr_zoo.models.drnet.clip.adapter import CrossFittedAdapter, Presence, held_out
 from vmr_zoo.models.drnet.clip.losses import DRNetCLIPLoss
@@ -140,14 +140,16 @@ class DRNetCLIP(SharedSpaceModel):
         return replace(prediction, saliency=output.corrected.foreground_logits)
 
     def prepare(self, records: Sequence[Annotation]) -> None:
-        """Warn of windows that are longer than any span it can give."""
+        """Refuse many windows that are longer than any span it can give, and warn of a few."""
         super().prepare(records)
         longest, windows = LONGEST * self.length, [end - start for x in records for start, end in x.windows]
         if count := sum(x > longest for x in windows):
-            log.warning(
+            message = (
                 f"{count} of {len(windows)} training windows last over {longest:g} s, which no answer can. Set "
                 "--model.length to the usual length of a moment."
             )
+            require(count <= len(windows) / 20, message)
+            log.warning(message)
 
     def on_train_start(self) -> None:
         if not (dataset := dataset_of(loader := self.trainer.train_dataloader)):
