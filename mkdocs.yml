@@ -71,6 +71,7 @@ nav:
       - Topics:
           - training.md
           - data.md
+          - long_videos.md
           - metrics.md
           - experiments.md
           - search.md
