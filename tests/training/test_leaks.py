@@ -154,6 +154,20 @@ def test_check_finds_a_copy_of_a_training_video(folder, vmr_zoo):
     assert vmr_zoo(*flags, ALLOW).status == 0
 
 
+def test_check_passes_a_leak_that_the_run_would_not_refuse(folder, vmr_zoo):
+    root = f"--data.root={folder(val=(3, 4))}"
+    for flags in (["--config=fixed_span"], ["--config=univtg_small", "--trainer.limit_val_batches=0"]):
+        result = vmr_zoo("check", *flags, root)
+        assert result.status == 0 and "1 of the val split's 2 videos, such as v3" in result.out
+
+
+def test_a_run_is_found_after_its_data_has_moved_but_not_for_other_data(tiny, folder, data_folder):
+    tiny("fit", recipe="univtg_small")
+    moved = data_folder.rename(data_folder.with_name("moved"))
+    assert "version_0/best.ckpt" in tiny("test", f"--data.root={moved}", recipe="univtg_small").err
+    assert "trained on other data" in tiny("test", f"--data.root={folder()}", recipe="univtg_small", status=1).err
+
+
 def test_a_benchmark_knows_its_videos_by_their_ids(benchmark_files, tmp_path, write_jsonl):
     benchmark_files("qvhighlights")
     record = TrainingData.of(data.QVHighlights(tmp_path / "root"))

@@ -119,6 +119,18 @@ def test_a_papers_table_refuses_rows_on_different_queries(stored_run, vmr_zoo):
     assert (result.status, result.out) == (1, "") and "different queries" in result.err
 
 
+@pytest.mark.parametrize("answered", [1, 2])
+def test_a_cited_score_is_no_rival_of_one_on_a_subset(answered, write_jsonl, vmr_zoo):
+    queries = [{"qid": x, "vid": f"v{x}", "query": "a goal", "duration": 20} for x in range(2)]
+    write_jsonl("labels.jsonl", [x | {"relevant_windows": [[2, 8]]} for x in queries])
+    write_jsonl("ours.jsonl", [x | {"pred_relevant_windows": [[2, 8, 1]]} for x in queries[:answered]])
+    rows = [{"name": "ours", "results": "ours.jsonl"}, {"name": "theirs", "cited": {"mAP": 50}, "source": "a paper"}]
+    dataset = {"metrics": ["mAP"], "annotations": "labels.jsonl", "subset": True}
+    Path("t.yaml").write_text(json.dumps({"datasets": {"A": dataset}, "rows": rows}))
+    out = vmr_zoo("report", "t.yaml", "--format=markdown").out
+    assert ("**100.00**" in out, "a part of the split" in out) == (answered == 2, answered == 1)
+
+
 @pytest.fixture
 def report(vmr_zoo):
     def run(*arguments, status=0):

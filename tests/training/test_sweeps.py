@@ -96,6 +96,19 @@ def test_a_sweep_repeats_what_changed_labels_or_features_bear_on(sweep, data_fol
     )
 
 
+def test_a_sweep_is_still_done_after_its_project_has_moved(sweep, data_folder, monkeypatch):
+    def again():
+        result, commands = sweep("--test", "--data.root=data", parameters={"model.decoder_layers": {"value": 0}})
+        return result.status, commands
+
+    assert again() == (0, ["fit", "test"])
+    Path("moved").mkdir()
+    for name in ("data", "runs", "recipes"):
+        Path(name).rename(f"moved/{name}")
+    monkeypatch.chdir("moved")
+    assert again() == (0, [])
+
+
 def test_a_random_search_repeats_its_trials_when_restarted(sweep):
     search = {"method": "random", "run_cap": 1, "parameters": {"model.lr": {"min": 0.001, "max": 0.002}}}
     assert [sweep(*flags, **search)[1] for flags in ([], [], ["--count=2"])] == [["fit"], [], ["fit"]]

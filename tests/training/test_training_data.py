@@ -241,13 +241,15 @@ def test_bare_loaders_keep_the_preparation_and_refuse_another_order(model, root)
     assert fresh.preprocessing == data.preprocessing
 
 
-def test_a_trainer_names_the_settings_in_which_its_checkpoint_differs(root, caplog):
+def test_a_trainer_names_the_settings_in_which_its_checkpoint_differs(root):
     data, trainer = MomentDataModule(root), Trainer(max_steps=1, **OPTIONS)
     trainer.fit(UniVTG(12, 8, hidden_dim=8, layers=1, centre_video=True), data)
     trainer.save_checkpoint(root / "model.ckpt")
     other = UniVTG(12, 8, hidden_dim=8, layers=1, top_k=3)
+    with pytest.raises(InputError, match=r"trained with inputs.centre_video=True \(here False\)\. "):
+        Trainer(**OPTIONS).predict(other, data, ckpt_path=root / "model.ckpt")
+    other = UniVTG(12, 8, hidden_dim=8, layers=1, top_k=3, centre_video=True)
     answers = Trainer(**OPTIONS).predict(other, data, ckpt_path=root / "model.ckpt")
-    assert "trained with inputs.centre_video=True (here False). " in caplog.text
     with pytest.raises(InputError, match="names another video"):
         evaluate(answers, [replace(x, vid="else") for x in data.annotations("test")])
 
@@ -269,3 +271,18 @@ def test_a_frozen_mask_refuses_streams_in_another_order(tiny, run, root):
     tiny("fit", "--data.video_features=[video,other]")
     mask = "--config=denoise", "--model.denoiser.init_args.checkpoint=runs/drnet_small/version_0/best.ckpt"
     assert "another order" in run("fit", *mask, "--data.video_features=[other,video]", status=1).err
+
+
+def test_the_labels_of_training_are_not_read_without_their_unit(tiny, data_folder, write_jsonl):
+    def run(*flags, status=0):
+        return tiny(*flags, recipe="univtg_small", status=status)
+
+    for path in data_folder.glob("*.jsonl"):
+        rows = [json.loads(line) for line in path.read_text().splitlines()]
+        write_jsonl(path, [x | {"relevant_windows": (np.array(x["relevant_windows"]) / 2).tolist()} for x in rows])
+    run("fit", unit := "--data.label_unit=0.5fps")
+    assert "with --data.label_unit 0.5fps" in run("test", status=1).err
+    run("test", unit)
+    run("test", "--data.label_unit=seconds")
+    write_synthetic_data(other := data_folder.with_name("other"), videos=(9, 2, 2), video_dim=12, text_dim=8, seed=1)
+    run("test", f"--data.root={other}", "--ckpt_path=runs/univtg_small/version_0/best.ckpt")

@@ -4,7 +4,7 @@ A run makes an `Audit` of the headers of the splits that it uses. `vmr-zoo check
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -135,6 +135,9 @@ def check_clip_lengths(stream: Stream, splits: Mapping[str, Sequence[Annotation]
 class Survey:
     """Reads every label and every feature that a model with `data.needs` would, and stops at no problem.
 
+    Args:
+        unseen: The splits that must have no training video.
+
     Attributes:
         splits: The records of each split that could be read.
         clips: For each valid video.
@@ -143,7 +146,8 @@ class Survey:
         notes: What would not, but may spoil its result.
     """
 
-    def __init__(self, data: "MomentDataModule") -> None:
+    def __init__(self, data: "MomentDataModule", unseen: Collection[str] = ("val", "test")) -> None:
+        self.unseen = unseen
         self.splits: dict[str, list[Annotation]] = {}
         self.clips: dict[str, int] = {}
         self.features: list[str] = []
@@ -171,7 +175,13 @@ class Survey:
     def _compare_splits(self, data: "MomentDataModule") -> None:
         self.notes += overlaps(self.splits, "qid", "qids")
         self.notes += overlaps({name: x for name, x in self.splits.items() if name != "train"})
-        (self.notes if data.allow_seen_videos else self.audit.problems).extend(self._leaks(data))
+        for split, leak in self._leaks(data):
+            if split in self.unseen and not data.allow_seen_videos:
+                self.audit.problems.append(
+                    f"{leak} Put each video in one split, or give --data.allow_seen_videos true."
+                )
+            else:
+                self.notes.append(leak)
         for split, records in self.splits.items():
             if repeats := [key for key, n in Counter((x.vid, x.query, x.windows) for x in records).items() if n > 1]:
                 self.notes.append(
@@ -186,8 +196,8 @@ class Survey:
             if "val" in self.splits and not any(x.is_labelled for x in self.splits["val"]):
                 self.audit.problems.append("No validation query has a window, so no checkpoint can be chosen.")
 
-    def _leaks(self, data: "MomentDataModule") -> Iterator[str]:
-        """Training videos in a split that is scored. Folds divide the videos of train and val anew."""
+    def _leaks(self, data: "MomentDataModule") -> Iterator[tuple[str, str]]:
+        """Each split with training videos, and its message. Folds divide the videos of train and val anew."""
         keys: dict[str, str] = {}
         if not data.layout.is_published:
             with suppress(InputError):  # Missing features are a problem of their own.
@@ -197,10 +207,8 @@ class Survey:
         for split in scored:
             vids = {x.vid for x in self.splits.get(split, []) if x.is_labelled or split == "val"}
             if seen := {vid for vid in vids if keys.get(vid, vid) in trained}:
-                yield (
-                    f"{len(seen)} of the {split} split's {len(vids)} videos, such as {min(seen)}, are training videos "
-                    "or copies of them. Put each video in one split, or give --data.allow_seen_videos true."
-                )
+                which = f"{len(seen)} of the {split} split's {len(vids)} videos, such as {min(seen)},"
+                yield split, f"{which} are training videos or copies of them."
 
     def _read_features(self, data: "MomentDataModule", records: Sequence[Annotation]) -> None:
         if data.needs.video:

@@ -35,7 +35,7 @@ _EXPLAINED_BY = {
     "weights": ("init_from",),
 }
 
-SEEN = "scored on training videos"
+SEEN, PART = "scored on training videos", "scored on a part of the split"
 
 log = logging.getLogger(__name__)
 
@@ -196,7 +196,7 @@ def _notes(run: Path, split: str) -> list[str]:
     applies = {
         SEEN: record.get("seen_videos", {}).get(split),
         "checkpoint chosen on the scored queries": chosen and Path(runs.settings(run)["ckpt_path"]).name != runs.LAST,
-        "scored on a part of the split": record.get("partial"),
+        PART: record.get("partial"),
     }
     return [note for note in applies if applies[note]]
 

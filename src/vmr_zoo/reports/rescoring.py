@@ -14,8 +14,9 @@ from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all
 from vmr_zoo.metrics.per_query import per_query
 from vmr_zoo.metrics.scoring import EDGES, HEADLINE, bin_names, check_min_score
-from vmr_zoo.reports.groups import Group
+from vmr_zoo.reports.groups import PART, Group
 from vmr_zoo.training import runs
+from vmr_zoo.types import Annotation
 
 log = logging.getLogger(__name__)
 
@@ -26,8 +27,7 @@ def default_split(roots: Sequence[Path], annotations: Labels | None, label_unit:
     if annotations is not None and all(found.values()):
         from vmr_zoo.data.provenance import labels_hash  # It imports Lightning, which files alone do not need.
 
-        is_file = isinstance(annotations, str | PathLike)
-        given = labels_hash(parse_labels(Path(annotations), False, label_unit).records if is_file else annotations)  # type: ignore[arg-type]
+        given = labels_hash(_records(annotations, label_unit))
         for split, folders in found.items():
             if any(runs.record(run).get("annotations", {}).get(split) == given for run in folders):
                 return split
@@ -94,7 +94,15 @@ def _against(
     for results, windowless, source in paired:
         check_min_score(min_score, (answer for _, answer in results), source)
         tables.append(per_query(results, windowless, by, min_score))
+    if subset and paired and len(paired[0].results) < sum(x.is_labelled for x in _records(annotations, label_unit)):
+        groups = [x._replace(notes=[*x.notes, PART]) for x in groups]
     return [x._replace(seeds=[tables.pop(0) for _ in row]) for x, row in zip(groups, inputs, strict=True)]
+
+
+def _records(annotations: Labels, unit: str | None) -> list[Annotation]:
+    if isinstance(annotations, str | PathLike):
+        return parse_labels(Path(annotations), False, unit).records
+    return [*annotations]
 
 
 def _against_own(group: Group, split: str, by: list[str]) -> Group:

@@ -33,8 +33,9 @@ def check(cli: RecipeCLI) -> None:
     reads = "video_dim" in parameters(cls), "text_dim" in parameters(cls), cls.supervised
     data.needs = Needs(*reads, shared_space=issubclass(cls, SharedSpaceModel | Similarity))
     data.needs = data.needs._replace(whole_up_to=0 if cls.needs_checkpoint else inf)
+    scored = ("test",) if cli.config.trainer.limit_val_batches == 0 else ("val", "test")
     with _heard() as warnings:
-        survey = Survey(data)
+        survey = Survey(data, unseen=scored if cls.needs_checkpoint else ())
     settings = flattened(completed(cls, cli.settings))
     limits = data.max_clips or inf, settings.get("inputs.max_words") or settings.get("max_words") or inf
     no_moments = any(x.has_no_moment for records in survey.splits.values() for x in records)

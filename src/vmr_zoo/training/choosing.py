@@ -1,12 +1,16 @@
 """Which checkpoint `validate`, `test` and `predict` score, when no flag names one."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jsonargparse import Namespace
 
+from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data.checks import is_training_data
 from vmr_zoo.errors import InputError
+from vmr_zoo.io.checkpoints import read_model
 from vmr_zoo.training import runs
 from vmr_zoo.training.layers import Layers
 
@@ -16,7 +20,7 @@ SELECTORS = ("seed_everything", "data.fold", "data.train_labels")
 log = logging.getLogger(__name__)
 
 
-def default_checkpoint(config: Namespace, layers: Layers) -> str | None:
+def default_checkpoint(config: Namespace, layers: Layers, build_data: Callable[[], MomentDataModule]) -> str | None:
     """That of the run whose config was given, or the one that a config names, or else the recipe's newest."""
     wanted = {
         name: config.get(name.replace("data.", "data.init_args.")) for name in SELECTORS if layers.is_chosen(name)
@@ -29,7 +33,7 @@ def default_checkpoint(config: Namespace, layers: Layers) -> str | None:
     if config.ckpt_path or not layers.model_class.needs_checkpoint:
         return config.ckpt_path
     data = config.data.class_path, config.data.get("init_args.root")
-    return str(newest_checkpoint(Path(config.trainer.default_root_dir), config.recipe, data, wanted))
+    return str(newest_checkpoint(Path(config.trainer.default_root_dir), config.recipe, data, wanted, build_data))
 
 
 def beside_config(config: Path, wanted: dict[str, Any]) -> Path | None:
@@ -38,12 +42,26 @@ def beside_config(config: Path, wanted: dict[str, Any]) -> Path | None:
     return path if config.name == runs.CONFIG and path.is_file() and _has(runs.settings(path.parent), wanted) else None
 
 
-def newest_checkpoint(root: Path, recipe: str | None, data: tuple[str, str | None], wanted: dict[str, Any]) -> Path:
-    """The `best.ckpt` of the recipe's newest finished run, on this DataModule and root. A fold's comes last."""
+def newest_checkpoint(
+    root: Path,
+    recipe: str | None,
+    data: tuple[str, str | None],
+    wanted: dict[str, Any],
+    build_data: Callable[[], MomentDataModule],
+) -> Path:
+    """The `best.ckpt` of the recipe's newest finished run, on this DataModule and root. A fold's comes last.
+
+    With none on this root, the data may have moved here from a root that is gone.
+    """
     settings = {x: runs.settings(x) for x in runs.under(root) if (x / runs.CONFIG).is_file()}
     fits = [x for x in settings if (x / runs.BEST).is_file() or runs.record(x).get("command") == "fit"]
     fits = [x for x in sorted(fits, key=runs.number, reverse=True) if _has(settings[x], {"recipe": recipe, **wanted})]
     own = [x for x in fits if (settings[x].get("data"), settings[x].get("data.root")) == data]
+    if not own and (
+        lost := [x for x in fits if settings[x].get("data") == data[0] and _has_lost_its_data(settings[x])]
+    ):
+        here = build_data()
+        own = [x for x in lost if _was_trained_on(x / runs.BEST, here)]
     unfinished, chosen = [], None
     for run in sorted(own, key=lambda x: settings[x].get("data.fold") is not None):
         if not runs.record(run).get("finished"):
@@ -70,6 +88,15 @@ def newest_checkpoint(root: Path, recipe: str | None, data: tuple[str, str | Non
             f"--ckpt_path.{hint or ''}"
         )
     return chosen / runs.BEST
+
+
+def _has_lost_its_data(settings: dict[str, Any]) -> bool:
+    return not Path(settings.get("data.root") or "").exists()
+
+
+def _was_trained_on(checkpoint: Path, data: MomentDataModule) -> bool:
+    trained = read_model(checkpoint).metadata.trained_on if checkpoint.is_file() else None
+    return bool(trained and is_training_data(trained, data))
 
 
 def _has(settings: dict[str, Any], wanted: dict[str, Any]) -> bool:

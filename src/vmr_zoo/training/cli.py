@@ -89,6 +89,8 @@ class RecipeCLI(LightningCLI):
             with guarded(self.start is not None):
                 self.choose_settings()
                 self.build_data()
+                if self.start and not self.config.data.get("init_args.label_unit"):
+                    self.start.check_needs_no_unit(self.datamodule)
                 self.build_model()
                 self.restore()
 
@@ -169,7 +171,7 @@ class RecipeCLI(LightningCLI):
         """Its model and features replace the recipe's, but not the user's choices."""
         config, layers = self.config, self.layers
         if self.command != "fit" and not layers.is_flagged("ckpt_path"):
-            config.ckpt_path = default_checkpoint(config, layers)
+            config.ckpt_path = default_checkpoint(config, layers, self.build_data)
         if self.command != "fit" and not config.ckpt_path and layers.model_class.needs_checkpoint:
             log.warning("ckpt_path is null, so these are the answers of an untrained model.")
         require(
@@ -190,12 +192,13 @@ class RecipeCLI(LightningCLI):
         settings = self.start.model_settings(self.layers) if self.start else self.layers.model_settings()
         self.settings = checked(self.layers.model_class, settings, "--model.")
 
-    def build_data(self) -> None:
+    def build_data(self) -> MomentDataModule:
         try:
             self.config_init = self.parser.instantiate(self.config)
         except ValueError as error:  # jsonargparse buries a constructor's refusal under a dump of all the settings.
             raise InputError(str(error.__cause__ or error)) from error
         self.datamodule = self.config_init.data
+        return self.datamodule
 
     def build_model(self) -> None:
         """Features are opened only for a model that takes their width, and was not trained without them."""

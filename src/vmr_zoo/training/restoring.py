@@ -13,7 +13,7 @@ from torch import Tensor
 
 from vmr_zoo.components import Plugin
 from vmr_zoo.data import MomentDataModule, leaks
-from vmr_zoo.data.checks import listed, renamed_features, reordering
+from vmr_zoo.data.checks import is_training_data, listed, renamed_features, reordering
 from vmr_zoo.data.layout import Layout
 from vmr_zoo.data.provenance import TrainingData, labels_hash
 from vmr_zoo.data.shared_space import shared_candidates
@@ -83,6 +83,18 @@ class StartingPoint:
         if metadata.trained_on and (metadata.trained_on.is_converted or not self.fine_tuning):
             _adopt_streams(data, metadata.trained_on, layers)
             _adopt_shared_stream(data, metadata, layers)
+
+    def check_needs_no_unit(self, data: MomentDataModule) -> None:
+        """Refuse the labels of training without the unit that was named then. Clip numbers would pass for seconds."""
+        unit, trained = (
+            self.training and self.training["settings"].get("data.label_unit"),
+            self.stored.metadata.trained_on,
+        )
+        require(
+            unit in (None, "seconds") or not (trained and is_training_data(trained, data)),
+            f"{self.path} was trained on these labels with --data.label_unit {unit}. Give that again, or "
+            "--data.label_unit seconds if you have converted them.",
+        )
 
     def restore(self, model: MomentModel, data: MomentDataModule, command: str) -> None:
         """Refuse a model or data that the weights are not for. A trainer loads a checkpoint's, and this any others."""

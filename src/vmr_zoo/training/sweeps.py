@@ -63,7 +63,8 @@ def _test_flags(fit: Path, flags: list[str]) -> list[str]:
     layers, config = Layers(flags), (fit / runs.CONFIG).read_text(encoding="utf-8")
     named = {x.partition(".")[0] for x in paths_in(layers.named) if not in_zoo(x)}
     packages = sorted(named & {*re.findall(r"class_path: (\w+)", config)})
-    return [f"--config={fit / runs.CONFIG}", *(f"--trust={x}" for x in (*layers.trusted, *packages))]
+    roots = [f"--data.root={x.values['data.root']}" for x in layers.layers if "data.root" in x.values]  # It may move.
+    return [f"--config={fit / runs.CONFIG}", *roots[-1:], *(f"--trust={x}" for x in (*layers.trusted, *packages))]
 
 
 def _once(folder: Path, command: str, flags: list[str], after: Path | None = None) -> Path | None:

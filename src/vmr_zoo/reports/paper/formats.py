@@ -11,7 +11,7 @@ from rich.text import Text
 from vmr_zoo.files import inert
 from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
-from vmr_zoo.reports.groups import SEEN
+from vmr_zoo.reports.groups import PART, SEEN
 from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line
 from vmr_zoo.reports.paper.description import Description, Row
 
@@ -64,7 +64,7 @@ def _column(
 ) -> Iterator[_Cell]:
     """The best is the highest score or the lowest cost as printed, among at least two. All that tie are bold.
 
-    A score on training videos is no rival.
+    A score on training videos is no rival. Where cited scores meet scores on a part of the split, none is the best.
     """
     notes = table[dataset].get("note", [""] * len(table)) if metric not in COSTS else [""] * len(table)
     style, own = description.style, table[dataset].reset_index(drop=True)
@@ -72,6 +72,8 @@ def _column(
     printed = own[metric].map(lambda x: float(format(x, form.lstrip(",")))).mask([SEEN in x for x in notes])
     rivals = printed.groupby([x.group if style.bold == "group" else "" for x in description.rows])
     best = (printed == rivals.transform("min" if metric in COSTS else "max")) & (rivals.transform("count") > 1)
+    if any(PART in x for x in notes) and any(metric in x.cited.get(dataset, ()) for x in description.rows):
+        best &= False
     deviations = own.reindex(columns=[f"{metric} sd"]).squeeze(axis=1)
     for row, mean, deviation, is_best, note in zip(description.rows, own[metric], deviations, best, notes, strict=True):
         spread = format(deviation, form) if style.deviations and pd.notna(deviation) else ""
