@@ -45,7 +45,8 @@ def trusting(modules: str | Iterable[str] = (), named: Any = ()) -> AbstractCont
             import_module(module)
         except ImportError as error:
             raise InputError(f"Cannot import {module}: {error}. Put its file's folder on PYTHONPATH.") from None
-    return _setting(_trusted, (*_trusted.get(), *modules, *paths_in(named)))
+    classes = [x for x in paths_in(named) if not x.rpartition(".")[2].islower()]  # And no file, such as best.ckpt.
+    return _setting(_trusted, (*_trusted.get(), *modules, *classes))
 
 
 def guarded(wanted: bool = True) -> AbstractContextManager[None]:

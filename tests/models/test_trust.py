@@ -92,6 +92,13 @@ def test_a_module_that_is_not_trusted_never_runs(form, layer, module, score, vmr
     assert not Path("imported").exists()
 
 
+def test_a_files_name_in_a_flag_trusts_no_module(module, score):
+    module("own.py")
+    store(layer="own.ckpt")
+    Path("model.ckpt").rename("own.ckpt")
+    assert score("own.ckpt").status == 1 and not Path("imported").exists()
+
+
 def test_a_module_is_trusted_by_its_name_its_package_a_flag_that_names_it_or_an_import(module, score, vmr_zoo):
     module("own/layers.py")
     store(layer="own.layers.Layer")
