@@ -2,6 +2,7 @@
 
 python -m benchmarks.long_videos join DATA JOINED --minutes 60
 lightning test --config RECIPE --ckpt_path MODEL --data.root JOINED
+python -m benchmarks.long_videos controls MODEL JOINED
 python -m benchmarks.long_videos cost [RECIPE...]
 """
 
@@ -10,16 +11,18 @@ from argparse import ArgumentParser
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
+from math import inf
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from benchmarks.measure import Step, isolated
-from vmr_zoo import create_model
+from vmr_zoo import create_model, evaluate, load
 from vmr_zoo.annotations import write_annotations
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.metrics.tables import print_columns
+from vmr_zoo.training.baselines import answered
 from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation
 
 CLIPS = (750, 7_500, 75_000)
@@ -61,6 +64,16 @@ def _moved(record: Annotation, offset: float, duration: float) -> Annotation:
     return replace(record, windows=windows, ratings={clips + clip: x for clip, x in record.ratings.items()})
 
 
+def controls(model: Path, joined: Path) -> None:
+    """The scores with no cheap score to choose the chunks, and with no chunks."""
+    loaded, data = load(model).eval(), MomentDataModule(joined)
+    data.needs = loaded.needs
+    loaded.matcher, loaded.clip_fit = None, lambda _: None
+    datasets = {"own scores": data.dataset("test"), "one pass": replace(data.dataset("test"), whole_up_to=inf)}
+    scores = {name: evaluate(answered(loaded, x, 8), data.annotations("test")) for name, x in datasets.items()}
+    print_columns(scores, ["R1@0.5", "mAP"])
+
+
 def query(recipe: str, clips: int) -> Step:
     """`retrieve()` on random features, by an untrained model that is taken to have learned from 150 s videos."""
     model = create_model(recipe, _WIDTH, _WIDTH)
@@ -88,6 +101,9 @@ if __name__ == "__main__":
     joining.add_argument("--minutes", type=float, default=60)
     joining.add_argument("--split", default="test")
     joining.add_argument("--seed", type=int, default=0)
+    controlling = commands.add_parser("controls")
+    controlling.add_argument("model", type=Path)
+    controlling.add_argument("joined", type=Path)
     commands.add_parser("cost").add_argument("recipes", nargs="*", default=RECIPES)
     arguments = vars(parser.parse_args())
-    {"join": join, "cost": cost}[arguments.pop("command")](**arguments)
+    {"join": join, "controls": controls, "cost": cost}[arguments.pop("command")](**arguments)

@@ -99,6 +99,13 @@ def test_a_video_is_read_whole_up_to_a_fifth_past_those_of_training():
         assert {x[1] for x in model.shapes} == {read}
 
 
+def test_a_few_long_training_videos_do_not_switch_chunks_off():
+    model = Marks(longest=250)
+    model.preprocessing = Preprocessing(chunk_seconds=30)
+    assert model.retrieve(marked(140, (100, 104)), TEXT, 280)[0][:2] == (200, 208)
+    assert {x[1] for x in model.shapes} == {15}
+
+
 def test_a_cheap_fit_spares_the_model_all_but_a_shortlist():
     (model := Marks("fit")).retrieve(marked(20_000, (7, 9)), TEXT, 40_000)
     assert model.shapes == [(16, 20)]
@@ -171,6 +178,8 @@ def test_a_crop_is_long_enough_for_long_windows():
         return crop_sizes([Annotation(0, "v", "x", clips / 10, ((0, window),))], {"v": clips}, 256).get("v")
 
     assert [size(5), size(100), size(500), size(5, clips=300)] == [256, 2000, None, None]
+    unlabelled = [Annotation(0, "v", "x", 1000)], {"v": 1000}, 64
+    assert (crop_sizes(*unlabelled), crop_sizes(*unlabelled, supervised=False)) == ({"v": 64}, {"v": 200})
 
 
 def test_crops_change_with_the_epoch_and_repeat_with_the_seed(hours):
@@ -252,8 +261,11 @@ def test_the_matcher_leads_an_untrained_model_to_the_moment_with_no_shared_space
 def test_no_matcher_is_kept_that_does_no_better_than_chance(tmp_path):
     write_synthetic_data(tmp_path / "data", videos=(100, 1, 1))
     dataset = MomentDataModule(tmp_path / "data").dataset("train")
-    assert Matcher.fitted(dataset).weight > 0.8
-    assert Matcher.fitted(replace(dataset, queries=dataset.queries[::-1])) is None
+    matcher, mismatched = Matcher.fitted(dataset), replace(dataset, queries=dataset.queries[::-1])
+    assert matcher.weight > 0.8 and Matcher.fitted(mismatched) is None
+    # Fine-tuning on a few labels keeps it, unless they show that it no longer applies.
+    assert Matcher.fitted(dataset.subset(range(30)), earlier=matcher) is matcher
+    assert Matcher.fitted(mismatched.subset(range(30)), earlier=matcher) is None
 
 
 @pytest.mark.slow

@@ -22,16 +22,8 @@ def figure(result, name):
     return [float(x) for x in re.search(rf"{re.escape(name)} (.*)", result.out)[1].split()]
 
 
-def own_sentences(root):
-    """Few of the folder's sentences differ, and the space is measured on different ones."""
-    for path in root.glob("*.jsonl"):
-        rows = map(json.loads, path.read_text().splitlines())
-        path.write_text("".join(json.dumps(x | {"query": f"{x['query']} {x['qid']}"}) + "\n" for x in rows))
-    return root
-
-
 def test_a_cosine_takes_pooler_output_where_the_files_have_it(clip_folder, vmr_zoo):
-    options = "--data.root", own_sentences(clip_folder((30, 2, 6))), CLIP
+    options = "--data.root", clip_folder((30, 2, 6)), CLIP
     assert figure(vmr_zoo("test", "--config=similarity", *options), "R1@0.7") == [100]
     assert vmr_zoo("fit", "--config=drnet_small", *options, *BRIEF).status == 0
     prepared = load("runs/drnet_small/version_0/best.ckpt").preprocessing
@@ -41,7 +33,7 @@ def test_a_cosine_takes_pooler_output_where_the_files_have_it(clip_folder, vmr_z
 @pytest.fixture
 def tokens_alone(clip_folder):
     """As wide as the clips, and unrelated to them."""
-    root = own_sentences(clip_folder((60, 2, 6)))
+    root = clip_folder((60, 2, 6))
     for path in (root / "text").iterdir():
         np.savez(path, last_hidden_state=np.load(path)["last_hidden_state"])
     return "--data.root", root, CLIP
@@ -51,6 +43,15 @@ def tokens_alone(clip_folder):
 def test_a_model_that_rests_on_a_cosine_refuses_unrelated_features(command, tokens_alone, vmr_zoo):
     refused = vmr_zoo(command[0], "--config", command[1], *tokens_alone)
     assert refused.status == 1 and "share no space" in refused.err and not Path("runs").exists()
+
+
+@pytest.mark.parametrize("videos", [(7, 7, 7), (90, 2, 2)])
+def test_small_splits_and_repeated_sentences_are_measured_too(videos, clip_folder):
+    data = MomentDataModule(root := clip_folder(videos), ["clip"])
+    assert data.is_related(0)
+    for path in (root / "clip").iterdir():
+        np.save(path, np.random.default_rng(list(path.stem.encode())).normal(size=(18, 12)))
+    assert MomentDataModule(root, ["clip"]).is_related(0) is False
 
 
 def test_a_space_that_the_user_names_is_not_measured(tokens_alone, vmr_zoo):

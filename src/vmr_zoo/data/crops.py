@@ -16,16 +16,22 @@ STRETCH = 1.2
 MOST_CLIPS = 1024
 """Those of a crop where the data has no `max_clips`."""
 
-_LONG_MOMENT = 100.0  # Seconds, assumed where training reads no windows.
+_LONG_MOMENT = 100.0  # Seconds, assumed under weak supervision.
 
 
-def crop_sizes(records: Sequence[Annotation], clips: Mapping[str, int], max_clips: int | None) -> dict[str, int]:
+def whole_up_to(usual: float, longest: float) -> float:
+    """The seconds that a model reads in one pass, from its training videos'. A few far longer ones taught it little."""
+    return STRETCH * min(longest, 2 * usual)
+
+
+def crop_sizes(
+    records: Sequence[Annotation], clips: Mapping[str, int], max_clips: int | None, supervised: bool = True
+) -> dict[str, int]:
     """The clips of a crop, for each long video of a train split.
 
     They are `max_clips`, unless that could not hold a long window twice. A crop then has more, which are pooled.
     """
-    lengths = _window_lengths(records)
-    seconds = 2 * (float(np.quantile(lengths, 0.95)) if lengths else _LONG_MOMENT)
+    seconds = 2 * (float(np.quantile(_window_lengths(records) or [0], 0.95)) if supervised else _LONG_MOMENT)
     sizes = {x.vid: max(max_clips or MOST_CLIPS, math.ceil(seconds * clips[x.vid] / x.duration)) for x in records}
     return {vid: size for vid, size in sizes.items() if clips[vid] > STRETCH * size}
 

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from vmr_zoo.annotations.checks import check_labels
 from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, check_blank_clips, check_clip_lengths
-from vmr_zoo.data.crops import STRETCH, SeedingSampler, check_pooling, crop_sizes
+from vmr_zoo.data.crops import SeedingSampler, check_pooling, crop_sizes, whole_up_to
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import text_store, video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
@@ -250,12 +250,13 @@ class MomentDataModule(LightningDataModule):
         return with_shared_space(replace(prepared, scale_text=needs.scaled_text, clip_limit=needs.clip_limit), self)
 
     def is_related(self, stream: int) -> bool | None:
-        """Whether that stream shares the sentences' space: as is known, or by the first split with enough videos."""
+        """Whether that stream shares the sentences' space: as is known, or by the train split, or else by all."""
         is_clip = self.layout.is_published and canonical_name(self.video_names[stream]) == "clip" and self.pooled_stream
         if self.shared_stream or ((self._origin or is_clip) and not self.text_name):
             return True
         if stream not in self._related and (text := self.pooled_stream or self.text_stream):
-            verdicts = (are_related(self.video_streams[stream].store, text.store, x) for x in self.label_files)
+            splits = [*self.label_files[:1], [x for records in self.label_files for x in records]]
+            verdicts = (are_related(self.video_streams[stream].store, text.store, x) for x in splits)
             self._related[stream] = next((x for x in verdicts if x is not None), None)
         return self._related.get(stream)
 
@@ -370,7 +371,7 @@ class MomentDataModule(LightningDataModule):
         if not clips or self.needs.whole_up_to == math.inf:
             return {}
         if self.crop:
-            return crop_sizes(records, clips, self.max_clips)
+            return crop_sizes(records, clips, self.max_clips, self.needs.windows)
         check_pooling(records, clips, self.max_clips)
         return {}
 
@@ -379,7 +380,7 @@ class MomentDataModule(LightningDataModule):
         if self.scores_whole_videos:
             return math.inf
         train = self._datasets.get(("train", self.needs))
-        return self.needs.whole_up_to or (STRETCH * train.training_lengths()[1] if train else 0)
+        return self.needs.whole_up_to or (whole_up_to(*train.training_lengths()) if train else 0)
 
     def check_features(self, vids: list[str]) -> None:
         """Refuse these videos if they are padded, and splits with clips of different lengths. Warn of blank videos."""

@@ -110,7 +110,7 @@ class MomentDataset(Dataset[Sample]):
         return max(min(usual, usual * MOST_CLIPS // longest), 1)
 
     def training_lengths(self) -> tuple[float, float]:
-        """In seconds, of the videos or their crops: that which nine in ten do not exceed, and the longest."""
+        """In seconds, of the videos or their crops: the 90th percentile, and the longest."""
         durations = {x.vid: x.duration for x in self.annotations}
         lengths = [x * self.crops[vid] / self.clips[vid] if vid in self.crops else x for vid, x in durations.items()]
         return sorted(lengths)[int(0.9 * len(lengths))], max(lengths)

@@ -36,20 +36,32 @@ class Matcher:
     weight: Tensor
 
     @classmethod
-    def fitted(cls, dataset: MomentDataset) -> Self | None:
-        """None if the queries are too few, or if it does no better than chance on those that are held out."""
+    def fitted(cls, dataset: MomentDataset, has_text_features: bool = True, earlier: Self | None = None) -> Self | None:
+        """None if the queries are too few, or if it does no better than chance on those that are held out.
+
+        Args:
+            earlier: That of the model which is being fine-tuned. It stays unless a new one beats it, or it fails here.
+        """
         order = sorted(range(len(dataset)), key=lambda n: dataset.annotations[n].vid)[:: len(dataset) // _MOST + 1]
-        if len(order) < _FEWEST or not dataset.video:
-            return None
+        if not dataset.video or len(order) < (_FEWEST // _HELD_OUT if earlier else _FEWEST):
+            return earlier
         moments, sentences = [], []
         for start in range(0, len(order), _AT_ONCE):
             batch = collate([dataset[(n, n) if dataset.crops else n] for n in order[start : start + _AT_ONCE]])
             moments.append(_mean_clip(batch))
-            sentences.append(_sentence(batch, dataset.text_dim > 0))
-        video, text, held = torch.cat(moments), torch.cat(sentences), len(order) // _HELD_OUT
-        of_video, of_text = _canonical(video[held:], text[held:])
-        margin = above_chance(_mapped(text[:held], of_text) @ _mapped(video[:held], of_video).T)
-        return cls(*_canonical(video, text), torch.tensor(2 * margin)) if is_significant(margin, held) else None
+            sentences.append(_sentence(batch, has_text_features))
+        video, text = torch.cat(moments), torch.cat(sentences)
+        held = len(order) // _HELD_OUT if len(order) >= _FEWEST else len(order)
+
+        def margin(of_video: Tensor, of_text: Tensor) -> float:
+            fits = _mapped(text[:held], of_text) @ _mapped(video[:held], of_video).T
+            return above_chance(fits, ~torch.eye(held, dtype=torch.bool))
+
+        old = margin(earlier.video, earlier.text) if earlier else 0.0
+        new = margin(*_canonical(video[held:], text[held:])) if held < len(order) else 0.0
+        if new > old and is_significant(new, held):
+            return cls(*_canonical(video, text), torch.tensor(2 * new))
+        return earlier if earlier and old > earlier.weight / 4 else None  # Half of its own margin.
 
     def __call__(self, batch: Batch, has_text_features: bool) -> Tensor | None:
         """(batch, clips) cosines. None for a bare sentence, if it was fitted on text features."""

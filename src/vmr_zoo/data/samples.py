@@ -53,7 +53,7 @@ class Preprocessing:
         shared_stream: The index of the stream that shares a space with the sentence's vector, if the model reads that.
         pooled_sentence: Whether that vector was stored beside the words, as `pooler_output`. If not, it is their mean.
         related: Whether clips and sentences share a space, as known or measured in training. None if it is unknown.
-        chunk_seconds: The length of a long video's chunks, which nine in ten training videos did not exceed.
+        chunk_seconds: The length of a long video's chunks, the 90th percentile of the training videos.
     """
 
     stream_dims: tuple[int, ...] | None = None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _FEWEST, _MOST = 8, 256  # Videos.
 _BEST_CLIPS = 4
-_CLEARLY = 0.1  # Above chance. It will do where the videos are too few for significance.
+_CLEARLY = 0.15  # Above chance. It will do where the videos are too few for significance.
 _UNIFORM_SPREAD = 12**-0.5
 
 
@@ -70,12 +70,12 @@ def shared_index(names: Sequence[str], widths: Sequence[int], chosen: str | None
 
 
 def are_related(video: FeatureStore, text: FeatureStore, records: Sequence[Annotation]) -> bool | None:
-    """Whether sentences fit their own videos better than the others. None if the videos are too few to tell.
+    """Whether sentences fit their own videos better than the others. It takes one for each video, and no window.
 
-    It takes a different sentence for each video, and reads no window.
+    It is None if the videos are too few to tell, or all have the same sentence.
     """
     queries = [*{x.vid: x for x in records if x.vid in video and x.qid in text and not x.has_no_moment}.values()]
-    queries, sentences = [*{x.query: x for x in queries}.values()], {}
+    sentences = {}
     for x in queries[:: len(queries) // _MOST + 1]:
         with suppress(InputError):  # Whoever needs a damaged file will say so.
             sentences[x.vid] = F.normalize(F.normalize(text.read(x.qid), dim=-1).sum(0), dim=0)
@@ -87,16 +87,17 @@ def are_related(video: FeatureStore, text: FeatureStore, records: Sequence[Annot
         with suppress(InputError):
             if (clips := F.normalize(video.read(vid), dim=-1)).shape[1] == vectors.shape[1]:
                 columns[index] = (vectors @ clips.T).topk(min(_BEST_CLIPS, len(clips))).values.mean(1)
-    if len(columns) < _FEWEST:
+    kinds = vectors.unique(dim=0, return_inverse=True)[1][[*columns]]
+    if len(columns) < _FEWEST or len(kinds.unique()) == 1:
         return None
     fits = torch.stack([*columns.values()], dim=1)[[*columns]]
-    margin = above_chance(fits - fits.mean(0))
+    margin = above_chance(fits - fits.mean(0), kinds[:, None] != kinds)
     return margin > _CLEARLY or is_significant(margin, len(fits))
 
 
-def above_chance(fits: Tensor) -> float:
-    """From -0.5 to 0.5: how much more often than not, in (n, n) fits, a row's own column beats another."""
-    return (fits.diag()[:, None] - fits).sign().sum().item() / (2 * len(fits) * (len(fits) - 1))
+def above_chance(fits: Tensor, rivals: Tensor) -> float:
+    """From -0.5 to 0.5: how much more often than not, in (n, n) fits, a row's own column beats those of `rivals`."""
+    return (fits.diag()[:, None] - fits)[rivals].sign().mean().item() / 2
 
 
 def is_significant(margin: float, rows: int) -> bool:

@@ -25,7 +25,7 @@ from vmr_zoo.components.plugins import DenoiserPlugin
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.arrays import as_features
-from vmr_zoo.data.crops import STRETCH
+from vmr_zoo.data.crops import whole_up_to
 from vmr_zoo.data.matcher import Matcher
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
@@ -166,8 +166,9 @@ class MomentModel(LightningModule):
     @property
     def whole_up_to(self) -> float:
         """The seconds of the longest video that is read in one pass."""
-        has_learned_a_length = self.video_dim and self.needs_checkpoint and self.longest_video
-        return STRETCH * has_learned_a_length if has_learned_a_length else math.inf
+        if not (self.video_dim and self.needs_checkpoint and self.longest_video):  # It has learned no length.
+            return math.inf
+        return whole_up_to(self.preprocessing.chunk_seconds or self.longest_video, self.longest_video)
 
     def read(self, batch: Batch) -> Iterator[tuple[Batch, Prediction]]:
         """The predictions for a batch, in parts that keep its order. A long video is a part of its own."""
@@ -375,7 +376,7 @@ class MomentModel(LightningModule):
             text: The sentence, or for a model trained on text features, its (words, text_dim) features.
             duration: The video's length in seconds.
             sentence: The sentence, where `text` is its features and the model reads both, as DDCNet does.
-            long_videos: How to read a video that is over 1.2 times as long as any in training. "windows" takes
+            long_videos: How to read a video that is clearly longer than those of training. "windows" takes
                 chunks of their usual length. "pool" reads it in one pass, which misses most moments, and is a control.
             sentence_vector: The sentence in the video's space, such as CLIP's `pooler_output`, for a model that
                 compares the two. It is not needed where `text` is that one row.

@@ -98,7 +98,7 @@ class Provenance(Callback):
             related = are_related(dataset.video[0], dataset.pooled or dataset.text, dataset.annotations)
             prepared = replace(prepared, related=related)
         model.preprocessing = replace(prepared, chunk_seconds=usual)
-        model.matcher = Matcher.fitted(dataset) if model.needs_checkpoint else None
+        model.matcher = Matcher.fitted(dataset, model.text_dim > 0, model.matcher) if model.needs_checkpoint else None
         if model.compares_features and (prepared.related is False or model.video_dim != model.text_dim):
             log.info("The video and the text features share no space, so the model takes no cosine of them.")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -47,12 +47,15 @@ class ChunkedVideo:
 
     def _cheap_fit(self) -> Tensor | None:
         """The model's own and its matcher's, as (clips,) z-scores."""
-        model, matcher = self.model, self.model.matcher
-        fits = [(model.clip_fit(x), matcher and matcher(x, model.text_dim > 0)) for x in self._batches(self._tiles)]
-        weights = 1.0, float(matcher.weight) if matcher else 0.0
-        terms = [
-            w * self._stitched(x) for w, x in zip(weights, zip(*fits, strict=True), strict=True) if x[0] is not None
-        ]
+        model, matcher, own, matched = self.model, self.model.matcher, [], []
+        for batch in self._batches(self._tiles):
+            if (fit := model.clip_fit(batch)) is not None:
+                own.append(fit)
+            if matcher and (fit := matcher(batch, model.text_dim > 0)) is not None:
+                matched.append(fit)
+        terms = [self._stitched(own)] if own else []
+        if matcher and matched:
+            terms.append(float(matcher.weight) * self._stitched(matched))
         return _z_scores(torch.stack(terms).sum(0)) if terms else None
 
     def _own_scores(self) -> tuple[Tensor, bool]:
@@ -80,12 +83,13 @@ class ChunkedVideo:
             chunks = [sample.cropped(first, self.size, max_clips) for first in firsts[start : start + count]]
             yield collate(chunks).to(self.model.device)
 
-    def _stitched(self, rows: Sequence[Any]) -> Tensor:
+    def _stitched(self, rows: list[Tensor]) -> Tensor:
         """From each batch's (tiles, pooled clips) values to (clips,) z-scores over the whole video."""
-        tiles = torch.cat([*rows]).cpu().double()
+        tiles = torch.cat(rows).cpu().double()
         tiles = tiles[:, (2 * torch.arange(self.size) + 1) * tiles.shape[1] // (2 * self.size)]
         values = torch.cat([tiles[:-1].flatten()[: self._tiles[-1]], tiles[-1]])
-        return _z_scores(values.clamp(min=values.nan_to_num(neginf=torch.inf).min()).nan_to_num(posinf=0))
+        scored = values[~values.isneginf()]  # The others count as the lowest.
+        return _z_scores(values.clamp(min=scored.min()) if len(scored) else torch.zeros_like(values))
 
 
 def _z_scores(values: Tensor) -> Tensor:
