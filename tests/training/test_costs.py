@@ -19,8 +19,8 @@ class Model(nn.Module):
         super().__init__()
         self.step = step
 
-    def forward(self, x):
-        return self.step(x)
+    def read(self, x):
+        yield self.step(x)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,7 @@ def test_memory_is_the_most_at_once_for_the_largest_query():
 def test_runs_have_costs_and_every_metric_and_lose_only_what_needs_their_data(tiny, vmr_zoo, data_folder, caplog):
     tiny("fit")
     tiny("test")
+    tiny("predict")  # Its config has options that `test` lacks.
     for command, model in {"validate": "FixedSpan", "fit": "QueryOnly"}.items():
         flags = "--data=MomentDataModule", f"--data.root={data_folder}", f"--trainer.default_root_dir=runs/{model}"
         assert vmr_zoo(command, f"--model=vmr_zoo.{model}", *flags, "--trainer.max_epochs=1").status == 0

@@ -50,7 +50,7 @@ def per_query_costs(model: "MomentModel", queries: Sequence[Batch]) -> dict[str,
 
     def seconds(query: Batch) -> float:
         start = time.perf_counter()
-        model(query)
+        list(model.read(query))
         torch.get_device_module(model.device).synchronize()
         return time.perf_counter() - start
 
@@ -58,7 +58,7 @@ def per_query_costs(model: "MomentModel", queries: Sequence[Batch]) -> dict[str,
     rounds = [[*map(seconds, queries)] for _ in range(1 + _ROUNDS)][1:]  # The first compiles kernels and fills caches.
     with _countable(), FlopCounterMode(display=False) as counter:
         for query in queries:
-            model(query)
+            list(model.read(query))
     return {
         "GFLOPs": counter.get_total_flops() / len(queries) / 1e9,
         "latency-ms": 1000 * statistics.median(map(min, zip(*rounds, strict=True))),
@@ -88,12 +88,12 @@ def _peak_bytes(model: "MomentModel", queries: Sequence[Batch]) -> int:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         for query in queries:
-            model(query)
+            list(model.read(query))
         return torch.cuda.max_memory_allocated() - before
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or else the profiler says when it starts and stops.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         for query in queries:
-            model(query)
+            list(model.read(query))
     return int(torch.tensor([0, *allocations(profiler)]).cumsum(0).max())
 
 

@@ -19,16 +19,19 @@ from vmr_zoo.training.messages import quiet_lightning
 
 def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
     """The model is in evaluation mode, and on a GPU if there is one."""
-    command, device = "validate" if split == "val" else "test", "cuda" if torch.cuda.is_available() else "cpu"
+    command = "validate" if split == "val" else "predict" if runs.record(run).get("command") == "predict" else "test"
+    device = "cuda" if torch.cuda.is_available() else "cpu"
     flags = [f"--config={run / runs.CONFIG}", f"--trainer.accelerator={device}", "--data.num_workers=0"]
     flags += [f"--ckpt_path={x}" for x in _moved_checkpoints(run)[:1]]
     with _quietly():
         (cli := RecipeCLI(command, flags)).open()
         checkpoint = cli.config.ckpt_path if cli.start and cli.start.stored.is_checkpoint else None
         silent: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
-        trainer = Trainer(accelerator=device, devices=1, limit_val_batches=1, limit_test_batches=1, **silent)
+        limits: dict[str, Any] = {f"limit_{name}_batches": 1 for name in ("val", "test", "predict")}
+        trainer = Trainer(accelerator=device, devices=1, **limits, **silent)
+        quiet = {} if command == "predict" else {"verbose": False}
         # A trainer's hooks load the weights, and give a training-free model what it takes from the data.
-        getattr(trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, verbose=False)
+        getattr(trainer, command)(cli.model, datamodule=cli.datamodule, ckpt_path=checkpoint, **quiet)
     return cli.model.to(device).eval(), cli.datamodule
 
 
