@@ -120,6 +120,13 @@ def test_each_chunk_is_pooled_as_the_training_videos_were():
     assert {x[1] for x in model.shapes} == {10}
 
 
+def test_a_model_learns_its_length_from_any_data_loader(make_batch):
+    model = DRNet(12, 12, 8, denoiser_layers=0, feedback_layers=0, decoder_layers=0)
+    batches = [make_batch((clips, 2, [(2, 4)])) for clips in (5, 20, 9)]
+    Trainer(max_epochs=1, limit_val_batches=0, **QUIET).fit(model, DataLoader(batches, batch_size=None))
+    assert model.whole_up_to == 48
+
+
 def test_a_training_free_model_has_no_length_to_keep_to():
     model, video = Similarity(2, 2), marked(100, (10, 80))
     model.longest_video = 10

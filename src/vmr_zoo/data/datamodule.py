@@ -308,7 +308,8 @@ class MomentDataModule(LightningDataModule):
 
     def _loader(self, split: str) -> DataLoader[Sample]:
         if self.trainer and self.trainer.state.fn in ("validate", "test", "predict"):
-            self.setup(self.trainer.state.fn.value)  # A checkpoint may have been restored since.
+            # A checkpoint may have been restored since `setup`.
+            self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
         dataset = self.dataset(split).epoch()
         if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
             dataset.preload()  # Workers share only what is there when they start.

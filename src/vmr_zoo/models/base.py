@@ -207,7 +207,7 @@ class MomentModel(LightningModule):
     def best_chunks(self, batch: Batch) -> Batch:
         """With no windows to crop around, a long video is trained on the chunk that fits its sentence best so far."""
         pairs = [(x, self._chunking(x)) for x in batch.samples or ()]
-        if not any(chunking for _, chunking in pairs):
+        if self.supervised or not any(chunking for _, chunking in pairs):
             return batch
         with self.evaluating():
             samples = [ChunkedVideo(self, x, chunking).best_chunk() if chunking else x for x, chunking in pairs]
@@ -225,7 +225,7 @@ class MomentModel(LightningModule):
             prepared.scale_text,
             prepared.clip_limit,
             cosine=self.compares_features,
-            trained=prepared if learns and (self.trained_on or self.longest_video) else None,
+            trained=prepared if learns and (self.trained_on or prepared.stream_dims) else None,
             whole_up_to=self.whole_up_to if self.longest_video or not learns else 0.0,
         )
 

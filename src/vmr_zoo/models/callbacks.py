@@ -19,7 +19,7 @@ from vmr_zoo.data.shared_space import are_related
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_logging_step
 from vmr_zoo.postprocessing.answers import check_saliency
-from vmr_zoo.types import HighlightAnnotation
+from vmr_zoo.types import Batch, HighlightAnnotation
 
 if TYPE_CHECKING:
     from vmr_zoo.models.base import MomentModel
@@ -90,6 +90,12 @@ class Provenance(Callback):
                 leaks.check_dataset(model.trained_on, val)
         if dataset and model.video_dim and not model.datamodule:
             self._record(model, dataset.preprocessing, dataset)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        """A data set of the user's own shows its lengths only in its batches."""
+        model = cast("MomentModel", pl_module)
+        if isinstance(batch, Batch) and not (model.datamodule or dataset_of(trainer.train_dataloader)):
+            model.longest_video = max(model.longest_video or 0, *(x.duration for x in batch.annotations))
 
     @staticmethod
     def _record(model: "MomentModel", prepared: Preprocessing, dataset: MomentDataset) -> None:
