@@ -80,9 +80,10 @@ def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, 
 @pytest.mark.parametrize("recipe", SMALL)
 def test_a_small_recipe_finds_planted_moments_as_shipped(recipe, vmr_zoo, demo_folder, tmp_path):
     """The blind guess scores 25. With the wrong videos, so must the model."""
-    if recipe == "drnet_clip_small":  # It needs equal widths, and must still learn which word goes with which clip.
-        write_synthetic_data(demo_folder := tmp_path / "equal", video_dim=32)
     options = ["--config", recipe, "--data.root", demo_folder]
+    if recipe == "drnet_clip_small":  # Told of a shared space, it must still learn which word goes with which clip.
+        write_synthetic_data(tmp_path / "equal", video_dim=32)
+        options[-1:] = tmp_path / "equal", "--data.shared_stream=video"
     assert (fit := vmr_zoo("fit", *options)).status == 0, fit.err
     assert recall(vmr_zoo("test", *options)) > 60
     assert recall(vmr_zoo("test", *options, "--data.shuffle_videos=true")) < 35

@@ -139,7 +139,7 @@ def test_without_text_features_a_checkpoint_answers_strings_on_its_own(recipe, s
     for record, answer in zip(read_annotations(data_folder / "test.jsonl"), answers, strict=True):
         video = np.load(data_folder / f"video/{record.vid}.npz")["features"]
         np.testing.assert_allclose(model.retrieve(video, record.query, record.duration), answer.moments, atol=2e-4)
-    assert model.retrieve(video, "an unheard-of zebra", record.duration)
+    assert model.retrieve(video, "a zebra, unheard of", record.duration)
 
 
 def test_a_cosine_schedule_ends_with_max_steps_although_each_batch_takes_two(small, data_folder):
