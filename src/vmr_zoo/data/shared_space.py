@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmr_zoo.components.zero_shot import best_clips_mean
 from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.data.streams import canonical_name
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from vmr_zoo.data.datamodule import MomentDataModule
 
 _FEWEST, _MOST = 8, 256  # Videos.
-_BEST_CLIPS = 4
 _CLEARLY = 0.15  # Above chance. It will do where the videos are too few for significance.
 _UNIFORM_SPREAD = 12**-0.5
 
@@ -86,7 +86,7 @@ def are_related(video: FeatureStore, text: FeatureStore, records: Sequence[Annot
     for index, vid in enumerate(sentences):
         with suppress(InputError):
             if (clips := F.normalize(video.read(vid), dim=-1)).shape[1] == vectors.shape[1]:
-                columns[index] = (vectors @ clips.T).topk(min(_BEST_CLIPS, len(clips))).values.mean(1)
+                columns[index] = best_clips_mean(vectors @ clips.T, torch.tensor(True))
     kinds = vectors.unique(dim=0, return_inverse=True)[1][[*columns]]
     if len(columns) < _FEWEST or len(kinds.unique()) == 1:
         return None

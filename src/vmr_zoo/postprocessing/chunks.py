@@ -4,17 +4,16 @@ import math
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from vmr_zoo.components.masking import running_sums
+from vmr_zoo.components.zero_shot import EXACTNESS, best_clips_mean
 from vmr_zoo.errors import require_positive
 from vmr_zoo.postprocessing.ranking import Candidates, Voting
 from vmr_zoo.spans import nms
 from vmr_zoo.types import Prediction
 
 _VIEWS = 4  # Chunks that a clip lies in.
-_BEST_CLIPS = 4  # Their mean fit is a chunk's.
-_EXACTNESS = 0.3
 
 # The terms of a moment's logit. Fits are in standard deviations of the video's clips.
 _CHUNK_FIT, _MOMENT_FIT, _PER_RANK, _AT_AN_EDGE = 4.0, 1.5, -math.log(2), -3.0
@@ -47,7 +46,7 @@ class Chunking:
     def shortlisted(self, fit: Tensor, size: int) -> tuple[Tensor, Tensor]:
         """From the (clips,) fit, that of the best chunks and their first clips, best first."""
         firsts = torch.tensor(first_clips(len(fit), size, min(_VIEWS, size)))
-        fits = fit.unfold(0, size, 1)[firsts].topk(min(_BEST_CLIPS, size)).values.mean(1)
+        fits = best_clips_mean(fit.unfold(0, size, 1)[firsts], torch.tensor(True))
         best = fits.topk(min(self.shortlist, len(fits)))
         return best.values, firsts[best.indices]
 
@@ -72,7 +71,7 @@ class Chunking:
             + _AT_AN_EDGE * may_be_cut.any(-1)
         )
         spans, logits, scores = (x[found.mask][None] for x in (found.spans, logits, found.scores))
-        voted = Voting(exactness=_EXACTNESS).rank(Candidates(spans, logits, logits), _VIEWS * max(count, _VIEWS))
+        voted = Voting(exactness=EXACTNESS).rank(Candidates(spans, logits, logits), _VIEWS * max(count, _VIEWS))
         best = scores[0, (spans - voted.spans[:, :1]).abs().sum(-1).argmin()]
         spans, votes, mask = nms(voted.spans, voted.scores, voted.mask, self.nms_threshold, count)
         return Prediction(spans, best - best.abs() * (1 - votes / votes[:, :1]), mask)
@@ -87,5 +86,5 @@ def _span_means(values: Tensor, spans: Tensor) -> Tensor:
     """The mean of (clips,) values over the clips that each of (..., 2) spans touches. Spans are in clips."""
     first = (spans[..., 0] + 0.01).floor().long().clamp(0, len(values) - 1)
     stop = (spans[..., 1] - 0.01).ceil().long().clamp(max=len(values)).clamp(min=first + 1)
-    sums = F.pad(values.cumsum(0), (1, 0))
+    sums = running_sums(values[None])[0]
     return (sums[stop] - sums[first]) / (stop - first)
