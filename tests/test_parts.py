@@ -112,7 +112,7 @@ def test_flat_settings_reach_the_part_that_was_named():
         (DRNet, {"learning_rate": 1}, "learning_rate is no setting of DRNet"),
         (DRNet, {"glove": "words.txt"}, "text_features false"),
         (DRNet, {"lr": "fast"}, "optimizer.lr must be float"),
-        (DRNet, {"schedule": "linear"}, "must be constant or cosine"),
+        (DRNet, {"schedule": "linear"}, "must be constant or cosine or inverse_sqrt"),
         (DRNet, {"text_weight": float("nan")}, "loss.text_weight must not be negative"),
         (DRNet, {"layer": Halving(8)}, "A part is a class"),
         (DRNet, {"postprocessor": CIO}, "must be a PostProcessor"),

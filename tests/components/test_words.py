@@ -3,7 +3,7 @@ import torch
 
 from vmr_zoo import InputError
 from vmr_zoo.components import WordEmbedding
-from vmr_zoo.models.ddcnet.hiding import hidden_words
+from vmr_zoo.components.hiding import hidden_words, word_errors
 
 
 def test_the_commonest_words_are_known_and_travel_in_the_state_dict():
@@ -77,3 +77,11 @@ def test_a_vocabulary_of_whole_sentences_is_refused():
 def test_spaced_words_and_single_words_bring_no_warning(caplog):
     WordEmbedding(dim=2).build(["一个 人 打开 了 笔记本电脑", "跑步", "skateboarding", "사람이 문을 연다"])
     assert "no spaces" not in caplog.text
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_word_errors_are_the_mean_cross_entropy_of_the_known_words(smoothing):
+    logits, ids = torch.randn(3, 2, 4, 7), torch.tensor([[1, 6, 0, 2], [3, 0, 0, 0], [0, 0, 0, 0]])
+    error = torch.nn.CrossEntropyLoss(ignore_index=0, label_smoothing=smoothing)
+    expected = [[error(attempt, ids[row]) for attempt in logits[row]] for row in (0, 1)] + [[0.0, 0.0]]
+    torch.testing.assert_close(word_errors(logits, ids, smoothing), torch.tensor(expected))

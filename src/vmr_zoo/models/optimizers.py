@@ -10,7 +10,7 @@ from torch.nn import Module, Parameter
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR
 
-Schedule = Literal["constant", "cosine"]
+Schedule = Literal["constant", "cosine", "inverse_sqrt"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class ScheduledAdamW:
     Args:
         lr: The highest learning rate.
         weight_decay: It spares biases, norms and Mamba's `A_log` and `D`.
-        schedule: What the learning rate does over the run.
+        schedule: What the learning rate does over the run. "inverse_sqrt" falls with the square root of the batches
+            so far, and has halved after four times the warm-up.
         warmup_steps: Batches over which the learning rate first rises.
     """
 
@@ -63,7 +64,10 @@ def adamw(
         steps = min(steps, math.ceil(model.trainer.max_steps / turns))
 
     def factor(step: int) -> float:
-        return min(1, (step + 1) / (warmup_steps + 1)) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+        warmth = (step + 1) / (warmup_steps + 1)
+        if schedule == "inverse_sqrt":
+            return min(warmth, warmth**-0.5)
+        return min(1, warmth) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
 
     return {
         "optimizer": optimizer,

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.attention import MultiHeadAttention
+from vmr_zoo.components.hiding import hidden_words, word_errors
 from vmr_zoo.components.inputs import LearnedPositions
-from vmr_zoo.components.masking import sample_means
 from vmr_zoo.components.words import UNKNOWN
-from vmr_zoo.models.ddcnet.hiding import hidden_words
 from vmr_zoo.models.ddcnet.network import Encoded
 from vmr_zoo.postprocessing import Candidates, PostProcessor
 from vmr_zoo.types import Batch, Prediction
@@ -77,10 +76,7 @@ class Reconstructor(nn.Module):
 
     def errors(self, cloze: Cloze, masks: Tensor) -> Tensor:
         """Eq. 7 under each mask, as (batch, n). Unknown words are not asked for."""
-        ids = cloze.ids.repeat_interleave(masks.shape[1], dim=0)
-        # Not `cross_entropy`, which the ONNX exporter takes for a scalar whatever its reduction.
-        errors = -self(cloze, masks).flatten(0, 1).float().log_softmax(-1).gather(-1, ids[..., None]).squeeze(-1)
-        return sample_means(errors, ids != UNKNOWN).view(masks.shape[:2])
+        return word_errors(self(cloze, masks), cloze.ids)
 
     def attention(self, cloze: Cloze) -> Tensor:
         """(batch, words, clips): where the last layer looks to guess each word, when it is shown the whole video."""

@@ -1,11 +1,12 @@
-"""Which words of a sentence to hide from the reconstructor."""
+"""Guessing the hidden words of a sentence: which to hide, and how wrong the guesses are."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from vmr_zoo.components.words import Words, padded_on
+from vmr_zoo.components.masking import sample_means
+from vmr_zoo.components.words import UNKNOWN, Words, padded_on
 from vmr_zoo.tokens import word_key
 
 # English articles, pronouns, prepositions, conjunctions and auxiliaries. A tagger would need a download.
@@ -20,24 +21,40 @@ _FUNCTION_WORDS = """
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 _FUNCTION_KEYS = sorted(map(word_key, FUNCTION_WORDS))
-CONTENT_ODDS = 2.0
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
-def hidden_words(words: Words, at_random: bool) -> Tensor:
+def hidden_words(words: Words, at_random: bool, content_odds: float = 2.0) -> Tensor:
     """(batch, words), True for a third of each sentence's words, and at least one.
 
-    At random, a content word is twice as likely to be drawn as a function word. Otherwise content words come
-    first, spread over the sentence in an order that depends on their positions alone.
+    At random, a content word is `content_odds` times as likely to be drawn as a function word. Otherwise content
+    words come first, spread over the sentence in an order that depends on their positions alone.
     """
     content = _is_content(words)
     if at_random:
         # The earliest of exponential clocks are a weighted draw without replacement.
-        turn = torch.empty_like(content, dtype=torch.float32).exponential_() / torch.where(content, CONTENT_ODDS, 1)
+        turn = torch.empty_like(content, dtype=torch.float32).exponential_() / torch.where(content, content_odds, 1)
     else:
         turn = (torch.arange(1, content.shape[1] + 1, device=content.device) * _GOLDEN_RATIO).frac() + ~content
     rank = turn.masked_fill(~words.mask, torch.inf).argsort(1).argsort(1)
     return rank < (words.mask.sum(1, keepdim=True) // 3).clamp(min=1)
+
+
+def word_errors(logits: Tensor, ids: Tensor, smoothing: float = 0.0) -> Tensor:
+    """(batch, n): the mean cross-entropy of a sentence's words, in each of n attempts. Unknown words are not asked for.
+
+    Args:
+        logits: (batch, n, words, vocabulary).
+        ids: (batch, words), the right answers.
+        smoothing: The share of each label that is spread evenly over the vocabulary.
+    """
+    ids = ids.repeat_interleave(logits.shape[1], dim=0)
+    # Not `cross_entropy`, which the ONNX exporter takes for a scalar whatever its reduction.
+    log_chances = logits.flatten(0, 1).float().log_softmax(-1)
+    hits = log_chances.gather(-1, ids[..., None]).squeeze(-1)
+    if smoothing:
+        hits = (1 - smoothing) * hits + smoothing / logits.shape[-1] * log_chances.sum(-1)
+    return sample_means(-hits, ids != UNKNOWN).view(logits.shape[:2])
 
 
 def _is_content(words: Words) -> Tensor:
