@@ -1,5 +1,7 @@
 """What validation logs, under a plain Trainer."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from lightning import Trainer
@@ -7,6 +9,8 @@ from torch.utils.data import DataLoader
 
 from vmr_zoo import DDCNet
 from vmr_zoo.components.gaussian import Proposals
+from vmr_zoo.metrics import Evaluator
+from vmr_zoo.types import Prediction
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning.pytorch.utilities.warnings.PossibleUserWarning")
 
@@ -33,3 +37,11 @@ def test_a_query_without_windows_leaves_the_others_their_scores(make_batch):
     with pytest.warns(UserWarning, match="1 of 3 val queries have no window"):
         scores = validate(batch, [[[0, 0.2], [0, 0.2]]] * 3)
     assert scores["val/R1@0.5"] == scores["val/best-of-K@0.5"] == 50
+
+
+def test_a_video_that_was_read_in_chunks_has_no_part_in_the_spread_of_centres(make_batch):
+    evaluator, batch = Evaluator(), make_batch((10, 3, [(0, 4)]))
+    answer = Prediction(torch.tensor([[[0.0, 4]]]), torch.ones(1, 1), torch.ones(1, 1, dtype=torch.bool))
+    for proposals in (answer.spans, None, answer.spans + 4):  # The centres are at 0.1 and 0.3 of the video.
+        evaluator.update(batch, replace(answer, proposals=proposals))
+    assert evaluator.compute()["centre-spread"] == pytest.approx(10)

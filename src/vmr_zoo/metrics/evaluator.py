@@ -26,7 +26,7 @@ class _Query(NamedTuple):
     annotation: Annotation
     answer: Answer
     ratios: dict[str, list[float]]  # A numerator and a denominator. A pass reports the ratio of their sums.
-    centres: list[float]  # Of a generator's proposals, in normalised coordinates.
+    centres: list[float]  # Of a generator's proposals, in normalised coordinates. None come from a video in chunks.
 
 
 class Evaluator(Metric):
@@ -90,7 +90,7 @@ class Evaluator(Metric):
     def compute(self) -> dict[str, float]:
         """The scores by name, in percent."""
         values, results = self._ratios(), self.results
-        if (centres := torch.tensor([x.centres for x in self._queries])).numel():
+        if (centres := torch.tensor([x.centres for x in self._queries if x.centres])).numel():
             values["centre-spread"] = 100 * centres.std(0, correction=0).mean().item()
         if not (labelled := [result for result in results if result[0].is_labelled]):
             return values
