@@ -78,6 +78,7 @@ nav:
   - Models:
       - drnet.md
       - ddcnet.md
+      - cpl.md
       - detr.md
       - univtg.md
       - shared_space.md

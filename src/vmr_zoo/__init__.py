@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from vmr_zoo.metrics import evaluate
     from vmr_zoo.models import (
         CGDETR,
+        CPL,
         QDDETR,
         TRDETR,
         VMS,
@@ -34,6 +35,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __version__ = "0.2.0"
 __all__ = [
     "CGDETR",
+    "CPL",
     "QDDETR",
     "TRDETR",
     "VMS",

@@ -43,6 +43,11 @@ CASES = {
         lambda: models.DDCNet(12, 12, 16, **WORDS, **DDCNET_PLUS | NO_GENERATOR),
         Preprocessing(),
     ),
+    "CPL": (lambda: models.CPL(12, 0, 16, layers=2, frames=24, max_words=9, **WORDS), Preprocessing(max_clips=40)),
+    "CPL-converted": (
+        lambda: models.CPL(12, 0, 16, layers=1, frames=24, postprocessor="vmr_zoo.models.cpl.Consensus", **WORDS),
+        Preprocessing(scale_video=False),
+    ),
     "UniVTG": (
         lambda: models.UniVTG(12, 12, 16, layers=1, network="vmr_zoo.models.univtg.PublishedNetwork", top_k=3),
         Preprocessing((4, 8), clip_seconds=2, scale_text=False, clip_limit=20),

@@ -10,7 +10,7 @@ import pytest
 import torch
 from onnxruntime import InferenceSession
 
-from vmr_zoo import CGDETR, QDDETR, TRDETR, DDCNet, FixedSpan, InputError, Similarity
+from vmr_zoo import CGDETR, CPL, QDDETR, TRDETR, DDCNet, FixedSpan, InputError, Similarity
 from vmr_zoo.components import Mamba
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.export import to_onnx, to_program
@@ -35,7 +35,7 @@ def assert_same_answers(model, session, clips):
     wanted = np.array(model.retrieve(**query._asdict()))
     if clips == 1 and isinstance(model, DDCNet) and isinstance(model.ranker, GridRanker):
         moments, wanted = moments[:1, 2:], wanted[:1, 2:]  # Its spans of one length tie.
-    elif clips == 1 and isinstance(model, QDDETR | TRDETR | CGDETR):  # Their queries read the one clip, and tie.
+    elif clips == 1 and isinstance(model, QDDETR | TRDETR | CGDETR | CPL):  # All spans read the one clip, and tie.
         moments, wanted = (x[x[:, :2].sum(1).argsort()] for x in (moments, wanted))
     np.testing.assert_allclose(moments, wanted, atol=0.01)
     if highlights:
@@ -50,7 +50,8 @@ def test_onnx_runtime_gives_a_models_answers_at_other_lengths(any_model, tmp_pat
     session = InferenceSession(path)
     for clips in (1, 4, 22, 23, 97):
         assert len(assert_same_answers(any_model, session, clips)) > (clips == 97)
-    assert ("highlights" in [x.name for x in session.get_outputs()]) == bool(any_model.video_dim)
+    has_highlights = bool(any_model.video_dim) and not isinstance(any_model, CPL)
+    assert ("highlights" in [x.name for x in session.get_outputs()]) == has_highlights
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from vmr_zoo.models.drnet import DRNetLoss
 pytestmark = pytest.mark.filterwarnings("ignore:.*(does not have many workers|LeafSpec|in eval mode)")
 
 RECIPES = [name for name, path in packaged().items() if path.parent == FOLDER]
-SUPERVISED = [name for name in RECIPES if name.endswith("_small") and not name.startswith("ddcnet")]
+SUPERVISED = [name for name in RECIPES if name.endswith("_small") and not name.startswith(("ddcnet", "cpl"))]
 SHAPES = (9, 3, [(2, 8)]), (6, 4, [(0, 4)])
 
 

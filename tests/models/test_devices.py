@@ -11,7 +11,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 from torch.overrides import TorchFunctionMode
 
-from vmr_zoo import CGDETR, QDDETR, TRDETR, VMS, DDCNet, DRNet, FixedSpan, MomentDETR, Similarity
+from vmr_zoo import CGDETR, CPL, QDDETR, TRDETR, VMS, DDCNet, DRNet, FixedSpan, MomentDETR, Similarity
 from vmr_zoo.data import MomentDataModule, write_synthetic_data
 from vmr_zoo.losses import HungarianMatcher
 
@@ -65,7 +65,7 @@ def test_a_training_free_model_fits_under_a_gradient_scaler(build, tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("model", ["drnet", "ddcnet", "drnet_plus", "ddcnet_plus", "univtg", "vms", *DETRS])
+@pytest.mark.parametrize("model", ["drnet", "ddcnet", "drnet_plus", "ddcnet_plus", "cpl", "univtg", "vms", *DETRS])
 def test_a_short_fit_on_a_gpu_learns(model, precision, vmr_zoo, repository, demo_folder):
     recipe = f"{model}_small"
     options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
@@ -94,6 +94,13 @@ def test_losses_and_gradients_need_no_value_on_the_host(name, options, make_batc
     model.prepare(batch.annotations)
     sum(model.to("meta").losses(batch.to("meta")).values()).backward()
     assert all(x.grad is not None for x in model.parameters() if x.requires_grad)
+
+
+def test_cpl_needs_no_value_on_the_host(make_batch, monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, enabled: nullcontext())
+    model, batch = CPL(12, 0, 16, layers=1, vocabulary_size=9), make_batch((5, 3, []), (4, 2, []))
+    sum(model.to("meta").losses(batch.to("meta")).values()).backward()
+    assert all(x.grad is not None for x in model.parameters())
 
 
 @pytest.mark.parametrize("name", DETRS)

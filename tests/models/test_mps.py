@@ -9,7 +9,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from vmr_zoo import CGDETR, QDDETR, TRDETR, VMS, DDCNet, DRNet, MomentDETR, QueryOnly, Similarity
+from vmr_zoo import CGDETR, CPL, QDDETR, TRDETR, VMS, DDCNet, DRNet, MomentDETR, QueryOnly, Similarity
 from vmr_zoo.ops import cpu, library
 from vmr_zoo.ops.parity import check_parity
 
@@ -69,11 +69,12 @@ def dispatch(function, args, kwargs):
         lambda: Similarity(12, 12),
         lambda: QueryOnly(hidden_dim=8),
         lambda: DDCNet(12, 0, 8, layers=1, word_dim=4, vocabulary_size=9),
+        lambda: CPL(12, 0, 8, layers=1, frames=16, word_dim=4, vocabulary_size=9),
         lambda: DRNet(12, 12, 8, denoiser_layers=1, decoder_layers=1),
         lambda: VMS(12, 0, 8, layers=1, word_dim=4, vocabulary_size=9),
         *(partial(cls, 12, 12, 16, feedforward_dim=8, queries=1) for cls in (MomentDETR, QDDETR, TRDETR, CGDETR)),
     ],
-    ids=["Similarity", "QueryOnly", "DDCNet", "DRNet", "VMS", "MomentDETR", "QDDETR", "TRDETR", "CGDETR"],
+    ids=["Similarity", "QueryOnly", "DDCNet", "CPL", "DRNet", "VMS", "MomentDETR", "QDDETR", "TRDETR", "CGDETR"],
 )
 def test_a_model_answers_as_it_does_on_the_host(build, make_batch, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # It knows no meta device.

@@ -12,18 +12,20 @@ log = logging.getLogger(__name__)
 
 def add_convert_command(commands: Any) -> None:
     convert = commands.add_parser("convert", help="make a saved model from another code base's checkpoint")
-    origins = "of Lighthouse, or of the Moment-DETR, QD-DETR, CG-DETR, TR-DETR or UniVTG repository"
+    origins = "of Lighthouse, or of the Moment-DETR, QD-DETR, CG-DETR, TR-DETR, UniVTG or CPL repository"
     convert.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help=origins)
     convert.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     streams = "the video streams in the order of training; default: from the checkpoint's feature folders"
     convert.add_argument("--streams", nargs="+", default=[], metavar="NAME[=WIDTH]", help=streams)
+    words = "CPL's glove.pkl; default: the one beside the checkpoint, or in its repository's layout"
+    convert.add_argument("--vocabulary", type=Path, metavar="FILE", help=words)
     convert.set_defaults(run=_convert)
 
 
 def _convert(options: Namespace) -> None:
     from vmr_zoo.models.convert import convert
 
-    model = convert(options.checkpoint, options.streams)
+    model = convert(options.checkpoint, options.streams, options.vocabulary)
     model.save_pretrained(options.out)
     streams = model.trained_on.video if model.trained_on else ()
     shown = " + ".join(f"{x.name} ({x.width})" if x.width else str(x.name) for x in streams)

@@ -49,7 +49,7 @@ def other_features(trained: TrainingData | None, prepared: Preprocessing, data: 
     """What shows that the model would misread the features."""
     ours = data.preprocessing
     yield from other_scaling(prepared, ours)
-    if trained and trained.is_converted and ours.fingerprint:
+    if trained and trained.is_converted and trained.text and ours.fingerprint:
         yield "The model was trained on a vector per token, but `vmr-zoo extract` gave this data one per sentence."
     elif trained and not (prepared.fingerprint and ours.fingerprint) and is_training_data(trained, data):
         pairs = [*zip(trained.video, data.video_streams, strict=False)] if data.needs.video else []
@@ -65,8 +65,9 @@ def other_scaling(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:
     if theirs.stream_dims and ours.stream_dims and theirs.stream_dims != ours.stream_dims:
         widths = listed(theirs.stream_dims), listed(ours.stream_dims)
         yield f"The model was trained on video streams of widths {widths[0]}, but this data has {widths[1]}."
-    if theirs.stream_dims and theirs.scale_text != ours.scale_text:
-        yield f"The model was trained with scale_text={theirs.scale_text}, but this data has {ours.scale_text}."
+    for name in ("scale_text", "scale_video"):
+        if theirs.stream_dims and (before := getattr(theirs, name)) != getattr(ours, name):
+            yield f"The model was trained with {name}={before}, but this data has {not before}."
 
 
 def renamed_features(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
@@ -152,7 +153,7 @@ def converted_differences(
         )
     if stage == "fine-tune":
         return
-    if not _same_text(trained, data):
+    if trained.text and not _same_text(trained, data):
         name = (trained.text and trained.text.name) or CLIP_TEXT
         yield f"The model was trained on the text features {name}, but reads {data.text_name or 'the usual ones'} here."
 

@@ -247,7 +247,8 @@ class MomentDataModule(LightningDataModule):
         needs = self.needs
         max_clips = needs.trained.max_clips if needs.trained else self.max_clips if needs.pooling else None
         prepared = Preprocessing(self._stream_dims, self.clip_seconds, max_clips, *encoder)
-        return with_shared_space(replace(prepared, scale_text=needs.scaled_text, clip_limit=needs.clip_limit), self)
+        prepared = replace(prepared, scale_text=needs.scaled_text, scale_video=needs.scaled_video)
+        return with_shared_space(replace(prepared, clip_limit=needs.clip_limit), self)
 
     def is_related(self, stream: int) -> bool | None:
         """Whether that stream shares the sentences' space: as is known, or by the train split, or else by all."""

@@ -32,6 +32,7 @@ class Needs(NamedTuple):
     pooling: bool = True  # Whether the data's `max_clips` applies.
     trained: "Preprocessing | None" = None  # A trained model is scored with its own pooling and sentence vectors.
     whole_up_to: float = 0.0  # In seconds. It may read a longer video in chunks. 0 until it is trained.
+    scaled_video: bool = True  # As `Preprocessing.scale_video`.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Preprocessing:
         pooled_sentence: Whether that vector was stored beside the words, as `pooler_output`. If not, it is their mean.
         related: Whether clips and sentences share a space, as known or measured in training. None if it is unknown.
         chunk_seconds: The length of a long video's chunks, the 90th percentile of the training videos.
+        scale_video: Whether each stream of a clip is scaled to unit length. CPL's own code trains without that.
     """
 
     stream_dims: tuple[int, ...] | None = None
@@ -68,6 +70,7 @@ class Preprocessing:
     pooled_sentence: bool = False
     related: bool | None = field(default=None, compare=False)
     chunk_seconds: float | None = field(default=None, compare=False)
+    scale_video: bool = True
 
     def __call__(self, annotation: Annotation, video: Tensor, text: Tensor, pooled: Tensor | None = None) -> Sample:
         video, text = self.trimmed(annotation, video), self.text(text)
@@ -93,7 +96,9 @@ class Preprocessing:
         return features if too_few else features[:limit]
 
     def scaled(self, features: Tensor) -> Tensor:
-        """With each stream of each clip at unit length."""
+        """With each stream of each clip at unit length, if the model takes them so."""
+        if not self.scale_video:
+            return features
         streams = features.split(list(self.stream_dims), -1) if self.stream_dims and features.numel() else [features]
         return torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
 

@@ -56,7 +56,7 @@ def probe(model: MomentModel, clips: int, tokens: int, words: int, seed: int = 0
 
     scenes = (rng.random(clips) < 0.2).cumsum()
     video = features(clips + 1, model.video_dim)[scenes] + features(clips, model.video_dim) / 2
-    known = [word for x in model.word_embeddings.values() for word in x.vocabulary]
+    known = [word for x in model.word_embeddings.values() for word in x.vocabulary if tokenize(word) == [word]]
     sentence = " ".join(rng.choice(known, words)) if known else "word " * words * bool(model.word_embeddings)
     streams, shared = prepared.stream_dims, prepared.shared_stream
     width = streams[shared] if streams and shared is not None else model.video_dim

@@ -17,8 +17,10 @@ _FIRST_LAYER = [f"input_vid_proj.0.{name}" for name in ("LayerNorm.weight", "Lay
 _YOUTUBE = ("youtube_highlight", "youtube_uni", "youtube")
 _YOUTUBE_CLIP_SECONDS = 5 / 3  # At 30 frames a second. Its clips count frames, and its `clip_length` is never used.
 _RAW_TEXT = ("tvsum", *_YOUTUBE)
-_LONGEST = {"charades": 195.0, "charadesSTA": 195.0, "tacos": 1403.0}  # Seconds, in the train split.
 _USUAL_CLIPS = 75
+
+LONGEST = {"charades": 195.0, "charadesSTA": 195.0, "CharadesSTA": 195.0, "tacos": 1403.0, "ActivityNet": 756.0}
+"""The seconds of the longest training video, by each code base's name for the data set."""
 
 
 def with_time_last(original: Original) -> Original:
@@ -48,7 +50,7 @@ def with_time_last(original: Original) -> Original:
 
 def metadata(original: Original, model: str, video_dim: int, text_dim: int, streams: Sequence[str] = ()) -> Metadata:
     """That of the converted model. `streams` is as in `convert`."""
-    video = _given(streams, video_dim) if streams else _named(original, video_dim)
+    video = given_streams(streams, video_dim) if streams else _named(original, video_dim)
     names, widths = [x.name for x in video], tuple(x.width for x in video)
     clip_seconds = float(original.option("clip_length", int | float))
     require(0 < clip_seconds < math.inf, f"{original.path} has clip_length={clip_seconds}, which is not a length.")
@@ -92,10 +94,11 @@ def _named(original: Original, video_dim: int) -> tuple[Features, ...]:
         f"{original.path} has v_feat_dirs={folders!r:.100}, which does not tell its video streams. Name them in the "
         "order of training, as in --streams slowfast clip.",
     )
-    return _given(names, video_dim)
+    return given_streams(names, video_dim)
 
 
-def _given(streams: Sequence[str], video_dim: int) -> tuple[Features, ...]:
+def given_streams(streams: Sequence[str], video_dim: int) -> tuple[Features, ...]:
+    """From each one's "NAME" or "NAME=WIDTH". A width that cannot be told is 0."""
     names, _, texts = zip(*(x.partition("=") for x in streams), strict=True)
     require(all(names) and len(set(names)) == len(names), "Each of --streams needs a name of its own.")
     if any(texts):
@@ -120,7 +123,7 @@ def _clip_limit(original: Original) -> int | None:
 def _longest_video(original: Original, clip_seconds: float) -> float:
     if limit := _clip_limit(original):
         return limit * clip_seconds
-    return _LONGEST.get(str(original.options.get("dset_name")), _USUAL_CLIPS * clip_seconds)
+    return LONGEST.get(str(original.options.get("dset_name")), _USUAL_CLIPS * clip_seconds)
 
 
 def _is_univtg_code(original: Original) -> bool:

@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 class Original(NamedTuple):
-    """A checkpoint as Moment-DETR's code writes it, and so do the code bases that grew from that."""
+    """A checkpoint as Moment-DETR's code writes it, and so do the code bases that grew from that.
+
+    Of CPL's, the nested options have dotted names, such as `model.name`.
+    """
 
     path: Path
     options: dict[str, Any]
@@ -48,15 +51,18 @@ def read_original(path: str | PathLike[str]) -> Original:
     path = Path(path).expanduser()
     require(path.is_file(), f"There is no checkpoint file at {path}.")
     checkpoint = _unpickled(path)
-    foreign = f"{path} is not a checkpoint of Lighthouse, Moment-DETR, QD-DETR, CG-DETR, TR-DETR or UniVTG"
+    foreign = f"{path} is not a checkpoint of Lighthouse, Moment-DETR, QD-DETR, CG-DETR, TR-DETR, UniVTG or CPL"
     require(isinstance(checkpoint, dict), f"{foreign}.")
     require("vmr_zoo" not in checkpoint, f"{path} is vmr-zoo's own checkpoint. It opens as it is, with no conversion.")
-    weights = checkpoint.get("model")
+    weights = checkpoint.get("model", checkpoint.get("model_parameters"))
     require(_are_weights(weights), f"{foreign}: it has no weights under the key 'model'.")
     for name, x in weights.items():
         require(bool(x.isfinite().all()), f"The weight {name:.80} of {path} is not finite: its training diverged.")
 
-    if "opt" in checkpoint:
+    if "model_parameters" in checkpoint:
+        require(isinstance(checkpoint.get("config"), dict), f"{foreign}: it has no options under the key 'config'.")
+        options = _dotted(checkpoint["config"])
+    elif "opt" in checkpoint:
         stored = checkpoint["opt"]
         options = getattr(stored, "__dict__", {}) | (stored if isinstance(stored, dict) else {})
     else:
@@ -115,6 +121,14 @@ def _unpickled(path: Path) -> Any:
                 f"{path} asks for {named[1]:.80}, and vmr-zoo unpickles nothing but tensors and plain values."
             ) from None
         raise InputError(f"Cannot read {path}: it is truncated, or is not a checkpoint.") from None
+
+
+def _dotted(options: dict[Any, Any], levels: int = 3) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, x in options.items():
+        below = _dotted(x, levels - 1) if levels and isinstance(x, dict) else {}
+        flat |= {str(name): x} | {f"{name}.{key}": value for key, value in below.items()}
+    return flat
 
 
 def _are_weights(found: Any) -> bool:

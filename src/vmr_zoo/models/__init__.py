@@ -2,6 +2,7 @@
 
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.blind import FixedSpan, QueryOnly
+from vmr_zoo.models.cpl import CPL
 from vmr_zoo.models.ddcnet import DDCNet
 from vmr_zoo.models.detr import CGDETR, QDDETR, TRDETR, MomentDETR
 from vmr_zoo.models.drnet import DRNet, DRNetCLIP, NoiseMask
@@ -12,6 +13,7 @@ from vmr_zoo.models.univtg import VMS, UniVTG
 
 __all__ = [
     "CGDETR",
+    "CPL",
     "QDDETR",
     "TRDETR",
     "VMS",

@@ -227,6 +227,7 @@ class MomentModel(LightningModule):
             cosine=self.compares_features,
             trained=prepared if learns and (self.trained_on or prepared.stream_dims) else None,
             whole_up_to=self.whole_up_to if self.longest_video or not learns else 0.0,
+            scaled_video=prepared.scale_video,
         )
 
     @property
