@@ -61,12 +61,17 @@ def relative_positions(mask: Tensor) -> Tensor:
     return (mask.cumsum(1) - 0.5) / mask.sum(1, keepdim=True)
 
 
-def pool_to_length(x: Tensor, mask: Tensor, length: int) -> Tensor:
-    """Adaptive average pooling of each sample's valid steps, to (batch, length, channels)."""
+def pooling_weights(mask: Tensor, length: int) -> Tensor:
+    """(batch, length, time): adaptive average pooling of each sample's valid steps, as a matrix."""
     count, rank = mask.sum(1)[:, None, None], (mask.cumsum(1) - 1)[:, None]
-    bins = torch.arange(length, device=x.device)[:, None]
+    bins = torch.arange(length, device=mask.device)[:, None]
     overlaps = ((rank + 1) * length > bins * count) & (rank * length < (bins + 1) * count) & mask[:, None]
-    return (overlaps / overlaps.sum(-1, keepdim=True)).to(x.dtype) @ x
+    return overlaps / overlaps.sum(-1, keepdim=True)
+
+
+def pool_to_length(x: Tensor, mask: Tensor, length: int) -> Tensor:
+    """From (batch, time, channels) to (batch, length, channels), by those weights."""
+    return pooling_weights(mask, length).to(x.dtype) @ x
 
 
 def masked_softmax(logits: Tensor, mask: Tensor) -> Tensor:

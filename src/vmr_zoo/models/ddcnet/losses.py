@@ -1,6 +1,5 @@
 """DDCNet's two objectives: eqs. 18 and 19 of the paper, whose equation numbers these are."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -31,19 +30,27 @@ class DDCNetOutput:
         self.proposals: Any = proposals
         self.cloze: Any = reconstructor.cloze(batch, encoded) if reconstructor else None
         self._batch, self._ranker = batch, ranker
+        self._choice: Tensor | None = None
 
     def errors(self, masks: Tensor) -> Tensor:
         """(batch, n): the error of guessing the hidden words (eq. 7) under each of (batch, n, clips) masks."""
         return self.reconstructor.errors(self.cloze, masks)
 
-    @cached_property
+    @property
     def best(self) -> Tensor:
         """(batch, 1, clips): the mask of the best proposal. The others stay free to cover other moments."""
         if self.proposals.masks.shape[1] == 1:
             return self.proposals.masks
-        with torch.no_grad():
-            choice = self._ranker.scores(self, self._batch).argmax(1)
-        return self.proposals.masks.take_along_dim(choice[:, None, None], dim=1)
+        if self._choice is None:
+            with torch.no_grad():
+                self._choice = self._ranker.scores(self, self._batch).argmax(1)
+        return self.proposals.masks.take_along_dim(self._choice[:, None, None], dim=1)
+
+    def renewed(self, encoded: Encoded, proposals: Proposals) -> "DDCNetOutput":
+        """For a batch's second update. It keeps the choice of the best proposal, which takes K reconstructions."""
+        output = DDCNetOutput(self._batch, encoded, proposals, self.reconstructor, self._ranker)
+        output._choice = self._choice
+        return output
 
 
 class DDCNetLoss(nn.Module):

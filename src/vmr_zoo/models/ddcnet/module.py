@@ -1,6 +1,7 @@
 """DDCNet as a LightningModule: its sizes, its parts, and its two updates."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from vmr_zoo.components.gaussian import SIGMAS, GaussianMaskGenerator, gaussian_masks
+from vmr_zoo.components.gaussian import SIGMAS, GaussianMaskGenerator, Proposals, gaussian_masks
 from vmr_zoo.components.words import UNKNOWN
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.explanations import Reconstruction
@@ -190,16 +191,22 @@ class DDCNet(MomentModel):
         if self.automatic_optimization:
             return super().training_step(batch, batch_idx)
         batch = self.best_chunks(batch)
-        updates, optimizers = [], cast(list[LightningOptimizer], self.optimizers())
-        for half, objective in enumerate([self.reconstructor_terms, self.generator_terms]):
-            with self.toggled_optimizer(optimizer := optimizers[half]):
-                if terms := objective(self.outputs(batch), batch):
-                    optimizer.zero_grad()
-                    self.manual_backward(torch.stack(list(terms.values())).sum())
-                    optimizer.step()
-                    self._step_schedulers("step", self.trainer.lr_scheduler_configs[half : half + 1])
-                    updates.append(terms)
-        return self.log_losses(*updates)
+        output = self.outputs(batch)  # The first update leaves the generator as it is, so its proposals serve both.
+        proposals, output.proposals = output.proposals, Proposals(*map(Tensor.detach, output.proposals))
+        first = self._update(0, lambda: self.reconstructor_terms(output, batch))
+        second = self._update(
+            1, lambda: self.generator_terms(output.renewed(self.network.inputs(batch), proposals), batch)
+        )
+        return self.log_losses(*filter(None, [first, second]))
+
+    def _update(self, half: int, objective: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        with self.toggled_optimizer(optimizer := cast(list[LightningOptimizer], self.optimizers())[half]):
+            if terms := objective():
+                optimizer.zero_grad()
+                self.manual_backward(torch.stack(list(terms.values())).sum())
+                optimizer.step()
+                self._step_schedulers("step", self.trainer.lr_scheduler_configs[half : half + 1])
+        return terms
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Here, unlike in `training_step`, 16-mixed has unscaled the gradients."""

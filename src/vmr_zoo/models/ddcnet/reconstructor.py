@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from vmr_zoo.components.attention import MultiHeadAttention
 from vmr_zoo.components.hiding import hidden_words, word_errors
 from vmr_zoo.components.inputs import LearnedPositions
+from vmr_zoo.components.masking import pooling_weights
 from vmr_zoo.components.words import UNKNOWN
+from vmr_zoo.errors import require_positive
 from vmr_zoo.models.ddcnet.network import Encoded
 from vmr_zoo.postprocessing import Candidates, PostProcessor
 from vmr_zoo.types import Batch, Prediction
@@ -33,16 +35,22 @@ class Cloze(NamedTuple):
 class Reconstructor(nn.Module):
     """The `reconstructor`: a Transformer whose attention to each clip is multiplied by a mask (eqs. 6 and 7).
 
-    All its arguments come from the model.
+    The arguments before `segments` come from the model.
 
     Args:
         input_dim: The width of the projected clips and words.
         words: How many words there are to choose from.
         depth: Layers of the encoder, and of the decoder.
+        segments: It reads each video resampled to this many, since it runs a dozen times in a step. With None it
+            reads every clip.
     """
 
-    def __init__(self, dim: int, input_dim: int, words: int, depth: int, heads: int, dropout: float) -> None:
+    def __init__(
+        self, dim: int, input_dim: int, words: int, depth: int, heads: int, dropout: float, segments: int | None = 50
+    ) -> None:
         super().__init__()
+        require_positive(segments=segments)
+        self.segments = segments
         self.start, self.hidden = nn.Parameter(0.5 * torch.randn(dim)), nn.Parameter(0.5 * torch.randn(dim))
         self.resize = nn.Identity() if input_dim == dim else nn.Linear(input_dim, dim)
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
@@ -63,10 +71,15 @@ class Reconstructor(nn.Module):
 
     def forward(self, cloze: Cloze, masks: Tensor) -> Tensor:
         """(batch, n, words, vocabulary) logits of each word, under each of (batch, n, clips) masks in [0, 1]."""
-        count = masks.shape[1]
+        count, video, masks = masks.shape[1], cloze.video, masks + _LEAST_WEIGHT
         # Adding the log to the logits is multiplying the attention and renormalising it.
-        log_weights = (masks + _LEAST_WEIGHT).log().masked_fill(~cloze.video_mask[:, None], -torch.inf).flatten(0, 1)
-        video, text = (x[:, None].expand(-1, count, -1, -1).flatten(0, 1) for x in (cloze.video, cloze.prompt))
+        if self.segments:
+            pooling = pooling_weights(cloze.video_mask, self.segments)
+            video, log_weights = pooling @ video, (masks @ pooling.mT).log()
+        else:
+            log_weights = masks.log().masked_fill(~cloze.video_mask[:, None], -torch.inf)
+        log_weights = log_weights.flatten(0, 1)
+        video, text = (x[:, None].expand(-1, count, -1, -1).flatten(0, 1) for x in (video, cloze.prompt))
         for layer in self.encoder:
             video = layer(video, log_weights)
         video = self.norm(video)
@@ -84,7 +97,8 @@ class Reconstructor(nn.Module):
         to_video = cast(_Layer, self.decoder[-1]).to_video
         with to_video.register_forward_pre_hook(lambda _, arguments: calls.append(arguments)):
             self(cloze, cloze.video_mask.float()[:, None])
-        return to_video.weights(*calls[0])
+        weights = to_video.weights(*calls[0])
+        return weights @ pooling_weights(cloze.video_mask, self.segments) if self.segments else weights
 
 
 class ReconstructionRanker(nn.Module):
