@@ -17,6 +17,8 @@ model:
       similarity_input: true
     generator:
       min_width: 0.01
+    reconstructor:
+      segments: 25
     ranker:
       class_path: vmr_zoo.models.ddcnet.SimilarityRanker
       init_args:
@@ -24,6 +26,7 @@ model:
     loss:
       denoise_weight: 0.0
       inter_weight: 1.0
+      diversity_width: null  # The guidance sets the widths.
     alignment: vmr_zoo.models.ddcnet.WindowAlignment
     guidance:
       class_path: vmr_zoo.models.ddcnet.Guidance

@@ -12,7 +12,8 @@ model:
     ranker: vmr_zoo.models.ddcnet.ReconstructionRanker
     loss:
       inter_weight: 0.01
-      denoise_weight: 0.1
+      denoise_weight: 0.01
+      diversity_width: 0.45
     alignment: null
     guidance: null
     optimizer:

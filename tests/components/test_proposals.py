@@ -12,9 +12,10 @@ from vmr_zoo.models.ddcnet.reconstructor import Cloze, Reconstructor
 T = torch.tensor
 
 
-def reconstructing(depth, heads):
+def reconstructing(depth, heads, segments=None):
     """A reconstructor of width 8, as a function of (video, mask, weights, text)."""
-    reconstructor = Reconstructor(8, 8, words=5, depth=depth, heads=heads, dropout=0).eval()
+    torch.manual_seed(0)
+    reconstructor = Reconstructor(8, 8, words=5, depth=depth, heads=heads, dropout=0, segments=segments).eval()
     return lambda video, mask, weights, text: reconstructor(Cloze(video, mask, text, ids=None, hidden=None), weights)
 
 
@@ -60,8 +61,16 @@ def test_a_key_of_weight_two_counts_as_two_keys():
         assert_close(weighted, attention(x, torch.ones(1, 3, dtype=torch.bool), source[:, [0, 0, 1]]))
 
 
-def test_the_reconstructor_sees_neither_masked_clips_nor_later_words():
-    reconstructor = reconstructing(depth=2, heads=4)
+def test_segments_are_the_means_of_their_clips_and_of_their_weights():
+    video, weights, text = torch.randn(1, 8, 8), torch.rand(1, 2, 8), torch.randn(1, 4, 8)
+    mask = torch.arange(8)[None] < 6
+    halved = video[:, :6].view(1, 3, 2, 8).mean(2), mask[:, :3], weights[..., :6].view(1, 2, 3, 2).mean(3)
+    assert_close(reconstructing(2, 2, segments=3)(video, mask, weights, text), reconstructing(2, 2)(*halved, text))
+
+
+@pytest.mark.parametrize("segments", [None, 8])
+def test_the_reconstructor_sees_neither_masked_clips_nor_later_words(segments):
+    reconstructor = reconstructing(depth=2, heads=4, segments=segments)
     video, text, weights = torch.randn(1, 4, 8), torch.randn(1, 3, 8), T([[1, 0.5, 0, 0]])
 
     def change(clip=None, word=None):

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from pytest import approx
+from scipy.stats import norm
 
 from vmr_zoo.losses import (
     DMILoss,
@@ -16,8 +17,9 @@ from vmr_zoo.losses import (
     RankWeightedContrastiveLoss,
     VideoSentenceContrastiveLoss,
 )
-from vmr_zoo.losses.proposals import diversity_loss
+from vmr_zoo.losses.proposals import diversity_loss, mask_overlaps
 from vmr_zoo.models.ddcnet.reconstructor import Cloze, Reconstructor
+from vmr_zoo.vectors import cosines
 
 T = torch.tensor
 log = math.log
@@ -50,7 +52,16 @@ def test_ranking_loss_on_paper():
 def test_diversity_on_paper(allowance, expected):
     # The first two masks meet at 45 degrees, and the third meets neither.
     masks = T([[[0.3, 0, 0], [1, 1, 0], [0, 0, 0.5]]])
-    assert diversity_loss(masks, allowance).item() == approx(expected, abs=1e-6)
+    assert diversity_loss(cosines(masks, masks), allowance).item() == approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("clips", [40, 333])
+def test_the_overlap_of_two_gaussians_is_the_density_of_their_difference(clips):
+    times = (torch.arange(clips) + 0.5) / clips
+    masks = T([[3.0], [0.2]]) * (-0.5 * ((times - T([[0.4], [0.5]])) / T([[0.03], [0.04]])).square()).exp()
+    first, second, both = norm(0, 0.03 * 2**0.5).pdf(0), norm(0, 0.04 * 2**0.5).pdf(0), norm(0, 0.05).pdf(0.1)
+    expected = [[first, both], [both, second]]
+    torch.testing.assert_close(mask_overlaps(F.pad(masks, (0, 7))[None], clips)[0], T(expected).float())
 
 
 def test_dmi_on_paper():
@@ -130,7 +141,7 @@ def test_every_loss_and_gradient_is_finite(size, steps, foreground, dtype):
             DMILoss()(weights, mask),
             DMILoss("determinant")(weights, mask),
             DMILoss()(weights, mask, (torch.arange(steps) < 3).expand(size, steps)),
-            diversity_loss(weights[:, None].expand(-1, 3, -1)),
+            diversity_loss(mask_overlaps(weights[:, None].expand(-1, 3, -1), 5)),
         ]
     for index, loss in enumerate(losses):
         gradients = torch.autograd.grad(loss, (x, sentences, weights), materialize_grads=True)

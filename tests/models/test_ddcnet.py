@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 from vmr_zoo import DDCNet, InputError
 from vmr_zoo.components.alignment import evidence
+from vmr_zoo.components.gaussian import SIGMAS, Proposals, gaussian_masks
 from vmr_zoo.data.samples import NO_FEATURES, Preprocessing, collate
+from vmr_zoo.models.ddcnet import DDCNetLoss
 from vmr_zoo.types import Annotation
 
 SHAPES = [(17, 3, []), (1, 9, []), (30, 1, []), (8, 26, [])]
@@ -100,6 +104,24 @@ def test_table_4_splits_the_inter_video_loss_in_two(make_batch):
     whole, push, pull = (model.losses(batch)["inter"] for model in models)
     assert push > 0 and pull > 0
     assert_close(whole, push + pull)
+
+
+@pytest.mark.parametrize(("settings", "shortest"), [({}, (0.27, 0.45)), ({"diversity_width": None}, (0.05, 0.2))])
+def test_eq_3_keeps_five_proposals_wide_and_within_the_video(settings, shortest, make_batch):
+    loss, batch = DDCNetLoss(intra_weight=0, inter_weight=0, **settings), make_batch((30, 1, []))
+    times = batch.relative(batch.clip_spans).mean(-1)
+    logits = torch.stack([torch.linspace(-2, 2, 5), torch.zeros(5)])[:, None].requires_grad_()
+    optimizer = torch.optim.Adam([logits], 0.1)
+    for _ in range(100):
+        centres, widths = logits[0].sigmoid(), 0.1 + 0.35 * logits[1].sigmoid()
+        output = SimpleNamespace(
+            proposals=Proposals(None, gaussian_masks(centres, widths, times, batch.video_mask, SIGMAS))
+        )
+        optimizer.zero_grad()
+        loss.generator_terms(output, batch)["diversity"].backward()
+        optimizer.step()
+    inside = (centres + widths / 2).clamp(max=1) - (centres - widths / 2).clamp(min=0)
+    assert shortest[0] < inside.min() < shortest[1]
 
 
 def test_evidence_on_paper(make_batch):

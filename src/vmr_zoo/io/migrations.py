@@ -64,6 +64,7 @@ _PARTS = (
     *("layer", "network", "generator", "matcher", "postprocessor"),
     *("intra_loss", "inter_loss", "noise_loss", "denoise_loss", "alignment_loss"),
 )
+_OLD_DDCNET = {"sigmas": 9.0, "denoise_weight": 1.0, "loss.diversity_width": None, "reconstructor.segments": None}
 _LATER_FLAGS = (
     *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream", "data.crop"),
     *("data.train_labels", "data.val_labels", "data.test_labels", "data.label_unit"),
@@ -203,7 +204,7 @@ def _settings(cls: type, flat: Settings, complete: bool) -> Settings:
     known = {*parameters(zoo), *getattr(zoo, "short_names", ())}
     effective = _in_effect(_families(cls), {name: x for name, x in flat.items() if name in known})
     if "DDCNet" in _families(cls):
-        effective = _with_old_generator({"sigmas": 9.0, "denoise_weight": 1.0} | effective)
+        effective = _with_old_generator(_OLD_DDCNET | effective)
     nested = merged(zoo, {}, effective)
     if complete:
         nested = checked(zoo, completed(zoo, nested))

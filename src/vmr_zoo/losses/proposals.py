@@ -23,9 +23,21 @@ class IntraVideoRankingLoss(nn.Module):
         return (F.relu(positive + self.easy_margin - easy) + F.relu(positive + self.hard_margin - hard)).mean()
 
 
-def diversity_loss(masks: Tensor, allowance: float = 0.0) -> Tensor:
-    """DDCNet's eq. 3, for (batch, proposals, clips) masks: each one's squared cosines with the others, minus b."""
+def mask_overlaps(masks: Tensor, clips: Tensor | int) -> Tensor:
+    """(batch, n, n): the integral over the video of the product of each two masks, when each has an area of 1.
+
+    A Gaussian mask's overlap with itself is 1 / (2 sqrt(pi) sigma), at any number of clips. So it tells the width.
+
+    Args:
+        masks: (batch, n, clips), and 0 on padding.
+        clips: The videos' lengths, as one number or (batch, 1, 1).
+    """
     with torch.autocast(masks.device.type, enabled=False):
-        masks = F.normalize(masks.float(), dim=-1)
-        overlaps = masks @ masks.mT - torch.eye(masks.shape[1], device=masks.device)
-    return F.relu(overlaps.square().sum(-1) - allowance).mean()
+        shares = F.normalize(masks.float(), p=1, dim=-1)
+        return shares @ shares.mT * clips
+
+
+def diversity_loss(overlaps: Tensor, allowance: float = 0.0) -> Tensor:
+    """DDCNet's eq. 3, for the masks' (batch, n, n) products: a row's squared distance from the identity's, less b."""
+    identity = torch.eye(overlaps.shape[1], device=overlaps.device)
+    return F.relu((overlaps - identity).square().sum(-1) - allowance).mean()

@@ -1,16 +1,20 @@
 """DDCNet's two objectives: eqs. 18 and 19 of the paper, whose equation numbers these are."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components import Proposals
+from vmr_zoo.components.gaussian import SIGMAS
+from vmr_zoo.errors import require_positive
 from vmr_zoo.losses import DMILoss, IntraVideoRankingLoss, RankWeightedContrastiveLoss
-from vmr_zoo.losses.proposals import diversity_loss
+from vmr_zoo.losses.proposals import diversity_loss, mask_overlaps
 from vmr_zoo.models.ddcnet.network import Encoded
 from vmr_zoo.parts import Part, build_loss
 from vmr_zoo.types import Batch
+from vmr_zoo.vectors import cosines
 
 
 class DDCNetOutput:
@@ -59,11 +63,14 @@ class DDCNetLoss(nn.Module):
     The paper gives no weights.
 
     Args:
+        sigmas: The model's.
         reconstruction_weight: Of the loss on guessing the hidden words (eq. 8).
-        denoise_weight: Of the denoising loss (eq. 17). At 1 it drowns the reconstruction.
+        denoise_weight: Of the denoising loss (eq. 17). From 0.1 it spoils the ranking by reconstruction.
         intra_weight: Of the ranking loss within a video (eq. 9).
         inter_weight: Of the contrastive loss between videos (eq. 13). At 1 the proposals stop following the moment.
         diversity_weight: Of the loss that keeps the proposals from overlapping (eq. 3).
+        diversity_width: That loss also holds the widths: a mask of this width, as a fraction of the video, has unit
+            length. With None every mask has, so the proposals shrink, and slide off the video's ends.
         overlap_allowance: How much overlap that loss allows (b in eq. 3).
         denoise_loss: Eq. 17.
         intra_loss: Eq. 9.
@@ -72,18 +79,22 @@ class DDCNetLoss(nn.Module):
 
     def __init__(
         self,
+        sigmas: float = SIGMAS,
         *,
         reconstruction_weight: float = 1.0,
-        denoise_weight: float = 0.1,
+        denoise_weight: float = 0.01,
         intra_weight: float = 1.0,
         inter_weight: float = 0.01,
         diversity_weight: float = 1.0,
+        diversity_width: float | None = 0.45,
         overlap_allowance: float = 0.0,
         denoise_loss: Part = DMILoss,
         intra_loss: Part = IntraVideoRankingLoss,
         inter_loss: Part = RankWeightedContrastiveLoss,
     ) -> None:
         super().__init__()
+        require_positive(diversity_width=diversity_width)
+        self.sigmas, self.diversity_width = sigmas, diversity_width
         self.reconstruction_weight, self.denoise_weight = reconstruction_weight, denoise_weight
         self.intra_weight, self.inter_weight = intra_weight, inter_weight
         self.diversity_weight, self.overlap_allowance = diversity_weight, overlap_allowance
@@ -113,5 +124,12 @@ class DDCNetLoss(nn.Module):
             contrast = self.inter_loss(*output.aligned, masks.mean(1), batch.video_mask, batch.same_video)
             terms["inter"] = self.inter_weight * contrast
         if self.diversity_weight:  # Eq. 3
-            terms["diversity"] = self.diversity_weight * diversity_loss(masks, self.overlap_allowance)
+            overlaps = self._overlaps(masks, batch)
+            terms["diversity"] = self.diversity_weight * diversity_loss(overlaps, self.overlap_allowance)
         return terms
+
+    def _overlaps(self, masks: Tensor, batch: Batch) -> Tensor:
+        if self.diversity_width is None:
+            return cosines(masks, masks)
+        sigma, clips = self.diversity_width / self.sigmas, batch.video_mask.sum(1)[:, None, None]
+        return 2 * math.sqrt(math.pi) * sigma * mask_overlaps(masks, clips)

@@ -131,7 +131,7 @@ class DDCNet(MomentModel):
             proposer = Proposer(masks, video_dim, words.dim, text_dim, dim, input_dropout, bool(settings.guidance))
         self.network = DDCNetNetwork(embedder, judge, proposer)
         self.ranker = build(settings.ranker, max_width=max_width)
-        self.loss = build(settings.loss, dim=dim)
+        self.loss = build(settings.loss, dim=dim, sigmas=sigmas)
         self.alignment = settings.alignment and build(settings.alignment)
         self.guidance = settings.guidance and build(settings.guidance)
         self.postprocessor = build(settings.postprocessor, PostProcessor)
@@ -146,8 +146,8 @@ class DDCNet(MomentModel):
             self.warn_of_unused("DDCNet has no reconstructor", *of_words)
         if not generator:
             of_generator = "proposals", "layers", "heads", "sigmas", "dropout", "layer", "alternate"
-            of_masks = "loss.inter_weight", "loss.inter_loss", "loss.diversity_weight", "loss.overlap_allowance"
-            self.warn_of_unused("DDCNet has no generator", *of_generator, *of_masks)
+            of_masks = "inter_weight", "inter_loss", "diversity_weight", "diversity_width", "overlap_allowance"
+            self.warn_of_unused("DDCNet has no generator", *of_generator, *(f"loss.{name}" for name in of_masks))
 
     def outputs(self, batch: Batch, for_loss: bool = False) -> DDCNetOutput:
         encoded, proposals = self.network(batch)

@@ -46,7 +46,7 @@ class Reconstructor(nn.Module):
     """
 
     def __init__(
-        self, dim: int, input_dim: int, words: int, depth: int, heads: int, dropout: float, segments: int | None = 50
+        self, dim: int, input_dim: int, words: int, depth: int, heads: int, dropout: float, *, segments: int | None = 50
     ) -> None:
         super().__init__()
         require_positive(segments=segments)
