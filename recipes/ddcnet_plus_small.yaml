@@ -10,37 +10,41 @@ model:
     input_dropout: 0.5
     inputs:
       vocabulary_size: 1111
-      alignment_dim: 256
+      alignment_dim: 128
       similarity_input: true
+      channel_dropout: true
+      nonlinear: true
     generator: null
     reconstructor: null
     ranker:
       class_path: vmr_zoo.models.ddcnet.GridRanker
       init_args:
-        level: 0.25
         self_similarity: true
+        t_scores: true
+        usual_length: 10.0
     loss:
       denoise_weight: 0.0
     alignment:
       class_path: vmr_zoo.models.ddcnet.WindowAlignment
       init_args:
         window: 0.1
-        contrast: {temperature: 0.2, pooling: 0.03}
+        contrast: {temperature: 0.2, pooling: 0.02}
+    self_training: vmr_zoo.models.ddcnet.SelfTraining
     postprocessor:
       class_path: vmr_zoo.postprocessing.Voting
       init_args:
         top_k: 5
     optimizer:
-      lr: 2.0e-3
+      lr: 5.0e-3
       weight_decay: 0.05
       schedule: cosine
       warmup_steps: 20
 data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:
-    batch_size: 32
+    batch_size: 128
     max_clips: 200
 trainer:
   default_root_dir: runs/ddcnet_plus_small
-  max_epochs: 6
+  max_epochs: 14
   log_every_n_steps: 10

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from vmr_zoo import models
+from vmr_zoo import create_model, models
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.types import Annotation
 
@@ -43,6 +43,7 @@ CASES = {
         lambda: models.DDCNet(12, 12, 16, **WORDS, **DDCNET_PLUS | NO_GENERATOR),
         Preprocessing(),
     ),
+    "DDCNet-recipe": (lambda: create_model("ddcnet_plus_small", 12, 12, alignment_dim=8, **WORDS), Preprocessing()),
     "CPL": (lambda: models.CPL(12, 0, 16, layers=2, frames=24, max_words=9, **WORDS), Preprocessing(max_clips=40)),
     "CPL-converted": (
         lambda: models.CPL(12, 0, 16, layers=1, frames=24, postprocessor="vmr_zoo.models.cpl.Consensus", **WORDS),

@@ -29,16 +29,30 @@ class Aligned(NamedTuple):
 
 
 class Aligner(TakesCosine):
-    """A projection for each kind of input that has a width. With `similarity`, the features' own cosine counts too."""
+    """A projection for each kind of input that has a width. With `similarity`, the features' own cosine counts too.
+
+    With `channel_dropout`, the dropout takes the same channels from all clips of a video. With `nonlinear`, the clips
+    also pass through a residual layer.
+    """
 
     def __init__(
-        self, video_dim: int, text_dim: int, dim: int, dropout: float, similarity: bool, word_dim: int = 0
+        self,
+        video_dim: int,
+        text_dim: int,
+        dim: int,
+        dropout: float,
+        similarity: bool,
+        word_dim: int = 0,
+        channel_dropout: bool = False,
+        nonlinear: bool = False,
     ) -> None:
         super().__init__()
         self.dim, self.similarity = dim, similarity
-        self.video = _projection(video_dim, dim, dropout)
-        self.words = _projection(word_dim, dim, 0) if word_dim else nn.Identity()
-        self.text = _projection(text_dim, dim, dropout / 2) if text_dim else None
+        self.video = _projection(video_dim, dim, (_ChannelDropout if channel_dropout else nn.Dropout)(dropout))
+        if nonlinear:
+            self.video.append(_Residual(nn.GELU(), nn.Linear(dim, dim)))
+        self.words = _projection(word_dim, dim, nn.Identity()) if word_dim else nn.Identity()
+        self.text = _projection(text_dim, dim, nn.Dropout(dropout / 2)) if text_dim else None
 
     def forward(self, video: Tensor, sentence: Tensor) -> Aligned:
         """From (batch, clips, video_dim) and (batch, text_dim)."""
@@ -53,8 +67,20 @@ class Aligner(TakesCosine):
         return Aligned(*(torch.cat([unit(x), unit(y)], dim=-1) for x, y in zip(learned, features, strict=True)))
 
 
-def _projection(feature_dim: int, dim: int, dropout: float) -> nn.Module:
-    return nn.Sequential(nn.LayerNorm(feature_dim), nn.Dropout(dropout), nn.Linear(feature_dim, dim))
+class _ChannelDropout(nn.Dropout):
+    """Noise that is drawn anew for each clip cancels in the mean of a window. This does not."""
+
+    def forward(self, clips: Tensor) -> Tensor:
+        return clips * super().forward(torch.ones_like(clips[:, :1])) if self.training else clips
+
+
+class _Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def _projection(feature_dim: int, dim: int, dropout: nn.Module) -> nn.Sequential:
+    return nn.Sequential(nn.LayerNorm(feature_dim), dropout, nn.Linear(feature_dim, dim))
 
 
 def coverage(batch: Batch, relative_spans: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from vmr_zoo.models.ddcnet.losses import DDCNetLoss, DDCNetOutput
 from vmr_zoo.models.ddcnet.module import DDCNet
 from vmr_zoo.models.ddcnet.network import DDCNetInputs
 from vmr_zoo.models.ddcnet.reconstructor import ReconstructionRanker, Reconstructor
-from vmr_zoo.models.ddcnet.similarity import GridRanker, Guidance, SimilarityRanker, WindowAlignment
+from vmr_zoo.models.ddcnet.similarity import GridRanker, Guidance, SelfTraining, SimilarityRanker, WindowAlignment
 
 __all__ = [
     "DDCNet",
@@ -15,6 +15,7 @@ __all__ = [
     "Guidance",
     "ReconstructionRanker",
     "Reconstructor",
+    "SelfTraining",
     "SimilarityRanker",
     "WindowAlignment",
 ]

@@ -59,6 +59,7 @@ class DDCNet(MomentModel):
         loss: It gives the paper's terms.
         alignment: `WindowAlignment` adds a term that trains the similarity of eq. 14. Not in the paper.
         guidance: `Guidance` adds a term that moves the proposals to where that is high. Not in the paper.
+        self_training: `SelfTraining` trains that similarity on `GridRanker`'s own answers too. Not in the paper.
         postprocessor: By default it only sorts the spans.
         optimizer: `ScheduledAdamW`, or a class of `torch.optim`. Each half gets one.
         alternate: Update the two halves in turn (eqs. 18 and 19). False sums all losses (Table 5).
@@ -91,6 +92,7 @@ class DDCNet(MomentModel):
         loss: Part = DDCNetLoss,
         alignment: Part | None = None,
         guidance: Part | None = None,
+        self_training: Part | None = None,
         postprocessor: Part = Sorting,
         optimizer: Part = OPTIMIZER,
         alternate: bool = True,
@@ -109,6 +111,10 @@ class DDCNet(MomentModel):
         require(
             bool(reconstructor) or not is_a(settings.ranker, ReconstructionRanker),
             "Ranking by reconstruction needs a reconstructor.",
+        )
+        require(
+            not settings.self_training or is_a(settings.ranker, GridRanker),
+            "self_training learns from the answers of GridRanker. Give that as the ranker.",
         )
         for name in ("alignment", "guidance"):
             require(
@@ -134,6 +140,7 @@ class DDCNet(MomentModel):
         self.loss = build(settings.loss, dim=dim, sigmas=sigmas)
         self.alignment = settings.alignment and build(settings.alignment)
         self.guidance = settings.guidance and build(settings.guidance)
+        self.self_training = settings.self_training and build(settings.self_training)
         self.postprocessor = build(settings.postprocessor, PostProcessor)
 
         require(
@@ -169,6 +176,10 @@ class DDCNet(MomentModel):
 
     def reconstructor_terms(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
         added = {"alignment": self.alignment(output, batch)} if self.alignment else {}
+        if self.self_training and self.training:  # A validation loss must not grow with its weight.
+            with self.evaluating():
+                clean_fit = self.clip_fit(batch)
+            added["self_training"] = self.self_training(output, batch, self.ranker, clean_fit)
         return checked_terms(self.loss.reconstructor_terms(output, batch)) | added
 
     def generator_terms(self, output: DDCNetOutput, batch: Batch) -> dict[str, Tensor]:
@@ -178,13 +189,17 @@ class DDCNet(MomentModel):
     def optimised_parts(self) -> list[nn.Module]:
         if self.automatic_optimization:
             return [self]
-        network, of_either = self.network, [self.ranker, self.loss, self.alignment, self.guidance]
+        network, of_either = self.network, [self.ranker, self.loss, self.alignment, self.guidance, self.self_training]
         halves = [network.inputs, network.reconstructor], [network.proposer]
         return [nn.ModuleList(filter(None, [*half, *of_either])) for half in halves]
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
         allow_unused_parameters(self.trainer)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        if self.self_training:
+            self.self_training.follow(self.trainer, batch_idx)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
         """Update the reconstructor by eq. 18, and then the generator by eq. 19, each with the other frozen."""

@@ -40,6 +40,8 @@ class DDCNetInputs(nn.Module):
         alignment_dim: The width of that space. By default the model's.
         similarity_input: Average its cosine with that of the features themselves. It takes effect as in
             `InputEmbedding`. Not in the paper.
+        channel_dropout: The clips' dropout takes the same channels from all clips of a video. Not in the paper.
+        nonlinear: A residual layer follows the clips' projection. Not in the paper.
     """
 
     def __init__(
@@ -56,6 +58,8 @@ class DDCNetInputs(nn.Module):
         words_only_rate: float = 0.1,
         alignment_dim: int | None = None,
         similarity_input: bool = False,
+        channel_dropout: bool = False,
+        nonlinear: bool = False,
     ) -> None:
         super().__init__()
         require_positive(alignment_dim=alignment_dim)
@@ -63,7 +67,9 @@ class DDCNetInputs(nn.Module):
         self.text_dim, self.words_only_rate = text_dim, words_only_rate
         self.embedding = WordEmbedding(vocabulary_size, word_dim, glove, max_words)
         shared_space = similarity_input and video_dim == text_dim
-        self.aligner = Aligner(video_dim, text_dim, alignment_dim or dim, input_dropout, shared_space, word_dim)
+        self.aligner = Aligner(
+            video_dim, text_dim, alignment_dim or dim, input_dropout, shared_space, word_dim, channel_dropout, nonlinear
+        )
 
     def forward(self, batch: Batch) -> Encoded:
         if self.text_dim and not batch.text.numel():
