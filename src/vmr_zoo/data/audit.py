@@ -190,9 +190,7 @@ class Survey:
         if data.needs.windows:
             usable = (isinstance(x, HighlightAnnotation) or usable_windows(x) for x in self.splits.get("train", []))
             if "train" in self.splits and not any(usable):
-                self.audit.problems.append(
-                    "No training query has a usable window. DDCNet is the model that needs none."
-                )
+                self.audit.problems.append("No training query has a usable window. DDCNet and CPL need none.")
             if "val" in self.splits and not any(x.is_labelled for x in self.splits["val"]):
                 self.audit.problems.append("No validation query has a window, so no checkpoint can be chosen.")
 

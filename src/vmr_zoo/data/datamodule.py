@@ -418,7 +418,7 @@ class MomentDataModule(LightningDataModule):
         records = repaired(records)
         require(
             bool(records),
-            f"No training query in {self.root} has a window to learn from. DDCNet is the model that needs none.",
+            f"No training query in {self.root} has a window to learn from. DDCNet and CPL need none.",
         )
         return records
 
