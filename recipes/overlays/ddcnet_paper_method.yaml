@@ -4,6 +4,7 @@ model:
   init_args:
     sigmas: 3.317
     input_dropout: 0.1
+    dropout: 0.1
     layer: null
     inputs:
       similarity_input: false
@@ -13,7 +14,7 @@ model:
     loss:
       inter_weight: 0.01
       denoise_weight: 0.01
-      diversity_width: 0.45
+      diversity_width: 0.5
     alignment: null
     guidance: null
     optimizer:

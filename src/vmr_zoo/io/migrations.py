@@ -64,7 +64,13 @@ _PARTS = (
     *("layer", "network", "generator", "matcher", "postprocessor"),
     *("intra_loss", "inter_loss", "noise_loss", "denoise_loss", "alignment_loss"),
 )
-_OLD_DDCNET = {"sigmas": 9.0, "denoise_weight": 1.0, "loss.diversity_width": None, "reconstructor.segments": None}
+_OLD_DDCNET = {
+    "sigmas": 9.0,
+    "denoise_weight": 1.0,
+    "loss.diversity_width": None,
+    "reconstructor.segments": None,
+    "reconstructor.label_smoothing": 0.0,
+}
 _LATER_FLAGS = (
     *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream", "data.crop"),
     *("data.train_labels", "data.val_labels", "data.test_labels", "data.label_unit"),

@@ -86,7 +86,7 @@ class DDCNetLoss(nn.Module):
         intra_weight: float = 1.0,
         inter_weight: float = 0.01,
         diversity_weight: float = 1.0,
-        diversity_width: float | None = 0.45,
+        diversity_width: float | None = 0.5,
         overlap_allowance: float = 0.0,
         denoise_loss: Part = DMILoss,
         intra_loss: Part = IntraVideoRankingLoss,

@@ -10,7 +10,7 @@ from vmr_zoo.components.hiding import hidden_words, word_errors
 from vmr_zoo.components.inputs import LearnedPositions
 from vmr_zoo.components.masking import pooling_weights
 from vmr_zoo.components.words import UNKNOWN
-from vmr_zoo.errors import require_positive
+from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.ddcnet.network import Encoded
 from vmr_zoo.postprocessing import Candidates, PostProcessor
 from vmr_zoo.types import Batch, Prediction
@@ -43,14 +43,25 @@ class Reconstructor(nn.Module):
         depth: Layers of the encoder, and of the decoder.
         segments: It reads each video resampled to this many, since it runs a dozen times in a step. With None it
             reads every clip.
+        label_smoothing: In training, the share of each word's label that is spread over the vocabulary.
     """
 
     def __init__(
-        self, dim: int, input_dim: int, words: int, depth: int, heads: int, dropout: float, *, segments: int | None = 50
+        self,
+        dim: int,
+        input_dim: int,
+        words: int,
+        depth: int,
+        heads: int,
+        dropout: float,
+        *,
+        segments: int | None = 50,
+        label_smoothing: float = 0.1,
     ) -> None:
         super().__init__()
         require_positive(segments=segments)
-        self.segments = segments
+        require(0 <= label_smoothing < 1, f"label_smoothing must lie in [0, 1), but is {label_smoothing}.")
+        self.segments, self.label_smoothing = segments, label_smoothing
         self.start, self.hidden = nn.Parameter(0.5 * torch.randn(dim)), nn.Parameter(0.5 * torch.randn(dim))
         self.resize = nn.Identity() if input_dim == dim else nn.Linear(input_dim, dim)
         self.video_positions, self.word_positions = LearnedPositions(dim), LearnedPositions(dim)
@@ -89,7 +100,7 @@ class Reconstructor(nn.Module):
 
     def errors(self, cloze: Cloze, masks: Tensor) -> Tensor:
         """Eq. 7 under each mask, as (batch, n). Unknown words are not asked for."""
-        return word_errors(self(cloze, masks), cloze.ids)
+        return word_errors(self(cloze, masks), cloze.ids, self.label_smoothing * self.training)
 
     def attention(self, cloze: Cloze) -> Tensor:
         """(batch, words, clips): where the last layer looks to guess each word, when it is shown the whole video."""
