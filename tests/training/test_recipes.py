@@ -24,6 +24,7 @@ BENCHMARKS = {
     "drnet_charades": ("charades", (2816, 512, 1024), [12404]),
     "drnet_charades_vgg": ("charades", (4096, 512, 1024), [12404]),
     "ddcnet_charades": ("charades", (1024, 0, 256), [12404]),
+    "ddcnet_plus_charades": ("charades", (1024, 0, 256), [12404]),
     "cpl_charades": ("charades", (1024, 0, 256), [12404]),
     "ddcnet_activitynet": ("activitynet", (500, 0, 256), ["v_d_0", "v_d_1"]),
 }
