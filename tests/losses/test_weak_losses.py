@@ -29,9 +29,9 @@ def everything(*shape):
     return torch.ones(shape, dtype=torch.bool)
 
 
-def word_errors(logits, ids):
+def word_errors(logits, ids, training=False):
     """Those of a reconstructor that gives these (batch, words, vocabulary) logits."""
-    reconstructor = Reconstructor(1, 1, words=1, depth=0, heads=1, dropout=0)
+    reconstructor = Reconstructor(1, 1, words=1, depth=0, heads=1, dropout=0).train(training)
     reconstructor.forward = lambda *_: logits[:, None]
     return reconstructor.errors(Cloze(None, None, None, ids, None), masks=torch.ones(len(ids), 1, 1))[:, 0]
 
@@ -41,6 +41,12 @@ def test_word_errors_are_a_mean_over_known_words():
     # Word 0 is the unknown one, and the padding. No sentence gives it any chance here.
     errors = word_errors(F.pad(logits, (1, 0), value=-torch.inf), T([[2, 1, 0], [1, 0, 0]]))
     assert errors.tolist() == approx([-(log(0.75) + log(0.8)) / 2, log(2)])
+
+
+@pytest.mark.parametrize(("training", "share"), [(True, 0.05), (False, 0)])
+def test_labels_are_smoothed_in_training_alone(training, share):
+    error = word_errors(T([[[1.0, 3]]]).log(), T([[1]]), training)
+    assert error.item() == approx(-(1 - share) * log(0.75) - share * log(0.25))
 
 
 def test_ranking_loss_on_paper():
