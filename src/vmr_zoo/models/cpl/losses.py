@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmr_zoo.losses.proposals import mask_overlaps
 from vmr_zoo.types import Batch
 
 if TYPE_CHECKING:
@@ -74,8 +75,6 @@ class CPLLoss(nn.Module):
 
     def diversity(self, masks: Tensor) -> Tensor:
         """The squared distance of the masks' overlaps from `diversity_target` times the identity."""
-        with torch.autocast(masks.device.type, enabled=False):
-            masks = masks / masks.sum(-1, keepdim=True)
-            overlaps = masks @ masks.mT * (masks.shape[-1] / PUBLISHED_STEPS)
+        overlaps = mask_overlaps(masks, masks.shape[-1]) / PUBLISHED_STEPS
         target = self.diversity_target * torch.eye(masks.shape[1], device=masks.device)
         return (overlaps - target).square().sum((1, 2)).mean()
