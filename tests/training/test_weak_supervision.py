@@ -99,8 +99,8 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
 def test_the_papers_losses_teach_one_proposal_to_follow_the_moment(small, tmp_path):
     """With one proposal there is nothing to rank, so a generator that ignores its input fails.
 
-    That one has a correlation of 0, and at best the blind score. The bounds lie below every seed in docs/ddcnet.md,
-    since another CPU is another draw.
+    That one has a correlation of 0, and at best the blind score. The bounds leave room, since another CPU is another
+    draw.
     """
     write_synthetic_data(root := tmp_path / "planted", videos=(200, 30, 400))  # The demo's, with more to test on.
     blind = recall(small("test", root, recipe="fixed_span"))

@@ -57,6 +57,14 @@ def word_errors(logits: Tensor, ids: Tensor, smoothing: float = 0.0) -> Tensor:
     return sample_means(-hits, ids != UNKNOWN).view(logits.shape[:2])
 
 
+def word_likelihoods(errors: Tensor, ids: Tensor) -> Tensor:
+    """(batch, n): from `word_errors` to the geometric mean of the words' probabilities.
+
+    It is 0 for a sentence with no known word, since guessing no word at all is no success.
+    """
+    return (ids != UNKNOWN).any(1, keepdim=True) * (-errors).exp()
+
+
 def _is_content(words: Words) -> Tensor:
     if isinstance(keys := words.tokens, Tensor):
         return (keys[..., None] != keys.new_tensor(_FUNCTION_KEYS)).all(-1)

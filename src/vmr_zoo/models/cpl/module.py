@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.gaussian import gaussian_masks
-from vmr_zoo.components.hiding import word_errors
+from vmr_zoo.components.hiding import word_errors, word_likelihoods
 from vmr_zoo.components.post_norm import BlockShape
-from vmr_zoo.components.words import UNKNOWN
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models import names
 from vmr_zoo.models.base import MomentModel
@@ -170,9 +169,9 @@ class CPL(MomentModel):
     def predict_from(self, output: CPLOutput, batch: Batch) -> Prediction:
         """A moment's score is `exp(-error)`, about the geometric mean of the words' probabilities under it."""
         errors = output.errors(output.masks)
-        asked = (output.embedded.ids != UNKNOWN).any(1, keepdim=True)  # Guessing no word at all is no success.
+        scores = word_likelihoods(errors, output.embedded.ids)
         spans = batch.in_seconds(from_centre_width(output.proposals).clamp(0, 1))
-        ranked = self.postprocessor(Candidates(spans, -errors, asked * (-errors).exp()), batch.duration)
+        ranked = self.postprocessor(Candidates(spans, -errors, scores), batch.duration)
         return replace(ranked, proposals=spans)
 
     def on_train_epoch_start(self) -> None:

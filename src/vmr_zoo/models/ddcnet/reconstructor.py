@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from vmr_zoo.components.attention import MultiHeadAttention
-from vmr_zoo.components.hiding import hidden_words, word_errors
+from vmr_zoo.components.hiding import hidden_words, word_errors, word_likelihoods
 from vmr_zoo.components.inputs import LearnedPositions
 from vmr_zoo.components.masking import pooling_weights
-from vmr_zoo.components.words import UNKNOWN
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.ddcnet.network import Encoded
 from vmr_zoo.postprocessing import Candidates, PostProcessor
@@ -117,8 +116,7 @@ class ReconstructionRanker(nn.Module):
 
     def scores(self, output: "DDCNetOutput", batch: Batch) -> Tensor:
         """(batch, proposals). Training takes the best proposal by these too."""
-        asked = (output.encoded.words.ids != UNKNOWN).any(1, keepdim=True)  # Guessing no word at all is no success.
-        return asked * (-output.errors(output.proposals.masks)).exp()
+        return word_likelihoods(output.errors(output.proposals.masks), output.encoded.words.ids)
 
     def forward(self, output: "DDCNetOutput", batch: Batch, postprocessor: PostProcessor) -> Prediction:
         """The moments."""
