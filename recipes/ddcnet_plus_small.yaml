@@ -43,6 +43,7 @@ data:
   class_path: vmr_zoo.data.MomentDataModule
   init_args:
     batch_size: 128
+    min_batches: 4
     max_clips: 200
 trainer:
   default_root_dir: runs/ddcnet_plus_small

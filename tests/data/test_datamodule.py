@@ -161,6 +161,17 @@ def test_the_cache_keeps_to_its_limit_and_the_rest_is_read_anew(data_folder):
     assert 2000 < sum(x.nbytes for x in videos.values()) <= 4000
 
 
+@pytest.mark.parametrize(
+    ("batch_size", "min_batches", "sizes"),
+    [(128, None, [12]), (128, 4, [3] * 4), (5, 2, [5, 5, 2]), (128, 50, [2] * 6), (1, 4, [1] * 12)],
+)
+def test_a_small_train_split_gets_smaller_batches_but_no_lone_queries(batch_size, min_batches, sizes, data_folder):
+    data = MomentDataModule(data_folder, batch_size=batch_size, min_batches=min_batches)
+    data.setup("fit")
+    assert [len(x) for x in data.train_dataloader()] == sizes
+    assert data.val_dataloader().batch_size == batch_size
+
+
 def test_missing_features_are_found_before_the_first_step(data_folder):
     (data_folder / "text/qid3.npz").unlink()
     (data_folder / "text/qid9.npz").unlink()

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.testing import assert_close
 
 from vmr_zoo import CPL, InputError, load
@@ -98,10 +99,16 @@ def test_a_sample_has_the_same_answer_and_loss_alone_and_in_a_padded_batch():
     for index, query in enumerate(queries):
         alone = model(batch := batch_of([query]))
         assert_close(together.proposals[index], alone.proposals[0], atol=1e-4, rtol=0)
+        assert_close(together.spans[index], alone.spans[0], atol=1e-4, rtol=0)
         assert_close(together.scores[index], alone.scores[0])
         losses.append(sum(model.losses(batch).values()))
     assert_close(sum(model.losses(batch_of(queries)).values()), torch.stack(losses).mean())
     assert together.scores[4].eq(0).all() and together.scores[3].gt(0).all() and together.mask.all()
+
+
+def test_a_still_video_has_its_proposals_in_their_own_order_whatever_the_rounding():
+    answer = small(frames=100, hidden_dim=64).eval()(batch_of([(1, x[1]) for x in PINNED]))
+    assert_close(answer.spans, answer.proposals)
 
 
 @pytest.mark.parametrize("bf16", [False, True], ids=["float32", "bf16"])
@@ -139,7 +146,12 @@ def test_gloves_vectors_are_frozen_unless_that_is_turned_off(options, frozen, tm
 
 
 @pytest.mark.parametrize(
-    ("limits", "expected"), [({"max_epochs": 4}, [0.25, 0.5, 0.75, 1]), ({"max_steps": 5}, [0.4, 0.8, 1])]
+    ("limits", "expected"),
+    [
+        ({"max_epochs": 4}, [0.25, 0.5, 0.75, 1]),
+        ({"max_steps": 5}, [0.4, 0.8, 1]),
+        ({"max_steps": 4, "limit_train_batches": 3, "accumulate_grad_batches": 2}, [0.5, 1]),
+    ],
 )
 def test_the_negatives_grow_with_the_epochs_and_validation_has_them_whole(limits, expected, data_folder):
     seen = []
@@ -153,6 +165,24 @@ def test_the_negatives_grow_with_the_epochs_and_validation_has_them_whole(limits
     options = {"limit_train_batches": 2, "limit_val_batches": 0, "callbacks": Record(), **limits, **QUIET}
     Trainer(accelerator="cpu", **options).fit(small(layers=1), MomentDataModule(data_folder, batch_size=2))
     assert seen == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_negatives_go_on_from_their_size_after_a_resume_in_mid_epoch(data_folder, tmp_path):
+    seen = []
+
+    class Record(Callback):
+        def on_train_batch_end(self, trainer, model, *_):
+            seen.append(model.outputs(batch_of(PINNED)).progress)
+
+    def fit(*callbacks, **resumed):
+        options = QUIET | {"enable_checkpointing": bool(callbacks), "callbacks": [Record(), *callbacks]}
+        trainer = Trainer(accelerator="cpu", max_epochs=2, limit_train_batches=3, limit_val_batches=0, **options)
+        trainer.fit(small(layers=1), MomentDataModule(data_folder, batch_size=2), **resumed)
+
+    fit(ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1))
+    fit(ckpt_path=tmp_path / "step=1.ckpt")
+    assert seen == [0.5, 0.5, 0.5, 1, 1, 1, 0.5, 0.5, 1, 1, 1]
 
 
 def test_the_learning_rate_rises_and_then_falls_with_the_square_root_of_the_steps():

@@ -150,6 +150,8 @@ def test_retrieve_takes_any_sentence_and_always_gives_the_same_ranked_moments(se
 def test_a_sentence_with_no_known_word_is_refused():
     with pytest.raises(InputError, match='knows no word of "zebra"'):
         small().retrieve(torch.randn(9, 12), "zebra", 18)
+    with pytest.raises(InputError, match="knows no word"):  # Its only known word comes after those that are read.
+        small().retrieve(torch.randn(9, 12), "zebra " * 20 + "dog", 18)
     with pytest.raises(InputError, match="never read the words without"):
         small(text_dim=12, words_only_rate=0).retrieve(torch.randn(9, 12), "dog jumps", 18)
     assert small(text_dim=12).retrieve(torch.randn(9, 12), torch.randn(2, 12), 18, "zebra")

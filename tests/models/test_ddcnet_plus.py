@@ -134,6 +134,7 @@ def test_self_training_follows_the_run_to_its_nearest_limit(limits, data_folder)
     [
         ({"self_training": SelfTraining}, "answers of GridRanker"),
         ({"ranker": {"class_path": GridRanker, "usual_length": 0}}, "usual_length must be positive"),
+        ({"loss": {"diversity_width": 10}}, "diversity_width is a fraction of the video"),
     ],
 )
 def test_a_bad_setting_is_named(options, message):

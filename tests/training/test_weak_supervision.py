@@ -13,7 +13,7 @@ import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins import MixedPrecision
 
-from vmr_zoo import DDCNet, load
+from vmr_zoo import DDCNet, create_model, load
 from vmr_zoo.annotations import read_annotations, read_predictions
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.synthetic import write_synthetic_data
@@ -93,6 +93,35 @@ def test_each_update_changes_its_own_half_alone(alternate, precision, data_folde
     ]
     first, second = {"inputs", "reconstructor"}, {"proposer"}
     assert changed == 2 * ([first, second] if alternate else [first | second])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_guided_generator_reads_the_similarity_that_judges_it(data_folder):
+    """Under dropout, each pass has another similarity. From one that it cannot see, the generator learns far less."""
+    data, read, judged = MomentDataModule(data_folder, batch_size=6), [], []
+    model = create_model("ddcnet_small", data.video_dim, data.text_dim, hidden_dim=16, layer=None)
+    model.network.proposer.register_forward_hook(lambda _, given, __: read.append(given[1].aligned.cosine))
+    model.guidance.register_forward_hook(lambda _, given, __: judged.append(given[0].aligned.cosine))
+    options = {"accelerator": "cpu", "logger": False, "enable_checkpointing": False, "limit_val_batches": 0}
+    Trainer(max_epochs=1, limit_train_batches=1, **options).fit(model, data)
+    assert torch.equal(read[-1], judged[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:You're resuming")
+def test_a_run_resumes_from_the_middle_of_an_epoch(small, data_folder):
+    flags = "--data.batch_size=2", "--trainer.val_check_interval=0.5"
+    small("fit", data_folder, *flags, "--trainer.max_epochs=1", "--model.lr=0", recipe="cpl_small")
+    first = Path("runs/cpl_small/version_0/best.ckpt")  # Nothing is learned, so the first validation stays the best.
+    assert torch.load(first)["global_step"] == 3
+    small("fit", data_folder, *flags, "--trainer.max_epochs=2", "--ckpt_path", first, recipe="cpl_small")
+
+
+@pytest.mark.slow
+def test_the_plus_recipe_learns_from_fewer_queries_than_its_batch_holds(small, tmp_path):
+    write_synthetic_data(root := tmp_path / "planted", videos=(50, 15, 100))
+    small("fit", root, recipe="ddcnet_plus_small")
+    assert recall(small("test", root, recipe="ddcnet_plus_small")) > 75  # With one batch an epoch it has 45.
 
 
 @pytest.mark.slow

@@ -75,6 +75,8 @@ class MomentDataModule(LightningDataModule):
         label_unit: That of the label files' times, such as "milliseconds", "percent" or "25fps", if it is not seconds.
         crop: Whether long training videos are cropped. If not, each is pooled whole to `max_clips`. By default a data
             folder's are, and a benchmark's are not, as in its published protocol.
+        min_batches: A train split that would give fewer batches than this gets smaller ones, so that a recipe with
+            large batches also takes enough steps on little data.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
@@ -114,15 +116,17 @@ class MomentDataModule(LightningDataModule):
         allow_other_features: bool = False,
         label_unit: str | None = None,
         crop: bool | None = None,
+        min_batches: int | None = None,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
         require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
-        require_positive(clip_seconds=clip_seconds, max_clips=max_clips)
+        require_positive(clip_seconds=clip_seconds, max_clips=max_clips, min_batches=min_batches)
         require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
         require(folds > 1, f"folds must be at least 2, but is {folds}.")
         require(fold is None or 0 <= fold < folds, f"Of {folds} folds, fold is from 0 to {folds - 1}, not {fold}.")
         self.batch_size, self.num_workers, self.needs = batch_size, num_workers, Needs()
+        self.min_batches = min_batches
         self.seed = self._first_epoch = 0
         self.root = Path(root).expanduser()
         self.video_names = list(video_features or self.layout.default_streams)
@@ -320,9 +324,12 @@ class MomentDataModule(LightningDataModule):
                 dataset, trainer.world_size, trainer.global_rank, shuffle=split == "train", seed=self.seed
             )
             sampler.set_epoch(self._first_epoch)  # Workers start to fetch before Lightning has restored the epoch.
+        size = self.batch_size if split == "train" else dataset.batch_size(self.batch_size)
+        if split == "train" and self.min_batches:
+            size = min(size, max(len(dataset) // self.min_batches, 2))  # A contrast takes two queries.
         return DataLoader(
             dataset,
-            batch_size=self.batch_size if split == "train" else dataset.batch_size(self.batch_size),
+            batch_size=size,
             shuffle=split == "train" and sampler is None,
             sampler=sampler,
             generator=torch.Generator() if self.trainer else None,  # Or it would draw on the model's random numbers.

@@ -72,7 +72,7 @@ _OLD_DDCNET = {
     "reconstructor.label_smoothing": 0.0,
 }
 _LATER_FLAGS = (
-    *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream", "data.crop"),
+    *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream", "data.crop", "data.min_batches"),
     *("data.train_labels", "data.val_labels", "data.test_labels", "data.label_unit"),
 )
 

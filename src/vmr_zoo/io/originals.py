@@ -55,7 +55,7 @@ def read_original(path: str | PathLike[str]) -> Original:
     require(isinstance(checkpoint, dict), f"{foreign}.")
     require("vmr_zoo" not in checkpoint, f"{path} is vmr-zoo's own checkpoint. It opens as it is, with no conversion.")
     weights = checkpoint.get("model", checkpoint.get("model_parameters"))
-    require(_are_weights(weights), f"{foreign}: it has no weights under the key 'model'.")
+    require(_are_weights(weights), f"{foreign}: it has no weights under the key 'model' or 'model_parameters'.")
     for name, x in weights.items():
         require(bool(x.isfinite().all()), f"The weight {name:.80} of {path} is not finite: its training diverged.")
 

@@ -488,7 +488,7 @@ class MomentModel(LightningModule):
             if len(words) > (x.max_words or len(words)):
                 found.append(f'The model reads just {x.max_words} of the {len(words)} words of "{sentence:.40}…".')
             require(
-                has_features or not x.vocabulary.keys().isdisjoint(words),
+                has_features or not x.vocabulary.keys().isdisjoint(words[: x.max_words]),
                 f'The model knows no word of "{sentence:.40}", so it could only guess. Use words of its training.',
             )
         self.warn_once(found)

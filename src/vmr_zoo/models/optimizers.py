@@ -1,14 +1,16 @@
-"""AdamW with its schedule, as a function and as a model's `optimizer`."""
+"""What changes over a run: AdamW with its schedule, as a function and as a model's `optimizer`, and the progress."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch.nn import Module, Parameter
 from torch.optim import AdamW
 from torch.optim.lr_scheduler import LambdaLR
+
+from vmr_zoo.errors import require
 
 Schedule = Literal["constant", "cosine", "inverse_sqrt"]
 
@@ -73,3 +75,16 @@ def adamw(
         "optimizer": optimizer,
         "lr_scheduler": {"scheduler": LambdaLR(optimizer, factor), "interval": "step"},
     }
+
+
+def run_progress(trainer: Trainer, batch_idx: int, to_epoch_end: bool = False) -> float:
+    """The share of the run that is done before this batch, or else by its epoch's end, up to the nearest limit."""
+    epochs, steps = trainer.current_epoch + batch_idx / trainer.num_training_batches, trainer.global_step
+    if to_epoch_end:
+        per_step = trainer.accumulate_grad_batches
+        epochs = trainer.current_epoch + 1
+        steps += math.ceil(trainer.num_training_batches / per_step) - batch_idx // per_step
+    limits = (epochs, trainer.max_epochs or 0), (steps, trainer.max_steps)
+    shares = [done / limit for done, limit in limits if limit > 0]
+    require(bool(shares), "A loss of this model changes over the run, so the trainer needs max_epochs or max_steps.")
+    return min(max(shares), 1.0)

@@ -25,7 +25,7 @@ _INCIDENTAL = (
     *("trainer.default_root_dir", "trainer.log", "trainer.enable_", "trainer.profiler", "trainer.num_sanity"),
 )
 # For these, what counts is how the checkpoint was trained. The last is a plug-in's.
-_AS_TRAINED = re.compile(r"(data\.(batch_size|folds?|train_labels)|model\..+\.checkpoint)$")
+_AS_TRAINED = re.compile(r"(data\.(batch_size|min_batches|folds?|train_labels)|model\..+\.checkpoint)$")
 # A label leaves out a hash that differs only where these settings do, as other data has other labels.
 _OF_LABELS = ("train_labels", "val_labels", "test_labels")
 _EXPLAINED_BY = {

@@ -115,8 +115,8 @@ class StartingPoint:
         changes = differences(self.stored.settings, dict(model.hparams), model.inference_settings)
         require(
             not changes,
-            f"{self.path} was trained with {changes}. Use that run's features and settings, "
-            "or name another checkpoint with --ckpt_path.",
+            f"{self.path} was trained with {changes}. Use that run's features, and leave out the flags and overlays "
+            "that contradict it, or name another checkpoint with --ckpt_path.",
         )
         for name, x in _borrowed_weights(model).items():
             require(

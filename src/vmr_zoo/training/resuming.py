@@ -19,6 +19,7 @@ _OF_TRAINING = (
     *(
         "monitor",
         "data.batch_size",
+        "data.min_batches",
         "data.max_clips",
         "data.crop",
         "data.clip_seconds",

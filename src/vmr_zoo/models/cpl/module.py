@@ -14,7 +14,7 @@ from vmr_zoo.models import names
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.cpl.losses import CPLLoss
 from vmr_zoo.models.cpl.network import STRIDE, CPLInputs, CPLNetwork, Embedded
-from vmr_zoo.models.optimizers import ScheduledAdamW
+from vmr_zoo.models.optimizers import ScheduledAdamW, run_progress
 from vmr_zoo.parts import Part, build, part
 from vmr_zoo.postprocessing import Candidates, PostProcessor, Sorting
 from vmr_zoo.settings import ShortNames, under
@@ -30,6 +30,7 @@ SHORT_NAMES: ShortNames = {
 }
 
 _LEAST_WIDTH = 0.01  # Of a mask.
+_TIE = 1e-5  # In a still video all proposals have one error. Their order then decides, and not the rounding.
 
 
 @dataclass
@@ -169,14 +170,11 @@ class CPL(MomentModel):
     def predict_from(self, output: CPLOutput, batch: Batch) -> Prediction:
         """A moment's score is `exp(-error)`, about the geometric mean of the words' probabilities under it."""
         errors = output.errors(output.masks)
+        errors = errors + _TIE * torch.arange(errors.shape[1], device=errors.device)
         scores = word_likelihoods(errors, output.embedded.ids)
         spans = batch.in_seconds(from_centre_width(output.proposals).clamp(0, 1))
         ranked = self.postprocessor(Candidates(spans, -errors, scores), batch.duration)
         return replace(ranked, proposals=spans)
 
-    def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        trainer = self.trainer
-        steps = trainer.estimated_stepping_batches  # It is -1 or infinite for a run with no end.
-        done = (self.current_epoch + 1) * trainer.num_training_batches / trainer.accumulate_grad_batches
-        self._progress = min(done / steps, 1.0) if 0 < steps < torch.inf else 1.0
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        self._progress = run_progress(self.trainer, batch_idx, to_epoch_end=True)

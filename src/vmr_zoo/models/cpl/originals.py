@@ -66,6 +66,7 @@ def from_original(original: Original, vocabulary: Path | None = None) -> CPL:
     require(len(words) == size, f"{original.path} knows {size} words, but {path} gives {len(words)}. Give its own.")
     log.info(f"The words and their vectors come from {path}.")
 
+    require(frames >= 2 * STRIDE, f"{original.path} has max_num_frames={frames}, but CPL needs at least {2 * STRIDE}.")
     scale = frames // STRIDE / PUBLISHED_STEPS
     loss = {
         "intra_weight": option("loss.alpha_1", _REAL) * bool(original.options.get(_NETWORK + "use_negative", True)),

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from vmr_zoo.components import Proposals
 from vmr_zoo.components.gaussian import SIGMAS
-from vmr_zoo.errors import require_positive
+from vmr_zoo.errors import require
 from vmr_zoo.losses import DMILoss, IntraVideoRankingLoss, RankWeightedContrastiveLoss
 from vmr_zoo.losses.proposals import diversity_loss, mask_overlaps
 from vmr_zoo.models.ddcnet.network import Encoded
@@ -93,7 +93,10 @@ class DDCNetLoss(nn.Module):
         inter_loss: Part = RankWeightedContrastiveLoss,
     ) -> None:
         super().__init__()
-        require_positive(diversity_width=diversity_width)
+        require(
+            diversity_width is None or 0 < diversity_width <= 1,
+            f"diversity_width is a fraction of the video, in (0, 1], but is {diversity_width}.",
+        )
         self.sigmas, self.diversity_width = sigmas, diversity_width
         self.reconstruction_weight, self.denoise_weight = reconstruction_weight, denoise_weight
         self.intra_weight, self.inter_weight = intra_weight, inter_weight

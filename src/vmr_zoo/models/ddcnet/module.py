@@ -23,7 +23,7 @@ from vmr_zoo.models.ddcnet.names import SHORT_NAMES
 from vmr_zoo.models.ddcnet.network import DDCNetInputs, DDCNetNetwork, Proposer
 from vmr_zoo.models.ddcnet.reconstructor import ReconstructionRanker, Reconstructor
 from vmr_zoo.models.ddcnet.similarity import GridRanker
-from vmr_zoo.models.optimizers import ScheduledAdamW
+from vmr_zoo.models.optimizers import ScheduledAdamW, run_progress
 from vmr_zoo.parts import Part, build, is_a, part
 from vmr_zoo.postprocessing import PostProcessor, Sorting
 from vmr_zoo.postprocessing.answers import answers
@@ -199,7 +199,7 @@ class DDCNet(MomentModel):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if self.self_training:
-            self.self_training.follow(self.trainer, batch_idx)
+            self.self_training.progress = run_progress(self.trainer, batch_idx)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
         """Update the reconstructor by eq. 18, and then the generator by eq. 19, each with the other frozen."""
@@ -209,9 +209,13 @@ class DDCNet(MomentModel):
         output = self.outputs(batch)  # The first update leaves the generator as it is, so its proposals serve both.
         proposals, output.proposals = output.proposals, Proposals(*map(Tensor.detach, output.proposals))
         first = self._update(0, lambda: self.reconstructor_terms(output, batch))
-        second = self._update(
-            1, lambda: self.generator_terms(output.renewed(self.network.inputs(batch), proposals), batch)
-        )
+
+        def renewed() -> DDCNetOutput:
+            if self.guidance:  # The generator must read the very similarity, with its dropout, that will judge it.
+                return self.outputs(batch)
+            return output.renewed(self.network.inputs(batch), proposals)
+
+        second = self._update(1, lambda: self.generator_terms(renewed(), batch))
         return self.log_losses(*filter(None, [first, second]))
 
     def _update(self, half: int, objective: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
-from lightning import Trainer
 from torch import Tensor, nn
 
 from vmr_zoo.components.alignment import averaging, evidence, span_means
@@ -168,19 +167,14 @@ class SelfTraining(nn.Module):
     Args:
         weight: Of its term at the end of the run. It grows from 0 with the square of the run's progress, because a
             model that trusts its first answers keeps their mistakes.
+
+    Attributes:
+        progress: The share of the run that is done. The model sets it before each batch.
     """
 
     def __init__(self, weight: float = 3.0) -> None:
         super().__init__()
         self.weight, self.progress = weight, 0.0
-
-    def follow(self, trainer: Trainer, batch_idx: int) -> None:
-        """Note how far the run has come, by the limit that is nearest."""
-        epochs = trainer.current_epoch + batch_idx / trainer.num_training_batches
-        limits = (epochs, trainer.max_epochs or 0), (trainer.global_step, trainer.max_steps)
-        fractions = [done / limit for done, limit in limits if limit > 0]
-        require(bool(fractions), "self_training grows over the run, so the trainer needs max_epochs or max_steps.")
-        self.progress = max(fractions)
 
     def forward(self, output: DDCNetOutput, batch: Batch, ranker: GridRanker, clean_fit: Tensor) -> Tensor:
         """Its weighted term, which joins eq. 18. `clean_fit` is the (batch, clips) similarity without dropout."""

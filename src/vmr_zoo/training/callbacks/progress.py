@@ -69,6 +69,8 @@ class Pace(Callback):
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.since, self.queries = time.perf_counter(), 0
 
+    on_train_start = on_train_epoch_start  # An epoch that is resumed in its middle has no start.
+
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
