@@ -326,7 +326,7 @@ class MomentDataModule(LightningDataModule):
             sampler.set_epoch(self._first_epoch)  # Workers start to fetch before Lightning has restored the epoch.
         size = self.batch_size if split == "train" else dataset.batch_size(self.batch_size)
         if split == "train" and self.min_batches:
-            size = min(size, max(len(dataset) // self.min_batches, 2))  # A contrast takes two queries.
+            size = min(size, max(len(sampler or dataset) // self.min_batches, 2))  # A contrast takes two queries.
         return DataLoader(
             dataset,
             batch_size=size,
