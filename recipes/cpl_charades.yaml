@@ -18,4 +18,6 @@ data:
 trainer:
   default_root_dir: runs/cpl_charades
   max_epochs: 30
+  accelerator: cuda
+  precision: bf16-mixed
   gradient_clip_val: 10.0

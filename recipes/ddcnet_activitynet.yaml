@@ -25,4 +25,5 @@ data:
 trainer:
   default_root_dir: runs/ddcnet_activitynet
   max_epochs: 30
+  accelerator: cuda
   precision: bf16-mixed

@@ -48,4 +48,6 @@ data:
 trainer:
   default_root_dir: runs/ddcnet_plus_charades
   max_epochs: 14
+  accelerator: cuda
+  precision: bf16-mixed
   log_every_n_steps: 10

@@ -22,5 +22,6 @@ data:
 trainer:
   default_root_dir: runs/drnet_charades
   max_epochs: 80
+  accelerator: cuda
   precision: bf16-mixed
   gradient_clip_val: 0.1

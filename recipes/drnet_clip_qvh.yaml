@@ -27,5 +27,6 @@ data:
 trainer:
   default_root_dir: runs/drnet_clip_qvh
   max_epochs: 30
+  accelerator: cuda
   precision: bf16-mixed
   gradient_clip_val: 2.0

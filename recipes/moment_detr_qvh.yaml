@@ -20,4 +20,6 @@ data:
 trainer:
   default_root_dir: runs/moment_detr_qvh
   max_epochs: 200
+  accelerator: cuda
+  precision: bf16-mixed
   gradient_clip_val: 0.1

@@ -25,4 +25,6 @@ data:
 trainer:
   default_root_dir: runs/qd_detr_charades
   max_epochs: 200
+  accelerator: cuda
+  precision: bf16-mixed
   gradient_clip_val: 0.1

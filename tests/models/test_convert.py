@@ -21,7 +21,7 @@ from vmr_zoo.io.originals import Original, load_renamed, read_original
 from vmr_zoo.models.callbacks import check_data
 from vmr_zoo.models.convert import convert
 
-QUICK = ["--config", "univtg_qvh", "--trainer.precision", "32-true", "--data.root", "data"]
+QUICK = ["--config", "univtg_qvh", "--data.root", "data"]
 CLIP_FIRST = ["features/clip", "features/slowfast"]
 
 
@@ -157,7 +157,7 @@ def test_a_video_past_the_originals_limit_is_read_to_its_end(original, root, ans
 
 def test_fine_tuning_keeps_the_order_and_learns_the_widths(original, root, vmr_zoo, tmp_path):
     assert vmr_zoo("convert", original(v_feat_dirs=CLIP_FIRST), "--out", "saved").status == 0
-    result = vmr_zoo("fit", *QUICK, "--init_from", "saved", "--trainer.max_epochs", 1)
+    result = vmr_zoo("fit", *QUICK, "--init_from", "saved", "--trainer.max_epochs", 1, "--trainer.accelerator=cpu")
     assert result.status == 0 and "trained on" not in result.err, result.err
     before, after = load("saved"), load("runs/univtg_qvh/version_0/best.ckpt")
     assert after.preprocessing.stream_dims == (6, 4) and after.preprocessing.token_features

@@ -13,6 +13,7 @@ import torch
 from vmr_zoo.data import write_synthetic_data
 
 TINY = ["--model.hidden_dim=16", "--data.num_workers=0"]
+ANY_DEVICE = "--trainer.accelerator=auto"
 
 # The files, the widths of video, text and network, and the qids of the test split.
 BENCHMARKS = {
@@ -55,7 +56,7 @@ def test_no_recipe_goes_untested():
 def test_a_benchmark_recipe_trains_and_tests(recipe, size, vmr_zoo, repository, benchmark_files, tmp_path):
     files, (video_dim, text_dim, hidden_dim), qids = BENCHMARKS[recipe]
     benchmark_files(files)
-    options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", "root", *size]
+    options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", "root", *size, ANY_DEVICE]
     fit = vmr_zoo("fit", *options, "--trainer.max_epochs=1", "--data.batch_size=2", "--trainer.log_every_n_steps=1")
     assert fit.status == 0, fit.err
 
@@ -152,7 +153,7 @@ def test_qvhighlights_published_test_labels_are_scored(vmr_zoo, benchmark_files)
 def test_predicting_on_qvhighlights_writes_the_submission(vmr_zoo, repository, benchmark_files):
     benchmark_files("qvhighlights")
     options = ["--config", repository / "recipes/drnet_qvh.yaml", "--data.root=root", *TINY, "--trainer.max_epochs=1"]
-    vmr_zoo("fit", *options)
+    vmr_zoo("fit", *options, ANY_DEVICE)
     assert vmr_zoo("predict", *options).status == 0
     Path("root/data/highlight_val_release.jsonl").unlink()
     assert "will lack the val split" in vmr_zoo("predict", *options).err

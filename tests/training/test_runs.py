@@ -11,7 +11,7 @@ import yaml
 
 from vmr_zoo import evaluate
 from vmr_zoo.data.synthetic import write_synthetic_data
-from vmr_zoo.training.cli import supported_precision
+from vmr_zoo.training.devices import supported_precision
 
 RUNS = Path("runs/drnet_small")
 

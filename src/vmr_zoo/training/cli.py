@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Self
 
-import torch
 import yaml
 from jsonargparse import set_parsing_settings
 from lightning import Trainer
@@ -17,7 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from vmr_zoo.data import MomentDataModule, QVHighlights
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import add_trust_option, guarded, resolve, strictly
-from vmr_zoo.internals import cpu_has_bf16, keep_batch_counts_whole, vetting_imports
+from vmr_zoo.internals import keep_batch_counts_whole, vetting_imports
 from vmr_zoo.io.migrations import CONFIG_VERSION
 from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.metrics.tables import print_columns
@@ -34,6 +33,7 @@ from vmr_zoo.training.callbacks.record import Fingerprints
 from vmr_zoo.training.callbacks.tracking import WandbSettings
 from vmr_zoo.training.choosing import default_checkpoint
 from vmr_zoo.training.corpus import CorpusSearch
+from vmr_zoo.training.devices import MIXED, supported_precision, usable_accelerator
 from vmr_zoo.training.layers import Layers
 from vmr_zoo.training.messages import BriefParser, ModelHelp, quiet_lightning
 from vmr_zoo.training.optimizers import override_optimizers
@@ -75,6 +75,7 @@ class RecipeCLI(LightningCLI):
 
     def prepare(self) -> Self:
         with quiet_lightning():
+            self.choose_device()
             self.open()
             self.choose_precision()
             self.choose_monitor()
@@ -167,6 +168,11 @@ class RecipeCLI(LightningCLI):
 
     # The steps
 
+    def choose_device(self) -> None:
+        """Scoring takes minutes on a CPU, so it does without a recipe's GPU. The config keeps what was asked for."""
+        insists = self.command == "fit" or self.layers.is_chosen("trainer.accelerator")
+        self.accelerator = usable_accelerator(self.config.trainer.accelerator, insists)
+
     def choose_checkpoint(self) -> None:
         """Its model and features replace the recipe's, but not the user's choices."""
         config, layers = self.config, self.layers
@@ -220,7 +226,12 @@ class RecipeCLI(LightningCLI):
         check_leaks(self.model, self.datamodule, self.command, validates=self.config.trainer.limit_val_batches != 0)
 
     def choose_precision(self) -> None:
-        trainer = self.config.trainer
+        """A recipe's mixed precision gives way to what the weights were trained in, and to what the machine can do."""
+        trainer, start = self.config.trainer, self.start
+        is_recipes = not (self.layers.is_chosen("trainer.precision") or self.layers.has_stored)
+        if trainer.precision in MIXED and is_recipes and start and not (start.fine_tuning or start.precision in MIXED):
+            log.info(f"{start.path} records no training in mixed precision, so the run uses 32-true.")
+            trainer.precision = self.config_init.trainer.precision = "32-true"
         supported = supported_precision(trainer.precision, self.accelerator)
         if supported != trainer.precision and not self.layers.is_flagged("trainer.precision"):
             log.info(f"This machine has no fast {trainer.precision}, so the run uses {supported}.")
@@ -273,20 +284,14 @@ class RecipeCLI(LightningCLI):
         hashes = Fingerprints.of(self.model, self.datamodule, self.command)
         self.run = Run([self.command, *self.flags], self.config_init, settings, hashes, self.start, self._corpus())
         try:
-            auto = {"accelerator": self.accelerator} if config.trainer.accelerator == "auto" else {}
-            self.trainer = self.instantiate_trainer(**self.run.trainer_arguments(), **auto)
+            chosen = {"accelerator": self.accelerator} if isinstance(self.accelerator, str) else {}
+            self.trainer = self.instantiate_trainer(**self.run.trainer_arguments(), **chosen)
             check_precision(self.trainer)
         except Exception:
             self.run.abandon()
             raise
         if self.trainer.is_global_zero:
             self.run.write_config(text)
-
-    @property
-    def accelerator(self) -> Any:
-        """Lightning's `auto` would take a Mac's GPU, which the scan has no kernel for. The config keeps `auto`."""
-        wanted = self.config.trainer.accelerator
-        return wanted if wanted != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
 
     def _corpus(self) -> CorpusSearch | None:
         if not (shortlist := self.config.corpus):
@@ -299,15 +304,3 @@ class RecipeCLI(LightningCLI):
 def _as_given(model: Any) -> Any:
     """Under a type hint, jsonargparse would take the model's parts for classes of its own to build."""
     return json.loads(model) if isinstance(model, str) and model.startswith("{") else model
-
-
-def supported_precision(wanted: str | int | None, accelerator: object) -> str | int | None:
-    """`wanted`, unless it is a mixed precision that the device would only emulate."""
-    if wanted not in ("bf16-mixed", "16-mixed"):
-        return wanted
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return wanted if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    if accelerator != "cpu" and torch.backends.mps.is_available():
-        return "32-true"
-    # Without these instructions, bf16 on a CPU is over ten times slower than float32.
-    return "bf16-mixed" if cpu_has_bf16() else "32-true"

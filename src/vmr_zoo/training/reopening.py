@@ -14,13 +14,14 @@ from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
 from vmr_zoo.training.callbacks.record import Fingerprints
 from vmr_zoo.training.cli import RecipeCLI
+from vmr_zoo.training.devices import gpu_problem
 from vmr_zoo.training.messages import quiet_lightning
 
 
 def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
     """The model is in evaluation mode, and on a GPU if there is one."""
     command = "validate" if split == "val" else "predict" if runs.record(run).get("command") == "predict" else "test"
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cpu" if gpu_problem() else "cuda"
     flags = [f"--config={run / runs.CONFIG}", f"--trainer.accelerator={device}", "--data.num_workers=0"]
     flags += [f"--ckpt_path={x}" for x in _moved_checkpoints(run)[:1]]
     with _quietly():

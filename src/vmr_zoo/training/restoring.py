@@ -58,6 +58,11 @@ class StartingPoint:
     def is_unfinished(self) -> bool:
         return self.run_record.get("finished") is False
 
+    @property
+    def precision(self) -> object:
+        """That of its training, if a `fit` recorded one."""
+        return self.training and self.training["settings"].get("trainer.precision")
+
     def model_settings(self, layers: Layers) -> Settings:
         """The stored settings in place of the recipe's, with the changes that the user chose."""
         cls = layers.model_class
