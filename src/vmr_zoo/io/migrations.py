@@ -86,6 +86,9 @@ class _Foreign:
 def migrate_checkpoint(content: dict[str, Any], cls: type, model: Any = None) -> dict[str, Any]:
     """A checkpoint, or a saved model in the form of one. An optimiser's state is migrated only for a given `model`."""
     metadata, weights = content["vmr_zoo"], content["state_dict"]
+    for state in content.get("lr_schedulers", ()) if model is not None else ():
+        if "lr_lambdas" in state:  # A warm-up used to count updates, however many batches each one took.
+            state.setdefault("batches_per_step", 1)
     if metadata["format_version"] == CHECKPOINT_VERSION:
         return content
     for (version, family), renames in _RENAMES.items():

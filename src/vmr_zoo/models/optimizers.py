@@ -1,13 +1,14 @@
 """What changes over a run: AdamW with its schedule, as a function and as a model's `optimizer`, and the progress."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch.nn import Module, Parameter
-from torch.optim import AdamW
+from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from vmr_zoo.errors import require
@@ -24,7 +25,8 @@ class ScheduledAdamW:
         weight_decay: It spares biases, norms and Mamba's `A_log` and `D`.
         schedule: What the learning rate does over the run. "inverse_sqrt" falls with the square root of the batches
             so far, and has halved after four times the warm-up.
-        warmup_steps: Batches over which the learning rate first rises.
+        warmup_steps: Batches over which the learning rate first rises. Those of all processes count, and so do
+            accumulated ones, so the warm-up keeps its share of the run.
     """
 
     lr: float = 3e-4
@@ -64,17 +66,27 @@ def adamw(
     steps = max(model.trainer.estimated_stepping_batches, 1) if schedule == "cosine" else math.inf
     if schedule == "cosine" and model.trainer.max_steps > 0:
         steps = min(steps, math.ceil(model.trainer.max_steps / turns))
+    batches_per_step = 1
+    with suppress(RuntimeError):  # It has no trainer.
+        batches_per_step = model.trainer.world_size * model.trainer.accumulate_grad_batches
+    scheduler = _WarmedUp(optimizer, schedule, warmup_steps, steps, batches_per_step)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def factor(step: int) -> float:
-        warmth = (step + 1) / (warmup_steps + 1)
-        if schedule == "inverse_sqrt":
-            return min(warmth, warmth**-0.5)
-        return min(1, warmth) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
 
-    return {
-        "optimizer": optimizer,
-        "lr_scheduler": {"scheduler": LambdaLR(optimizer, factor), "interval": "step"},
-    }
+class _WarmedUp(LambdaLR):
+    """Its state holds `batches_per_step`, so the learning rate makes no jump in a run that resumes on other devices."""
+
+    def __init__(
+        self, optimizer: Optimizer, schedule: Schedule, warmup_steps: int, steps: float, batches_per_step: int
+    ) -> None:
+        def factor(step: int) -> float:
+            warmth = (step + 1) * self.batches_per_step / (warmup_steps + 1)
+            if schedule == "inverse_sqrt":
+                return min(warmth, warmth**-0.5)
+            return min(1, warmth) * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
+
+        self.batches_per_step = batches_per_step
+        super().__init__(optimizer, factor)
 
 
 def run_progress(trainer: Trainer, batch_idx: int, to_epoch_end: bool = False) -> float:
