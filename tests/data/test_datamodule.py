@@ -184,10 +184,10 @@ def test_missing_features_are_found_before_the_first_step(data_folder):
     [
         (MomentDataModule, r"train\.jsonl.*docs/data\.md"),
         (QVHighlights, r"highlight_train_release\.jsonl.*github\.com/jayleicn/moment_detr"),
-        (CharadesSTA, r"charades_sta_train\.txt.*github\.com/jiyanggao/TALL"),
+        (CharadesSTA, r"charades_sta_train\.txt.*github\.com/line/lighthouse"),
         (CharadesCNM, r"train\.json.*github\.com/minghangz/cpl"),
         (CharadesCD, r"charades_train\.json.*github\.com/yytzsy"),
-        (ActivityNetCaptions, r"train\.json.*densevid"),
+        (ActivityNetCaptions, r"train\.json.*2D-TAN"),
     ],
 )
 def test_missing_labels_say_where_they_are_published(module, message, tmp_path):

@@ -17,6 +17,8 @@ from torch import Tensor
 from vmr_zoo import limits
 from vmr_zoo.errors import InputError, require
 
+_PUBLISHED_KEYS = {"last_hidden_state": "token"}  # TVSum's text files hold `token` and `text`.
+
 
 class Stored(NamedTuple):
     shape: Sequence[int]
@@ -56,9 +58,10 @@ def as_features(array: Any, what: str) -> Tensor:
 
 
 def choose(names: Sequence[str], key: str) -> str:
-    """The only array, or else the one called `key`."""
-    require(len(names) == 1 or key in names, f"it holds the arrays {list(names)}. Name the right one {key!r}.")
-    return names[0] if len(names) == 1 else key
+    """The only array, or else the one called `key`, here or in a published data set."""
+    found = names if len(names) == 1 else [x for x in (key, _PUBLISHED_KEYS.get(key)) if x in names]
+    require(bool(found), f"it holds the arrays {list(names)}. Name the right one {key!r}.")
+    return str(found[0])
 
 
 def _npy_stream(file: IO[bytes], size: int) -> Stored:

@@ -129,7 +129,7 @@ class MomentDataModule(LightningDataModule):
         self.min_batches = min_batches
         self.seed = self._first_epoch = 0
         self.root = Path(root).expanduser()
-        self.video_names = list(video_features or self.layout.default_streams)
+        self.video_names = list(video_features or self.layout.streams_at(self.root))
         self.resample = set(resample or ())
         require(
             self.resample < set(self.video_names),
