@@ -197,7 +197,7 @@ def test_missing_labels_say_where_they_are_published(module, message, tmp_path):
 
 def test_missing_features_say_where_they_are_published(tmp_path, write_jsonl):
     write_jsonl("highlight_test_release.jsonl", [ROW])
-    with pytest.raises(InputError, match=r"'slowfast' features.*slowfast_features.*moment_detr_features\.tar\.gz"):
+    with pytest.raises(InputError, match=r"'slowfast' features.*slowfast_features.*CGDETR"):
         QVHighlights(tmp_path).setup("predict")
 
 

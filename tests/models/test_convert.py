@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from vmr_zoo import InputError, UniVTG, load
-from vmr_zoo.data import CharadesSTA, QVHighlights
+from vmr_zoo.data import CharadesSTA, QVHighlights, glove_features
 from vmr_zoo.data.streams import CLIP_ENCODER
 from vmr_zoo.io.original_inputs import metadata, with_time_last
 from vmr_zoo.io.originals import Original, load_renamed, read_original
@@ -224,6 +224,82 @@ def test_lighthouses_audio_becomes_a_stream_before_the_time(original):
     ours = with_time_last(theirs)
     torch.testing.assert_close(first_layer(ours, video, audio, time), first_layer(theirs, video, time, audio))
     assert [x.name for x in convert(path).trained_on.video] == ["slowfast", "clip", "pann"]
+
+
+def test_audio_past_a_videos_end_is_cut_for_a_converted_model_alone(original, root, answers, vmr_zoo, tmp_path):
+    path = original(ctx_mode="video_audio_tef", a_feat_dim=3, a_feat_dirs=["features/pann"], without=["model_id"])
+    model, audio = convert(path, ["slowfast=4", "clip=6", "pann=3"]), torch.randn(75, 3)
+    model.save_pretrained(tmp_path / "saved")
+    (pann := root / "features/QVHighlight/pann").mkdir(parents=True)
+    for row in answers:
+        clips = len(original.features[f"vid_clip/{row['vid']}"])
+        original.features[f"pann/{row['vid']}"] = audio[:clips]
+        for vid in (row["vid"], f"train_{row['vid']}"):
+            np.save(pann / f"{vid}.npy", audio.numpy())
+    for ours, row in zip(validated(vmr_zoo, tmp_path)[0], answers, strict=True):
+        wanted = retrieved(model, original, row, ("vid_slowfast", "vid_clip", "pann"))
+        np.testing.assert_allclose(ours["pred_relevant_windows"], wanted, atol=2e-4)
+    assert vmr_zoo("fit", *QUICK, "--init_from=saved", "--trainer.max_epochs=1").status == 0
+    assert vmr_zoo("validate", *QUICK).status == 0
+
+    own = vmr_zoo("fit", *QUICK, "--data.video_features=[slowfast, clip, pann]", "--model.hidden_dim=8")
+    assert own.status == 1 and "Streams must have the same clips" in own.err
+    np.save(pann / "v0.npy", audio[:5].numpy())
+    assert "v0.npy has 5" in vmr_zoo("validate", *QUICK, "--ckpt_path=saved").err
+
+
+GLOVE = "a 1 2 3 4 5 6\ndog -3 0 1 0 2 9\nruns 7 1 -1 2 0 0\n. 1 1 1 1 1 2\n"
+SENTENCE, VECTORS = " A  DOG zzz runs.", [[1, 2, 3, 4, 5, 6], [-3, 0, 1, 0, 2, 9], [0] * 6, [0] * 6]
+
+
+def test_a_glove_model_is_scored_from_a_glove_file(original, root, answers, vmr_zoo, tmp_path, write_jsonl):
+    path = original(t_feat_dir="features/qvhighlight/glove", without=["model_id"])
+    assert "glove.6B.300d.txt" in vmr_zoo("convert", path, "--out=saved", "--streams", "slowfast=4", "clip=6").err
+    row = {name: answers[0][name] for name in ("qid", "vid", "duration", "relevant_windows")} | {"query": SENTENCE}
+    for split in ("val", "test"):
+        write_jsonl(f"data/qvhighlights_{split}.jsonl", [row])
+    assert "nlp.stanford.edu" in vmr_zoo("validate", *QUICK, "--ckpt_path=saved").err
+
+    (file := root / "glove.6B.300d.txt").write_text(GLOVE)
+    assert glove_features(file, [SENTENCE, "runs"])[0].tolist() == VECTORS
+    original.features[f"txt_clip/{row['qid']}"] = torch.tensor(VECTORS)
+    model = load("saved")
+    assert model.preprocessing.text(torch.tensor(VECTORS)).tolist() == VECTORS
+    wanted, (found, messages) = retrieved(model, original, row), validated(vmr_zoo, tmp_path)
+    np.testing.assert_allclose(found[0]["pred_relevant_windows"], wanted, atol=2e-4)
+    assert "trained" not in messages and "test/mAP" in vmr_zoo("test", *QUICK, "--ckpt_path=saved").out
+
+    file = file.rename(tmp_path / file.name)
+    again, messages = validated(vmr_zoo, tmp_path, f"--data.text_features={file}")
+    assert again == found and "trained" not in messages
+    other = f"--data.text_features={file.rename(tmp_path / 'glove.840B.300d.txt')}"
+    refused = vmr_zoo("validate", *QUICK, "--ckpt_path=saved", other)
+    assert refused.status == 1 and "trained on glove.6B.300d.txt, not on" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("text", "sentences", "cause"),
+    [
+        ("400000 6\n" + GLOVE, ["a dog"], "not a GloVe text file"),
+        (GLOVE[:-20], ["dog runs"], "line 3: the vector has"),
+        (GLOVE, ["zzz"], "no word of the queries"),
+        (GLOVE, "a dog", "a list of sentences"),
+    ],
+)
+def test_mistakes_with_a_glove_file(text, sentences, cause, tmp_path):
+    (tmp_path / "glove.txt").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        glove_features(tmp_path / "glove.txt", sentences)
+
+
+def test_cg_detrs_folders_for_vgg_and_tvsum_are_understood(original):
+    options = {"v_feat_dirs": ["../features/charades/vgg_features/rgb_features"], "t_feat_dir": "clip_text_features/"}
+    model = convert(original(**options, t_feat_dim=300, clip_length=0.166666, max_v_l=-1, without=["model_id"]))
+    assert (model.trained_on.video[0].name, model.trained_on.text.name) == ("vgg", "glove")
+    assert model.retrieve(torch.randn(184, 10), torch.randn(3, 300), 30)
+    options = {"v_feat_dirs": ["../features/tvsum/video_features"], "t_feat_dir": "../features/tvsum/query_features/"}
+    trained = convert(original(**options, dset_name="tvsum")).trained_on
+    assert (trained.video[0].name, trained.text.name) == ("i3d", None)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def charades(root):
 
 
 def activitynet(root):
-    """The three JSON files, and the challenge's C3D file with a group per video."""
+    """The three JSON files, the challenge's C3D file with a group per video, and Lighthouse's feature folders."""
     root.mkdir()
     video = {"duration": 82.73, "timestamps": [[0.83, 19.86], [60, 17]], "sentences": ["A woman stands.", " She sits."]}
     for split, vids in [("train", ["v_a", "v_-b"]), ("val_1", ["v_c", "v_d"]), ("val_2", ["v_d"])]:
@@ -56,6 +56,8 @@ def activitynet(root):
     with h5py.File(root / "sub_activitynet_v1-3.c3d.hdf5", "w") as file:
         for vid, clips in {"v_a": 309, "v_-b": 14, "v_c": 200, "v_d": 950}.items():
             file[f"{vid}/c3d_features"] = rng.normal(size=(clips, 500))
+            save(root / f"ActivityNet/slowfast/{vid}.npz", "features", 42, 2304)
+            save(root / f"ActivityNet/clip/{vid}.npz", "features", 41, 512)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 
 from vmr_zoo.data import write_synthetic_data
 
@@ -28,6 +29,8 @@ BENCHMARKS = {
     "ddcnet_plus_charades": ("charades", (1024, 0, 256), [12404]),
     "cpl_charades": ("charades", (1024, 0, 256), [12404]),
     "ddcnet_activitynet": ("activitynet", (500, 0, 256), ["v_d_0", "v_d_1"]),
+    "ddcnet_charades_clip_slowfast": ("charades", (2816, 0, 256), [12404]),
+    "ddcnet_activitynet_clip_slowfast": ("activitynet", (2816, 0, 256), ["v_d_0", "v_d_1"]),
 }
 DETRS = ("moment_detr", "qd_detr", "tr_detr", "cg_detr")
 BENCHMARKS |= {f"{name}_qvh": ("qvhighlights", (2816, 512, 256), [20, 21, 22, 23]) for name in DETRS}
@@ -46,6 +49,14 @@ def recall(result):
 
 def test_no_recipe_goes_untested():
     assert {*BENCHMARKS, *SMALL, *YOUTUBE, *BASELINES} == RECIPES
+
+
+@pytest.mark.parametrize("recipe", ["ddcnet_charades", "ddcnet_activitynet"])
+def test_a_recipe_on_other_features_keeps_the_papers_settings(recipe, repository):
+    papers, other = ((repository / f"recipes/{recipe}{x}.yaml").read_text() for x in ("", "_clip_slowfast"))
+    wanted = yaml.safe_load(papers.replace(recipe, f"{recipe}_clip_slowfast"))
+    wanted["data"]["init_args"]["video_features"] = ["slowfast", "clip"]
+    assert yaml.safe_load(other) == wanted
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ def add_convert_command(commands: Any) -> None:
 
 
 def _convert(options: Namespace) -> None:
+    from vmr_zoo.data.layout import GLOVE, GLOVE_FILE
     from vmr_zoo.models.convert import convert
 
     model = convert(options.checkpoint, options.streams, options.vocabulary)
@@ -32,6 +33,11 @@ def _convert(options: Namespace) -> None:
     seconds = model.preprocessing.clip_seconds
     clips = f"clips of {seconds:g} s" if seconds else "clips spread evenly over each video"
     print(f"{options.out} holds a {type(model).__name__}, which reads {shown} in {clips}.")
+    if model.trained_on and model.trained_on.text and model.trained_on.text.name == GLOVE:
+        log.info(
+            f"Its text features come from {GLOVE_FILE}. Put that file in the data's root. For retrieve(), make them "
+            "with vmr_zoo.data.glove_features."
+        )
     if not model.preprocessing.stream_dims:
         log.info(
             f"The checkpoint gives only the streams' total width, {model.video_dim}. Runs read each width from their "

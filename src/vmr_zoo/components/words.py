@@ -156,5 +156,5 @@ def read_glove(path: Path, words: Set[str], dim: int) -> dict[str, Tensor]:
                 len(vectors[word]) == dim,
                 f"{path}, line {number}: the vector has {len(vectors[word])} numbers, but word_dim is {dim}.",
             )
-    require(bool(vectors), f"{path} has no word of the training queries. Give a GloVe text file, unzipped.")
+    require(bool(vectors), f"{path} has no word of the queries. Give a GloVe text file, unzipped.")
     return vectors

@@ -12,6 +12,7 @@ from vmr_zoo.data.benchmarks import (
     YouTubeHighlights,
 )
 from vmr_zoo.data.datamodule import MomentDataModule
+from vmr_zoo.data.glove import glove_features
 from vmr_zoo.data.synthetic import write_synthetic_data
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "TACoS",
     "TVSum",
     "YouTubeHighlights",
+    "glove_features",
     "read_annotations",
     "write_synthetic_data",
 ]

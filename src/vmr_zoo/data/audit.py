@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from vmr_zoo.data.datamodule import MomentDataModule
 
 _UNEVEN = "Most videos have clips of that length. If some rightly have others, add --data.uneven_clips true."
-_OTHER_RATE = "If one has another rate, name it in --data.resample."
+_OTHER_RATE = "If one has another rate, name it in --data.resample. If it runs past the video's end, cut it."
 
 SAMPLED_VIDEOS = 16
 """How many a run looks at for blank clips. Padding is in most videos or in none, and `check` reads them all."""
@@ -65,7 +65,12 @@ class Audit:
         return steps
 
     def videos(
-        self, streams: Mapping[Stream, int], records: Sequence[Annotation], given: float | None, usual: float | None
+        self,
+        streams: Mapping[Stream, int],
+        records: Sequence[Annotation],
+        given: float | None,
+        usual: float | None,
+        cut: Collection[Stream] = (),
     ) -> dict[str, int]:
         """The clips of each valid video.
 
@@ -73,14 +78,16 @@ class Audit:
             streams: With their widths.
             given: The length of a clip, if the user has said it.
             usual: Otherwise a length to hold the videos to, more loosely.
+            cut: The streams that may run on past the others' end.
         """
         vids = dict.fromkeys(record.vid for record in records)
         counts = {stream.store: self.arrays(stream, vids, width) for stream, width in streams.items()}
         valid = [vid for vid in vids if all(vid in x for x in counts.values())]
         counts, clips = {x.store: counts[x.store] for x in streams if not x.resampled}, {}
+        whole = [counts[x.store] for x in streams if not (x.resampled or x in cut)]
         for vid in valid:
             found = [x[vid] for x in counts.values()]
-            if max(found) - min(found) > CLIP_TOLERANCE:
+            if any(x[vid] - min(found) > CLIP_TOLERANCE for x in whole):
                 listed = " and ".join(f"{store.locate(vid)} has {x[vid]}" for store, x in counts.items())
                 self.problems.append(f"Streams must have the same clips, but {listed}. {_OTHER_RATE}")
             else:

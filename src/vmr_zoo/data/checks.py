@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.features import FeatureStore
+from vmr_zoo.data.glove import GloVeStore
+from vmr_zoo.data.layout import GLOVE, GLOVE_FILE
 from vmr_zoo.data.provenance import Features, TrainingData, labels_hash, sample_hashes
 from vmr_zoo.data.samples import Preprocessing, clip_mismatch
 from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
@@ -51,6 +53,9 @@ def other_features(trained: TrainingData | None, prepared: Preprocessing, data: 
     yield from other_scaling(prepared, ours)
     if trained and trained.is_converted and trained.text and ours.fingerprint:
         yield "The model was trained on a vector per token, but `vmr-zoo extract` gave this data one per sentence."
+    elif trained and trained.is_converted and _reads_glove(data) and not _same_text(trained, data):
+        name = trained.text and trained.text.name
+        yield f"The model was trained on {GLOVE_FILE if name == GLOVE else _text(name)}, not on {data.text_name}."
     elif trained and not (prepared.fingerprint and ours.fingerprint) and is_training_data(trained, data):
         pairs = [*zip(trained.video, data.video_streams, strict=False)] if data.needs.video else []
         if data.needs.text and trained.text and data.text_stream and _has_probed_queries(trained, data):
@@ -58,6 +63,10 @@ def other_features(trained: TrainingData | None, prepared: Preprocessing, data: 
         for theirs, stream in pairs:
             if same_values(theirs, stream.store) is False:
                 yield f"{stream.store.path} holds other values than the model was trained on."
+
+
+def _reads_glove(data: MomentDataModule) -> bool:
+    return bool(data.needs.text and data.text_stream and isinstance(data.text_stream.store, GloVeStore))
 
 
 def other_scaling(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:

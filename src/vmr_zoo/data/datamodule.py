@@ -19,13 +19,13 @@ from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, check_blank_clips, check_clip_lengths
 from vmr_zoo.data.crops import SeedingSampler, check_pooling, crop_sizes, whole_up_to
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
-from vmr_zoo.data.features import text_store, video_store
+from vmr_zoo.data.features import video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
 from vmr_zoo.data.provenance import Origin, content_keys, digest, sample_hashes
 from vmr_zoo.data.samples import Needs, Preprocessing, collate
 from vmr_zoo.data.shared_space import are_related, with_shared_space
 from vmr_zoo.data.splits import SplitFiles, check_qids, check_split, fold_of, of_other_videos, repaired
-from vmr_zoo.data.streams import Stream, canonical_name, pooled_sentences
+from vmr_zoo.data.streams import AUDIO, Stream, canonical_name, pooled_sentences, text_stream
 from vmr_zoo.errors import InputError, require, require_positive
 from vmr_zoo.internals import epochs_done
 from vmr_zoo.types import Annotation, Batch, HighlightAnnotation, Sample
@@ -43,7 +43,8 @@ class MomentDataModule(LightningDataModule):
         video_features: The video streams to join, each a folder or an HDF5 file under `root`, or a name
             that the benchmark knows. By default `video`, or the benchmark's default streams.
         text_features: The folder or HDF5 file of text features under `root`. The default is `text`, or the benchmark's
-            own. If this is false, or if a data folder has none, the model learns its own word vectors.
+            own. If this is false, or if a data folder has none, the model learns its own word vectors. A GloVe text
+            file gives each query its `glove_features`, and "glove" finds `glove.6B.300d.txt` in `root`.
         clip_seconds: The length of a clip, in seconds. The default is the length that `vmr-zoo extract` recorded.
             Without either, the clips are spread evenly over each video.
         max_clips: The most clips that a model reads at once. A longer video is cropped in training, and read in chunks
@@ -346,9 +347,8 @@ class MomentDataModule(LightningDataModule):
         textless = set() if self.needs.windows else self.without_text_features(records)
         audit, clips = Audit(deep=False), {}
         if streams:
-            clips = audit.videos(
-                dict(zip(streams, self._stream_dims, strict=True)), records, self.clip_seconds, self.usual_clip_seconds
-            )
+            widths = dict(zip(streams, self._stream_dims, strict=True))
+            clips = audit.videos(widths, records, self.clip_seconds, self.usual_clip_seconds, self._cut_audio)
         if text:
             audit.arrays(text, (record.qid for record in records if record.qid not in textless), self.text_dim)
         if pooled := self.pooled_stream if self.preprocessing.pooled_sentence else None:
@@ -449,13 +449,19 @@ class MomentDataModule(LightningDataModule):
         ]
 
     @property
+    def _cut_audio(self) -> list[Stream]:
+        """Lighthouse's audio may run past a video's end. It is cut for a converted model, whose original cut it too."""
+        streams = zip(self.video_names, self.video_streams, strict=True)
+        return [x for name, x in streams if self.needs.clip_limit and canonical_name(name) == AUDIO]
+
+    @property
     def _timing_stream(self) -> Stream:
         """The first whose clips are the video's."""
         return next(x for x in self.video_streams if not x.resampled)
 
     @cached_property
     def text_stream(self) -> Stream | None:
-        return Stream(text_store(self.text_source.find(self.root)), self.text_source) if self.text_source else None
+        return text_stream(self.text_source, self.root, self._labels.records) if self.text_source else None
 
     @cached_property
     def pooled_stream(self) -> Stream | None:

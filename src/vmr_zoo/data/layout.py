@@ -8,6 +8,9 @@ from typing import Self
 from vmr_zoo.annotations.labels import SUFFIXES
 from vmr_zoo.errors import InputError, require
 
+GLOVE, GLOVE_FILE = "glove", "glove.6B.300d.txt"
+"""The name of the text features that Lighthouse and CG-DETR make from GloVe, and the file that they use."""
+
 _HDF5 = (".hdf5", ".h5")
 
 
@@ -96,6 +99,8 @@ class Layout:
         """The text features to read, if any. `MomentDataModule` explains the choice."""
         if choice is False or (choice is None and self.text_is_optional and not self.text.search(root)):
             return None
+        if choice == GLOVE:
+            return _GLOVE
         return text_features([choice], OWN_DATA) if isinstance(choice, str) and choice else self.text
 
 
@@ -118,6 +123,14 @@ def text_features(stems: Sequence[str], origin: str, folders: Sequence[str] = ()
 def _stores(stems: Sequence[str]) -> list[str]:
     return [stem + suffix for stem in stems for suffix in (("",) if stem.endswith(_HDF5) else ("", *_HDF5))]
 
+
+_GLOVE = Source(
+    "GloVe's word vectors",
+    [*_stores([GLOVE]), GLOVE_FILE],
+    f"{GLOVE_FILE} is in glove.6B.zip, at https://nlp.stanford.edu/projects/glove/. Put it in the root, or give its "
+    "path as --data.text_features.",
+    folders=[".vector_cache"],  # Where those projects download it.
+)
 
 DATA_FOLDER = Layout(
     labels={

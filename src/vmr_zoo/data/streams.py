@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from vmr_zoo.data.features import POOLED, FeatureStore, text_store
-from vmr_zoo.data.layout import Source
+from vmr_zoo.data.glove import GloVeStore
+from vmr_zoo.data.layout import GLOVE, GLOVE_FILE, Source
 from vmr_zoo.data.samples import CLIP_TOLERANCE
 from vmr_zoo.errors import InputError
 from vmr_zoo.types import Annotation
@@ -17,13 +19,14 @@ from vmr_zoo.types import Annotation
 CLIP_ENCODER = "openai/clip-vit-base-patch32"
 """It made the published `clip` stream, and the text features beside it."""
 
-CLIP_TEXT = "clip_text"
-WIDTHS = {"clip": 512, "slowfast": 2304, "resnet": 2048, "pann": 2048, "glove": 300}
+CLIP_TEXT, AUDIO = "clip_text", "pann"
+WIDTHS = {"clip": 512, "slowfast": 2304, "resnet": 2048, AUDIO: 2048, GLOVE: 300}
 
 _SPELLINGS = {
     CLIP_TEXT: r"clip_text(_subs_train|_asr)?|txt_clip|query",
     "vgg": r"(vgg_)?rgb|vgg",
     **{name: name for name in (*WIDTHS, "i3d", "c3d")},
+    GLOVE: f"{GLOVE}|{re.escape(GLOVE_FILE)}",
 }
 
 _TIMED_VIDEOS = 200  # Enough to tell the usual length of a clip.
@@ -80,8 +83,17 @@ def canonical_name(folder: str) -> str:
     return own
 
 
+def text_stream(source: Source, root: Path, records: Sequence[Annotation]) -> Stream:
+    """Stored text features, or those that a GloVe text file gives the records' sentences."""
+    if (path := source.find(root)).suffix == ".txt":
+        return Stream(GloVeStore(path, {str(x.qid): x.query for x in records}), source)
+    return Stream(text_store(path), source)
+
+
 def pooled_sentences(text: Stream, records: Sequence[Annotation]) -> Stream | None:
     """The same files' `pooler_output`, if they hold it."""
+    if isinstance(text.store, GloVeStore):
+        return None
     store = text_store(text.store.path, POOLED)
     for qid in islice((x.qid for x in records if x.qid in store), _PROBED):
         with suppress(InputError):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
+from vmr_zoo.data.layout import GLOVE
 from vmr_zoo.data.provenance import Features, TrainingData
 from vmr_zoo.data.samples import Preprocessing
 from vmr_zoo.data.streams import CLIP_ENCODER, CLIP_TEXT, WIDTHS, canonical_name
@@ -55,12 +56,14 @@ def metadata(original: Original, model: str, video_dim: int, text_dim: int, stre
     clip_seconds = float(original.option("clip_length", int | float))
     require(0 < clip_seconds < math.inf, f"{original.path} has clip_length={clip_seconds}, which is not a length.")
     is_youtube = original.options.get("dset_name") in _YOUTUBE
+    # Six VGG frames a second drift too far from Charades' durations to check against them.
+    is_spread = is_youtube or names == ["vgg"]
 
     text = _text_name(original)
     is_clip = names == ["clip"] and text == CLIP_TEXT and video_dim == text_dim == WIDTHS["clip"]
     preprocessing = Preprocessing(
         stream_dims=widths if all(widths) else None,
-        clip_seconds=None if is_youtube else clip_seconds,
+        clip_seconds=None if is_spread else clip_seconds,
         encoder=CLIP_ENCODER if is_clip else None,
         token_features=True,
         scale_text=not (has_raw_text(original) or original.options.get("no_norm_tfeat")),
@@ -74,14 +77,14 @@ def metadata(original: Original, model: str, video_dim: int, text_dim: int, stre
 def has_raw_text(original: Original) -> bool:
     """Whether the original read a query's features as they are, with no scaling and no limit on the words."""
     of_highlights = original.options.get("dset_name") in _RAW_TEXT and not _is_univtg_code(original)
-    return of_highlights or _text_name(original) == "glove"
+    return of_highlights or _text_name(original) == GLOVE
 
 
 def _text_name(original: Original) -> str:
     folders = original.options.get("v_feat_dirs")
     is_vgg = isinstance(folders, list) and [canonical_name(str(x)) for x in folders[:1]] == ["vgg"]
-    if is_vgg and original.options.get("t_feat_dim") == WIDTHS["glove"]:  # CG-DETR then ignores its folder of text.
-        return "glove"
+    if is_vgg and original.options.get("t_feat_dim") == WIDTHS[GLOVE]:  # CG-DETR then ignores its folder of text.
+        return GLOVE
     return canonical_name(str(original.options.get("t_feat_dir") or "")) or CLIP_TEXT
 
 
@@ -89,6 +92,8 @@ def _named(original: Original, video_dim: int) -> tuple[Features, ...]:
     """The options give the streams' folders and their total width. Published features have known widths."""
     folders = original.options.get("v_feat_dirs")
     names = [canonical_name(str(x)) for x in folders] if isinstance(folders, list) else []
+    if names == ["video_features"] and original.options.get("dset_name") == "tvsum":
+        names = ["i3d"]
     require(
         bool(names) and all(names) and len(set(names)) == len(names),
         f"{original.path} has v_feat_dirs={folders!r:.100}, which does not tell its video streams. Name them in the "

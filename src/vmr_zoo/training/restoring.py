@@ -14,7 +14,7 @@ from torch import Tensor
 from vmr_zoo.components import Plugin
 from vmr_zoo.data import MomentDataModule, leaks
 from vmr_zoo.data.checks import is_training_data, listed, renamed_features, reordering
-from vmr_zoo.data.layout import Layout
+from vmr_zoo.data.layout import GLOVE, Layout
 from vmr_zoo.data.provenance import TrainingData, labels_hash
 from vmr_zoo.data.shared_space import shared_candidates
 from vmr_zoo.errors import InputError, require
@@ -209,6 +209,8 @@ def _adopt_streams(data: Namespace, trained: TrainingData, layers: Layers) -> No
     source, here = layout.text_at(root, text), layout.text_at(root, given.get("text_features"))
     if source is None and here and trained.video:
         adopt("text_features", False, "false")
+    elif text == GLOVE and trained.is_converted:  # If the file is missing, its message says where to get it.
+        adopt("text_features", GLOVE, GLOVE)
     elif source and source.present(root) and (not here or here.search(root) != source.search(root)):
         adopt("text_features", text, str(text).lower() if text is True else text)
 
