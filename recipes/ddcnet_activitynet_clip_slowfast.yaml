@@ -26,4 +26,5 @@ data:
 trainer:
   default_root_dir: runs/ddcnet_activitynet_clip_slowfast
   max_epochs: 30
+  accelerator: cuda
   precision: bf16-mixed

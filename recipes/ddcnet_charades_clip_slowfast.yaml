@@ -28,4 +28,5 @@ data:
 trainer:
   default_root_dir: runs/ddcnet_charades_clip_slowfast
   max_epochs: 30
+  accelerator: cuda
   precision: bf16-mixed

@@ -54,7 +54,7 @@ def other_features(trained: TrainingData | None, prepared: Preprocessing, data: 
     if trained and trained.is_converted and trained.text and ours.fingerprint:
         yield "The model was trained on a vector per token, but `vmr-zoo extract` gave this data one per sentence."
     elif trained and trained.is_converted and _reads_glove(data) and not _same_text(trained, data):
-        name = trained.text and trained.text.name
+        name = trained.text.name if trained.text else None
         yield f"The model was trained on {GLOVE_FILE if name == GLOVE else _text(name)}, not on {data.text_name}."
     elif trained and not (prepared.fingerprint and ours.fingerprint) and is_training_data(trained, data):
         pairs = [*zip(trained.video, data.video_streams, strict=False)] if data.needs.video else []
