@@ -239,10 +239,11 @@ def test_audio_past_a_videos_end_is_cut_for_a_converted_model_alone(original, ro
     for ours, row in zip(validated(vmr_zoo, tmp_path)[0], answers, strict=True):
         wanted = retrieved(model, original, row, ("vid_slowfast", "vid_clip", "pann"))
         np.testing.assert_allclose(ours["pred_relevant_windows"], wanted, atol=2e-4)
-    assert vmr_zoo("fit", *QUICK, "--init_from=saved", "--trainer.max_epochs=1").status == 0
+    fit = "fit", *QUICK, "--trainer.max_epochs=1", "--trainer.accelerator=cpu"
+    assert vmr_zoo(*fit, "--init_from=saved").status == 0
     assert vmr_zoo("validate", *QUICK).status == 0
 
-    own = vmr_zoo("fit", *QUICK, "--data.video_features=[slowfast, clip, pann]", "--model.hidden_dim=8")
+    own = vmr_zoo(*fit, "--data.video_features=[slowfast, clip, pann]", "--model.hidden_dim=8")
     assert own.status == 1 and "Streams must have the same clips" in own.err
     np.save(pann / "v0.npy", audio[:5].numpy())
     assert "v0.npy has 5" in vmr_zoo("validate", *QUICK, "--ckpt_path=saved").err
