@@ -62,6 +62,11 @@ def test_torch_sees_bf16_where_the_kernel_does():
     assert internals.cpu_has_bf16() is ("avx512_bf16" in Path("/proc/cpuinfo").read_text().split())
 
 
+def test_a_call_below_autograd_is_not_recorded():
+    x = torch.ones(1, requires_grad=True)
+    assert not internals.below_autograd(torch.mul, (x, 2)).requires_grad and (2 * x).requires_grad
+
+
 def test_the_rest_answer():
     assert internals.is_first_process() is True
     with pytest.raises(TypeError, match="cannot be called on an instance"):

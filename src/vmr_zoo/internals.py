@@ -59,6 +59,12 @@ def constant_when_traced(function: _Function) -> _Function:
     return function
 
 
+def below_autograd(operator: Callable, arguments: tuple) -> Any:
+    """Call an operator from its own kernel for autograd, which the call would otherwise enter again."""
+    with torch._C._AutoDispatchBelowAutograd():
+        return operator(*arguments)
+
+
 def allocations(profiler: Any) -> list[int]:
     """The bytes that each tensor took, or gave back, in order of time. `events()` would sum them by operator."""
     events = [x for x in profiler.profiler.kineto_results.events() if x.name() == "[memory]"]

@@ -51,6 +51,12 @@ def test_half_precision_is_float32_rounded_once(dtype):
     check_parity(cpu, torch.device("cpu"), dtype, tolerance=torch.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("directions", [None, 1])
+@pytest.mark.parametrize("channels", [5, 16])
+def test_one_block_needs_no_axis_of_directions(directions, channels):
+    check_parity(cpu, torch.device("cpu"), torch.float32, (2, 35, channels, 3), tolerance=1e-5, directions=directions)
+
+
 def test_channels_need_not_be_contiguous():
     inputs = [torch.randn(2, 16, 5).mT, torch.randn(16, 4), torch.randn(16)]
     assert_matches_reference("causal_conv", inputs, torch.rand(2, 5) > 0.2, False)

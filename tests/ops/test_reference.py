@@ -30,3 +30,9 @@ def test_conv_on_paper(reverse, sums):
     mask = torch.tensor([[True, False, True]])
     y = reference.causal_conv(column(1, 99, 3), torch.tensor([[1.0, 2.0]]), torch.tensor([0.5]), mask, reverse)
     assert y.flatten().tolist() == pytest.approx([silu(total) for total in sums])
+
+
+def test_two_directions_on_paper():
+    x, weight = torch.stack([column(1, 99, 3), column(2, 99, 5)], dim=2), torch.tensor([[1.0, 2.0], [3.0, 1.0]])
+    y = reference.causal_conv(x, weight, torch.tensor([0.5, 0]), mask=torch.tensor([[1, 0, 1]]).bool(), reverse=False)
+    assert y.flatten().tolist() == pytest.approx([silu(total) for total in (2.5, 17, 0, 0, 7.5, 5)])

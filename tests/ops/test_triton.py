@@ -15,9 +15,10 @@ import torch
 from vmr_zoo.ops import layout, triton
 from vmr_zoo.ops.parity import check_parity
 layout.kernels_for = lambda device: "triton"
-for dtype, size, taps, share_masked in {cases}:
+for dtype, size, taps, share_masked, *directions in {cases}:
     # The interpreter cuts bf16 off where a GPU rounds it.
-    check_parity(triton, torch.device("cpu"), dtype, size, taps, share_masked, max(1e-5, 2 * torch.finfo(dtype).eps))
+    tolerance = max(1e-5, 2 * torch.finfo(dtype).eps)
+    check_parity(triton, torch.device("cpu"), dtype, size, taps, share_masked, tolerance, *directions)
 """
 
 
@@ -26,9 +27,10 @@ for dtype, size, taps, share_masked in {cases}:
     [
         "[(torch.float32, (1, 1, 1, 1), 1, 0), (torch.float32, (2, 19, 37, 5), 4, 0.3)]",
         "[(x, (2, 18, 8, 3), 4, 0.3) for x in (torch.bfloat16, torch.float16)]",
-        "[(torch.float32, (1, 48, 70, 16), 3, 0), (torch.float32, (2, 3, 4, 2), 5, 1)]",
+        "[(torch.float32, (1, 32, 130, 16), 3, 0, None), (torch.float32, (2, 3, 4, 2), 5, 1)]",
+        "[(torch.float32, (1, 150, 2, 2), 4, 0.96)]",
     ],
-    ids=["odd sizes", "half precision", "whole chunks, and no valid step"],
+    ids=["odd sizes", "half precision", "whole chunks, and no valid step", "long holes"],
 )
 def test_under_the_interpreter_outputs_and_all_gradients_match_the_reference(cases):
     script = PARITY.format(cases=cases)

@@ -46,9 +46,9 @@ for dtype, time, channels, state in [
     *((dtype, 110, 512, 16) for dtype in (torch.float32, torch.bfloat16, torch.float16)),
     (torch.float32, 1, 1, 1),
 ]:
-    x, B = (torch.zeros(2, time, width, dtype=dtype, requires_grad=True) for width in (channels, state))
-    A, D, mask = torch.zeros(channels, state), torch.zeros(channels), torch.ones(2, time, dtype=torch.bool)
-    u = backend.causal_conv(x, torch.zeros(channels, 4), D, mask, False)
+    x, B = (torch.zeros(2, time, 2, width, dtype=dtype, requires_grad=True) for width in (channels, state))
+    A, D, mask = torch.zeros(2 * channels, state), torch.zeros(2 * channels), torch.ones(2, time, dtype=torch.bool)
+    u = backend.causal_conv(x, torch.zeros(2 * channels, 4), D, mask, False)
     backend.selective_scan(u, x, A, B, B, D, x, D, mask, True).sum().backward()
 with torch.no_grad():
     backend.selective_scan(u, x, A, B, B, D, x, D, mask, True)

@@ -22,6 +22,7 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: 
     return _recomputed(reference.causal_conv, x, weight, bias, mask, reverse)
 
 
+@reference.in_each_direction
 def selective_scan(
     u: Tensor,
     delta: Tensor,

@@ -19,9 +19,11 @@ from torch import Size, Tensor
 from torch.autograd.function import once_differentiable
 from torch.utils.flop_counter import register_flop_formula
 
+from vmr_zoo.internals import below_autograd
 from vmr_zoo.ops import layout
 from vmr_zoo.ops.layout import check_conv, check_scan, check_shapes, states_shape
 
+_OPS = torch.ops.vmr_zoo
 _CONV = "Tensor x, Tensor weight, Tensor bias, Tensor mask, bool reverse"
 _SCAN = (
     "Tensor u, Tensor delta, Tensor A, Tensor B, Tensor C, Tensor D, Tensor z, Tensor delta_bias, Tensor mask, "
@@ -31,7 +33,7 @@ _SCAN = (
 
 def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor:
     """See `vmr_zoo.ops.reference.causal_conv`."""
-    return torch.ops.vmr_zoo.causal_conv.default(x, weight, bias, mask, reverse)
+    return _OPS.causal_conv.default(x, weight, bias, mask, reverse)
 
 
 def selective_scan(
@@ -48,7 +50,7 @@ def selective_scan(
 ) -> Tensor:
     """See `vmr_zoo.ops.reference.selective_scan`."""
     inputs = u, delta, A, B, C, D, z, delta_bias, mask, reverse
-    return torch.ops.vmr_zoo.selective_scan.default(*inputs, torch.is_grad_enabled())[0]
+    return _OPS.selective_scan.default(*inputs, torch.is_grad_enabled())[0]
 
 
 @cache
@@ -106,7 +108,7 @@ def _register(name: str, schema: str, real: Callable, fake: Callable, flops: Cal
     torch.library.define(f"vmr_zoo::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
     torch.library.impl(f"vmr_zoo::{name}", "default", real)
     torch.library.register_fake(f"vmr_zoo::{name}", fake)
-    register_flop_formula(getattr(torch.ops.vmr_zoo, name))(flops)
+    register_flop_formula(getattr(_OPS, name))(flops)
 
 
 _register("causal_conv", f"({_CONV}) -> Tensor", _conv, lambda x, *_: x.new_empty(x.shape), _conv_flops)
@@ -133,32 +135,49 @@ _register(
 )
 
 
-def _save_conv(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    *tensors, ctx.reverse = inputs
-    ctx.save_for_backward(*tensors)
+class _Conv(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        *tensors, ctx.reverse = arguments
+        ctx.save_for_backward(*tensors)
+        return below_autograd(_OPS.causal_conv.default, arguments)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return *_OPS.causal_conv_backward.default(*ctx.saved_tensors, ctx.reverse, dy), None, None
 
 
-@once_differentiable
-def _conv_gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-    return *torch.ops.vmr_zoo.causal_conv_backward.default(*ctx.saved_tensors, ctx.reverse, dy), None, None
+class _Scan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        *tensors, ctx.reverse, ctx.kept_states = arguments
+        y, states = below_autograd(_OPS.selective_scan.default, arguments)
+        ctx.save_for_backward(*tensors, states)
+        ctx.mark_non_differentiable(states)
+        ctx.set_materialize_grads(False)
+        return y, states
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dy: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        if dy is None:
+            return 11 * (None,)
+        *tensors, states = ctx.saved_tensors
+        if not ctx.kept_states:  # As in a program that was exported under no_grad.
+            states = _OPS.selective_scan.default(*tensors, ctx.reverse, True)[1]
+        return *_OPS.selective_scan_backward.default(*tensors, ctx.reverse, states, dy), None, None, None
 
 
-def _save_scan(ctx: Any, inputs: tuple, output: tuple[Tensor, Tensor]) -> None:
-    *tensors, ctx.reverse, ctx.kept_states = inputs
-    ctx.save_for_backward(*tensors, output[1])
-    ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
+def _register_gradients(name: str, function: type[torch.autograd.Function]) -> None:
+    """As `torch.library.register_autograd` does, whose wrapper takes longer than a small kernel."""
+    operator = getattr(_OPS, name).default
+
+    def differentiable(*arguments: Any) -> Any:
+        return function.apply(*arguments) if torch.is_grad_enabled() else below_autograd(operator, arguments)
+
+    torch.library.impl(f"vmr_zoo::{name}", "Autograd", differentiable)
 
 
-@once_differentiable
-def _scan_gradients(ctx: Any, dy: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-    if dy is None:
-        return 11 * (None,)
-    *tensors, states = ctx.saved_tensors
-    if not ctx.kept_states:  # As in a program that was exported under no_grad.
-        states = torch.ops.vmr_zoo.selective_scan.default(*tensors, ctx.reverse, True)[1]
-    return *torch.ops.vmr_zoo.selective_scan_backward.default(*tensors, ctx.reverse, states, dy), None, None, None
-
-
-torch.library.register_autograd("vmr_zoo::causal_conv", _conv_gradients, setup_context=_save_conv)
-torch.library.register_autograd("vmr_zoo::selective_scan", _scan_gradients, setup_context=_save_scan)
+_register_gradients("causal_conv", _Conv)
+_register_gradients("selective_scan", _Scan)

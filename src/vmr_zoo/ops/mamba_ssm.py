@@ -3,11 +3,12 @@
 from mamba_ssm.ops import selective_scan_interface
 from torch import Tensor
 
-from vmr_zoo.ops.reference import causal_conv, pack, unpack, visiting_order
+from vmr_zoo.ops.reference import causal_conv, in_each_direction, pack, unpack, visiting_order
 
 __all__ = ["causal_conv", "selective_scan"]
 
 
+@in_each_direction
 def selective_scan(
     u: Tensor,
     delta: Tensor,

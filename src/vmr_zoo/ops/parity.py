@@ -20,26 +20,29 @@ def check_parity(
     taps: int = 4,
     share_masked: float = 0.3,
     tolerance: float | None = None,
+    directions: int | None = 2,
 ) -> None:
     """Raise an `ArithmeticError` unless outputs and gradients agree, in both directions. Seeds are left alone.
 
     Args:
         size: Batch, time, channels and state.
+        directions: With None, the sequences have no such axis.
     """
     batch, time, channels, state = size
+    leading, width = (batch, time, directions) if directions else (batch, time), channels * (directions or 1)
     generator = torch.Generator().manual_seed(0)
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, generator=generator, device="cpu", dtype=torch.float32).to(device)
 
-    u, delta, z, dy = random(batch, time, 4 * channels).to(dtype).chunk(4, dim=-1)
-    B, C = random(batch, time, 2 * state).to(dtype).chunk(2, dim=-1)
+    u, delta, z, dy = random(*leading, 4 * channels).to(dtype).chunk(4, dim=-1)
+    B, C = random(*leading, 2 * state).to(dtype).chunk(2, dim=-1)
     mask = torch.special.ndtr(random(batch, time)) >= share_masked
     u, delta, z, B, C = (_poisoned(x, mask) for x in (u, delta, z, B, C))
     operations = {
-        "causal_conv": {"x": u, "weight": random(channels, taps), "bias": random(channels)},
-        "selective_scan": {"u": u, "delta": delta, "A": -random(channels, state).exp(), "B": B, "C": C}
-        | {"D": random(channels), "z": z, "delta_bias": random(channels) - 3},
+        "causal_conv": {"x": u, "weight": random(width, taps), "bias": random(width)},
+        "selective_scan": {"u": u, "delta": delta, "A": -random(width, state).exp(), "B": B, "C": C}
+        | {"D": random(width), "z": z, "delta_bias": random(width) - 3},
     }
     for operation, inputs in operations.items():
         exact = {name: x.cpu().double() for name, x in inputs.items()}
@@ -54,7 +57,7 @@ def check_parity(
 
 def _poisoned(x: Tensor, mask: Tensor) -> Tensor:
     """A kernel may read a masked step, but nothing of it may reach a result. In place, so that a slice stays one."""
-    return x.masked_fill_(~mask[..., None], torch.nan)
+    return x.masked_fill_(~mask.view(*mask.shape, *(1,) * (x.ndim - 2)), torch.nan)
 
 
 def _results(

@@ -2,12 +2,37 @@
 
 Both operations visit a sample's valid steps only, first to last or, with `reverse`, last to first. Masked
 steps may lie anywhere: they are skipped as if they were not there, and their output is 0.
+
+One call can also serve several blocks. Each sequence is then (batch, time, directions, channels), and the blocks'
+parameters follow one another along their first axis. The second block goes the opposite way to the first.
 """
+
+from collections.abc import Callable
+from functools import wraps
+from inspect import signature
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
+
+_Operation = TypeVar("_Operation", bound=Callable[..., Tensor])
+
+
+def in_each_direction(operation: _Operation) -> _Operation:
+    """Let an operation that is written for one block take sequences with an axis of directions too."""
+    names = [*signature(operation).parameters]
+
+    @wraps(operation)
+    def apply(*arguments: Any, **named: Any) -> Tensor:
+        *tensors, mask, reverse = *arguments, *(named[name] for name in names[len(arguments) :])
+        if tensors[0].ndim == 3:
+            return operation(*arguments, **named)
+        blocks = zip(*(x.unbind(2) if x.ndim == 4 else x.chunk(tensors[0].shape[2]) for x in tensors), strict=True)
+        return torch.stack([operation(*block, mask, reverse != (i % 2 == 1)) for i, block in enumerate(blocks)], dim=2)
+
+    return cast(_Operation, apply)
 
 
 def visiting_order(mask: Tensor, reverse: bool) -> Tensor:
@@ -24,6 +49,7 @@ def unpack(y: Tensor, order: Tensor, mask: Tensor) -> Tensor:
     return y.take_along_dim(order.argsort(dim=1)[..., None], dim=1).masked_fill(~mask[..., None], 0)
 
 
+@in_each_direction
 def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor:
     """SiLU of a depthwise convolution over each step and those visited just before it.
 
@@ -40,6 +66,7 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: 
     return unpack(rearrange(F.silu(y), "b c t -> b t c"), order, mask)
 
 
+@in_each_direction
 def selective_scan(
     u: Tensor,
     delta: Tensor,

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vmr_zoo.ops.cpu import conv, scan
-from vmr_zoo.ops.cpu.tasks import GROUP, launch
+from vmr_zoo.ops.cpu.tasks import launch
 from vmr_zoo.ops.layout import LANES, in_rows
 from vmr_zoo.ops.library import causal_conv, selective_scan
 
@@ -18,25 +18,25 @@ __all__ = ["causal_conv", "selective_scan"]
 
 
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor:
-    inputs = _conv_inputs(x, weight, bias)
-    y = inputs[0].new_empty(inputs[0].shape)
-    launch(conv.forward, *inputs, mask.cpu(), y, reverse=reverse)
+    signal = _in_lanes(x, _stored(x))
+    y = _empty(signal)
+    launch(conv.forward, signal, _on_host(weight), _on_host(bias), mask.cpu(), y, reverse=reverse)
     return _like(x, y)
 
 
 def conv_backward(
     x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool, dy: Tensor
 ) -> tuple[Tensor, ...]:
-    signal, *parameters = _conv_inputs(x, weight, bias)
-    dx, dweight, dbias = signal.new_empty(signal.shape), *(p.new_zeros(len(x), *p.shape) for p in parameters)
-    launch(conv.backward, signal, *parameters, _in_lanes(dy, dx.dtype), mask.cpu(), dx, dweight, dbias, reverse=reverse)
-    return _like(x, dx), _like(weight, dweight.sum(0).T), _like(bias, dbias.sum(0))
+    inputs = _in_lanes(x, stored := _stored(x)), _on_host(weight), _on_host(bias)
+    gradients = [_empty(each) for each in inputs]
+    launch(conv.backward, *inputs, _in_lanes(dy, stored), mask.cpu(), *gradients, reverse=reverse)
+    return tuple(map(_like, (x, weight, bias), gradients))
 
 
 def scan_forward(*arguments: Any) -> Tensor:
     *originals, mask, reverse, states = arguments
     inputs = _scan_inputs(*originals)
-    y = inputs[0].new_empty(inputs[0].shape)
+    y = _empty(inputs[0])
     starts = states if states.is_cpu else torch.empty_like(states, device="cpu")
     launch(scan.forward, *inputs, mask.cpu(), y, starts, reverse=reverse)
     if not states.is_cpu:
@@ -46,27 +46,18 @@ def scan_forward(*arguments: Any) -> Tensor:
 
 def scan_backward(*arguments: Any) -> tuple[Tensor, ...]:
     *originals, mask, reverse, states, dy = arguments
-    u, _, A, B, _, D, *_ = inputs = _scan_inputs(*originals)
-    du, ddelta, dz = (u.new_empty(u.shape) for _ in range(3))
-    dA, dD, dbias = (p.new_zeros(len(u), *p.shape) for p in (A, D, D))
-    dB, dC = B.new_zeros(2, -(-u.shape[2] // GROUP), *B.shape)
-    given = _in_lanes(states), _in_lanes(dy, u.dtype), mask.cpu()
-    launch(scan.backward, *inputs, *given, du, ddelta, dA, dB, dC, dD, dz, dbias, reverse=reverse)
-    gradients = du, ddelta, dA.sum(0).T, dB.sum(0), dC.sum(0), dD.sum(0), dz, dbias.sum(0)
+    inputs = _scan_inputs(*originals)
+    given, gradients = (in_rows(_on_host(states)), _in_lanes(dy, inputs[0].dtype)), [_empty(x) for x in inputs]
+    launch(scan.backward, *inputs, *given, mask.cpu(), *gradients, reverse=reverse)
     return tuple(map(_like, originals, gradients))
-
-
-def _conv_inputs(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-    return _in_lanes(x, _stored(x)), _in_lanes(weight.T), _in_lanes(bias)
 
 
 def _scan_inputs(
     u: Tensor, delta: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, z: Tensor, delta_bias: Tensor
 ) -> tuple[Tensor, ...]:
     stored = _stored(u)
-    u, delta, z = (_in_lanes(x, stored) for x in (u, delta, z))
-    B, C = (in_rows(x.cpu().float()) for x in (B, C))
-    return u, delta, _in_lanes(A.T), B, C, _in_lanes(D), z, _in_lanes(delta_bias)
+    u, delta, z = _in_lanes(u, stored), _in_lanes(delta, stored), _in_lanes(z, stored)
+    return u, delta, _on_host(A), _sequence(B), _sequence(C), _on_host(D), z, _on_host(delta_bias)
 
 
 def _stored(x: Tensor) -> torch.dtype:
@@ -74,15 +65,27 @@ def _stored(x: Tensor) -> torch.dtype:
     return torch.bfloat16 if x.dtype == torch.bfloat16 else torch.float32
 
 
-def _in_lanes(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """`x` on the host, with its last axis contiguous and padded to whole vectors."""
-    if missing := -x.shape[-1] % LANES:
-        x = F.pad(x, (0, missing))
-    return in_rows(x if x.is_cpu and x.dtype == dtype else x.to("cpu", dtype))
+def _on_host(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return x if x.is_cpu and x.dtype == dtype else x.to("cpu", dtype)
+
+
+def _sequence(x: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """`x` on the host, as (batch, time, directions, channels) with its last axis contiguous."""
+    return in_rows(_on_host(x if x.ndim == 4 else x.unsqueeze(2), dtype))
+
+
+def _in_lanes(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Likewise, with its channels padded to whole vectors."""
+    missing = -x.shape[-1] % LANES
+    return _sequence(F.pad(x, (0, missing)) if missing else x, dtype)
+
+
+def _empty(x: Tensor) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def _like(x: Tensor, y: Tensor) -> Tensor:
-    """`y`, contiguous and without its padding, with the type and device of `x`."""
+    """`y` without its padding, and with the shape, type and device of `x`."""
     if y.shape != x.shape:
-        y = y[tuple(map(slice, x.shape))]
-    return (y if x.is_cpu and x.dtype == y.dtype else y.to(x.device, x.dtype)).contiguous()
+        y = y[..., : x.shape[-1]].reshape(x.shape).contiguous()
+    return y if x.is_cpu and x.dtype == y.dtype else y.to(x.device, x.dtype)

@@ -1,18 +1,28 @@
 # mypy: ignore-errors
-"""The convolution's kernels. `weight` is (taps, channels), and channels are a multiple of `LANES`."""
+"""The convolution's kernels. Sequences are (batch, time, directions, channels), in whole vectors of channels."""
 
 import numpy as np
 from numba import njit, prange
 
 from vmr_zoo.ops.cpu.simd import LANES, accumulate, load, prefetch, sigmoid, silu_and_slope, splat, store
-from vmr_zoo.ops.cpu.tasks import ahead, clear_masked, scratch, task_count, task_place, visited
+from vmr_zoo.ops.cpu.tasks import (
+    ahead,
+    clear_masked,
+    in_lanes,
+    new_shares,
+    scratch,
+    sum_shares,
+    task_count,
+    task_place,
+    visited,
+)
 
 
 @njit
 def _forward(arrays, reverse, task):
     x, weight, bias, mask, y = arrays
-    b, _, group = task_place(x, task)
-    x, weight, bias, y = x[b, :, group], weight[:, group], bias[group], y[b, :, group]
+    b, d, reverse, _, group = task_place(x, task, reverse)
+    x, weight, bias, y = x[b, :, d, group], weight[d, :, group], bias[d, 0, group], y[b, :, d, group]
     steps, taps = visited(mask[b], reverse), len(weight)
     clear_masked(y, mask[b])
     for i in range(len(steps)):
@@ -29,9 +39,9 @@ def _forward(arrays, reverse, task):
 @njit
 def _backward(arrays, reverse, task):
     x, weight, bias, dy, mask, dx, dweight, dbias = arrays
-    b, _, group = task_place(x, task)
-    x, dy, dx, dweight = x[b, :, group], dy[b, :, group], dx[b, :, group], dweight[b, :, group]
-    weight, bias, dbias = weight[:, group], bias[group], dbias[b, group]
+    b, d, reverse, _, group = task_place(x, task, reverse)
+    x, dy, dx, dweight = x[b, :, d, group], dy[b, :, d, group], dx[b, :, d, group], dweight[b, d, :, group]
+    weight, bias, dbias = weight[d, :, group], bias[d, 0, group], dbias[b, d, 0, group]
     steps, taps = visited(mask[b], reverse), len(weight)
     # The gradients of the latest sums, twice over, so that `taps` of them always lie in a row.
     dtotals = scratch(2 * taps, x.shape[1])
@@ -59,19 +69,27 @@ def _backward(arrays, reverse, task):
             store(dx, (t, c), dx_t)
 
 
-def forward(arrays, reverse, threaded):
+def forward(given, reverse, threaded):
+    x, weight, bias, mask, y = given
+    arrays = x, in_lanes(weight, x), in_lanes(bias[:, None], x), mask, y
     if threaded:
-        for task in prange(task_count(arrays[0])):
+        for task in prange(task_count(x)):
             _forward(arrays, reverse, np.int64(task))
     else:
-        for task in range(task_count(arrays[0])):
+        for task in range(task_count(x)):
             _forward(arrays, reverse, task)
 
 
-def backward(arrays, reverse, threaded):
+def backward(given, reverse, threaded):
+    x, weight, bias, dy, mask, dx, dweight, dbias = given
+    taps, offsets = in_lanes(weight, x), in_lanes(bias[:, None], x)
+    of_weight, of_bias = new_shares(taps, x), new_shares(offsets, x)
+    arrays = x, taps, offsets, dy, mask, dx, of_weight, of_bias
     if threaded:
-        for task in prange(task_count(arrays[0])):
+        for task in prange(task_count(x)):
             _backward(arrays, reverse, np.int64(task))
     else:
-        for task in range(task_count(arrays[0])):
+        for task in range(task_count(x)):
             _backward(arrays, reverse, task)
+    sum_shares(of_weight, dweight)
+    sum_shares(of_bias, dbias[:, None])

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""The scan's kernels. `A` is (state, channels), and channels are a multiple of `LANES`.
+"""The scan's kernels. Sequences are (batch, time, directions, channels), in whole vectors of channels.
 
 The forward pass takes one step at a time, and keeps the state once every `CHUNK` steps. The backward pass recomputes
 the states between, a chunk at a time, so that its working set stays in cache at any length.
@@ -23,7 +23,18 @@ from vmr_zoo.ops.cpu.simd import (
     spread,
     store,
 )
-from vmr_zoo.ops.cpu.tasks import ahead, clear_masked, scratch, task_count, task_place, visited
+from vmr_zoo.ops.cpu.tasks import (
+    ahead,
+    clear_masked,
+    group_count,
+    in_lanes,
+    new_shares,
+    scratch,
+    sum_shares,
+    task_count,
+    task_place,
+    visited,
+)
 from vmr_zoo.ops.layout import CHUNKS
 
 CHUNK = CHUNKS["cpu"]
@@ -43,19 +54,20 @@ def _gather(B, C, steps, BC):
 
 
 @njit
-def _keep(states, starts, b, number, first):
+def _keep(states, starts, block, number, first):
     size = starts.shape[2]
     for n in range(size):
         for c in range(0, states.size // size, LANES):
-            store(starts, (b, number, n, first + c), load(states, (0, c * size + n * LANES)))
+            store(starts, (block, number, n, first + c), load(states, (0, c * size + n * LANES)))
 
 
 @njit
 def _forward(arrays, reverse, task):
     u, delta, A, B, C, D, z, bias, mask, y, starts = arrays
-    b, _, group = task_place(u, task)
-    u, delta, z, y = u[b, :, group], delta[b, :, group], z[b, :, group], y[b, :, group]
-    A, D, bias = A[:, group], D[group], bias[group]
+    b, d, reverse, _, group = task_place(u, task, reverse)
+    block, B, C = b * u.shape[2] + d, B[b, :, d], C[b, :, d]
+    u, delta, z, y = u[b, :, d, group], delta[b, :, d, group], z[b, :, d, group], y[b, :, d, group]
+    A, D, bias = A[d, :, group], D[d, 0, group], bias[d, 0, group]
     steps, (size, width) = visited(mask[b], reverse), A.shape
     states, rates = scratch(1, size * width), scratch(1, size * width)  # In the order that the inner loop reads.
     dts, totals = scratch(1, width), scratch(1, width)
@@ -64,12 +76,12 @@ def _forward(arrays, reverse, task):
             store(rates, (0, c * size + n * LANES), load(A, (n, c)) * LOG2_E)
     clear_masked(y, mask[b])
     for number in range(-(-len(steps) // CHUNK), starts.shape[1]):
-        _keep(states, starts, b, number, group.start)  # Zeros, so that no part of a result is left to chance.
+        _keep(states, starts, block, number, group.start)  # Zeros, so that no part of a result is left to chance.
 
     for i in range(len(steps)):
         t = steps[i]
         if starts.size and i % CHUNK == 0:  # There is no room for them where no backward pass follows.
-            _keep(states, starts, b, i // CHUNK, group.start)
+            _keep(states, starts, block, i // CHUNK, group.start)
         # Three short loops overlap their latencies better than a long one.
         for c in range(0, width, LANES):
             store(dts, (0, c), softplus(load(delta, (t, c)) + load(bias, (c,))))
@@ -83,9 +95,9 @@ def _forward(arrays, reverse, task):
             drive, total = dt * u_t, load(D, (c,)) * u_t
             for n in range(size):
                 at = (0, c * size + n * LANES)
-                h = exp2(dt * load(rates, at)) * load(states, at) + drive * spread(B, (b, t, n))
+                h = exp2(dt * load(rates, at)) * load(states, at) + drive * spread(B, (t, n))
                 store(states, at, h)
-                total += h * spread(C, (b, t, n))
+                total += h * spread(C, (t, n))
             store(totals, (0, c), total)
         for c in range(0, width, LANES):
             z_t = load(z, (t, c))
@@ -95,11 +107,12 @@ def _forward(arrays, reverse, task):
 @njit
 def _backward(arrays, reverse, task):
     u, delta, A, B, C, D, z, bias, starts, dy, mask, du, ddelta, dA, dB, dC, dD, dz, dbias = arrays
-    b, g, group = task_place(u, task)
-    u, delta, z, dy = u[b, :, group], delta[b, :, group], z[b, :, group], dy[b, :, group]
-    du, ddelta, dz, dA = du[b, :, group], ddelta[b, :, group], dz[b, :, group], dA[b, :, group]
-    A, D, bias, dD, dbias = A[:, group], D[group], bias[group], dD[b, group], dbias[b, group]
-    starts = starts[b, :, :, group]
+    b, d, reverse, g, group = task_place(u, task, reverse)
+    starts = starts[b * u.shape[2] + d, :, :, group]
+    u, delta, z, dy = u[b, :, d, group], delta[b, :, d, group], z[b, :, d, group], dy[b, :, d, group]
+    du, ddelta, dz, dA = du[b, :, d, group], ddelta[b, :, d, group], dz[b, :, d, group], dA[b, d, :, group]
+    A, D, bias = A[d, :, group], D[d, 0, group], bias[d, 0, group]
+    dB, dC, dD, dbias = dB[g, b, :, d], dC[g, b, :, d], dD[b, d, 0, group], dbias[b, d, 0, group]
     steps, (size, width) = visited(mask[b], reverse), A.shape
     blocks = width // LANES
     # Rows are one vector longer than they need be, so that they do not all fall into the same cache sets.
@@ -112,7 +125,7 @@ def _backward(arrays, reverse, task):
 
     for number in range(-(-len(steps) // CHUNK) - 1, -1, -1):
         chunk = steps[number * CHUNK : (number + 1) * CHUNK]
-        _gather(B[b], C[b], chunk, BC)
+        _gather(B[b, :, d], C[b, :, d], chunk, BC)
         for i in range(len(chunk)):
             t, at = chunk[i], i * RECORD
             for k in range(blocks):
@@ -176,24 +189,53 @@ def _backward(arrays, reverse, task):
                 accumulate(dD, (c,), dtotal * u_t)
             for n in range(size):
                 of_B, of_C = (n, i * PAIR), (n, i * PAIR + LANES)
-                dB[g, b, t, n], dC[g, b, t, n] = lane_sum(load(dBC, of_B)), lane_sum(load(dBC, of_C))
+                dB[t, n], dC[t, n] = lane_sum(load(dBC, of_B)), lane_sum(load(dBC, of_C))
                 store(dBC, of_B, splat(0))
                 store(dBC, of_C, splat(0))
 
 
-def forward(arrays, reverse, threaded):
+@njit
+def _group_shares(B, u):
+    """Room for the share of B's or C's gradient that each group of channels has."""
+    return np.zeros((group_count(u), *B.shape), np.float32)
+
+
+@njit
+def _sum_groups(shares, gradient):
+    groups, batch, time, directions, size = shares.shape
+    for b, t, d in np.ndindex(batch, time, directions):
+        for n in range(size):
+            total = np.float32(0)
+            for g in range(groups):
+                total += shares[g, b, t, d, n]
+            gradient[b, t, d, n] = total
+
+
+def forward(given, reverse, threaded):
+    u, delta, A, B, C, D, z, bias, mask, y, starts = given
+    arrays = u, delta, in_lanes(A, u), B, C, in_lanes(D[:, None], u), z, in_lanes(bias[:, None], u), mask, y, starts
     if threaded:
-        for task in prange(task_count(arrays[0])):
+        for task in prange(task_count(u)):
             _forward(arrays, reverse, np.int64(task))
     else:
-        for task in range(task_count(arrays[0])):
+        for task in range(task_count(u)):
             _forward(arrays, reverse, task)
 
 
-def backward(arrays, reverse, threaded):
+def backward(given, reverse, threaded):
+    u, delta, A, B, C, D, z, bias, starts, dy, mask, du, ddelta, dA, dB, dC, dD, dz, dbias = given
+    rates, skips, offsets = in_lanes(A, u), in_lanes(D[:, None], u), in_lanes(bias[:, None], u)
+    of_A, of_D, of_bias = new_shares(rates, u), new_shares(skips, u), new_shares(offsets, u)
+    of_B, of_C = _group_shares(B, u), _group_shares(C, u)
+    arrays = u, delta, rates, B, C, skips, z, offsets, starts, dy, mask, du, ddelta, of_A, of_B, of_C, of_D, dz, of_bias
     if threaded:
-        for task in prange(task_count(arrays[0])):
+        for task in prange(task_count(u)):
             _backward(arrays, reverse, np.int64(task))
     else:
-        for task in range(task_count(arrays[0])):
+        for task in range(task_count(u)):
             _backward(arrays, reverse, task)
+    sum_shares(of_A, dA)
+    sum_shares(of_D, dD[:, None])
+    sum_shares(of_bias, dbias[:, None])
+    _sum_groups(of_B, dB)
+    _sum_groups(of_C, dC)

@@ -4,17 +4,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from triton import cdiv, next_power_of_2
 
-from vmr_zoo.ops.layout import CHUNKS, in_rows
+from vmr_zoo.ops.layout import CHUNKS, in_rows, sizes
 from vmr_zoo.ops.library import causal_conv, selective_scan
 from vmr_zoo.ops.triton import conv, scan
 
 __all__ = ["causal_conv", "selective_scan"]
 
-CONV_TILE = {"ROWS": 16, "COLUMNS": 64}
 # A program is one warp, so that the sums in each step never wait for another. No size has been tuned on a GPU.
-SCAN_TILE = {"COLUMNS": 32, "CHUNK": CHUNKS["triton"]}
+CONV_TILE = {"ROWS": 16, "COLUMNS": 128, "num_warps": 1}
+SCAN_TILE = {"COLUMNS": 32, "CHUNK": CHUNKS["triton"], "num_warps": 1}
 
 
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor:
@@ -26,12 +25,10 @@ def conv_forward(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse:
 def conv_backward(
     x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool, dy: Tensor
 ) -> tuple[Tensor, ...]:
-    (batch, time, channels), taps = x.shape, weight.shape[1]
-    dx = x.new_empty(x.shape)
-    shares = x.new_empty(batch * cdiv(time, CONV_TILE["ROWS"]), taps + 1, channels, dtype=torch.float32)
-    _launch_conv(conv.backward, x, weight, bias, mask, reverse, dy.contiguous(), dx, shares)
-    dparameters = shares.sum(0)
-    return dx, _copy_like(weight, dparameters[:-1].T), _copy_like(bias, dparameters[-1])
+    tiles = x.shape[0] * _count(x.shape[1], CONV_TILE["ROWS"])
+    dx, dweight, dbias = x.new_empty(x.shape), _new_shares(weight, tiles), _new_shares(bias, tiles)
+    _launch_conv(conv.backward, x, weight, bias, mask, reverse, dy.contiguous(), dx, dweight, dbias)
+    return dx, _summed(dweight, weight), _summed(dbias, bias)
 
 
 def scan_forward(*arguments: Any) -> Tensor:
@@ -45,32 +42,40 @@ def scan_forward(*arguments: Any) -> Tensor:
 def scan_backward(*arguments: Any) -> tuple[Tensor, ...]:
     *inputs, mask, reverse, states, dy = arguments
     u, delta, A, B, C, D, z, bias = inputs
-    (batch, time, channels), size = u.shape, A.shape[1]
+    (batch, _, directions, channels), size = sizes(u), A.shape[1]
     du, ddelta, dz = (x.new_empty(u.shape) for x in (u, delta, z))
-    scratch = states.new_empty(batch, SCAN_TILE["CHUNK"], size, channels)
-    dBC = states.new_empty(cdiv(channels, SCAN_TILE["COLUMNS"]), batch, time, 2 * size)
-    shares = states.new_empty(batch, size + 2, channels)
-    given = states.contiguous(), dy.contiguous()
+    scratch = states.new_empty(batch * directions, SCAN_TILE["CHUNK"], channels, size)
+    dA, dD, dbias = (_new_shares(x, batch) for x in (A, D, bias))
+    dB, dC = (_new_shares(x, _count(channels, SCAN_TILE["COLUMNS"])) for x in (B, C))
+    tensors = states.contiguous(), dy.contiguous(), scratch, du, ddelta, dA, dB, dC, dD, dz, dbias
     # Left alone, NVIDIA's compiler takes about 230 registers for Mamba's usual state, and a third fewer warps run at
     # once. 168 are enough, with no spill.
     limit = {"maxnreg": 168} if size == 16 and not torch.version.hip else {}
-    _launch_scan(scan.backward, inputs, mask, reverse, *given, scratch, du, ddelta, dz, dBC, shares, **limit)
-    dparameters = shares.sum(0)
-    small = dparameters[:-2].T, *dBC.sum(0).chunk(2, dim=-1), dparameters[-2], dparameters[-1]
-    dA, dB, dC, dD, dbias = map(_copy_like, (A, B, C, D, bias), small)
-    return du, ddelta, dA, dB, dC, dD, dz, dbias
+    _launch_scan(scan.backward, inputs, mask, reverse, *tensors, **limit)
+    return du, ddelta, _summed(dA, A), _summed(dB, B), _summed(dC, C), _summed(dD, D), dz, _summed(dbias, bias)
 
 
-def _parameter(x: Tensor) -> Tensor:
-    return x.float().contiguous()
+def _count(length: int, tile: int) -> int:
+    """The tiles that cover a length. Outside a kernel, `triton.cdiv` takes microseconds."""
+    return -(-length // tile)
 
 
-def _copy_like(x: Tensor, y: Tensor) -> Tensor:
-    """An operator's results may not share their storage."""
-    return x.new_empty(x.shape).copy_(y)
+def _new_shares(x: Tensor, count: int) -> Tensor:
+    """Room for several programs' shares of the gradient for `x`. Unlike atomic adds, they give one sum on every run."""
+    return x.new_empty((count, *x.shape), dtype=torch.float32)
 
 
-def _launch(kernel: Any, grid: tuple[int, int], *arguments: Any, **constants: Any) -> None:
+def _summed(shares: Tensor, x: Tensor) -> Tensor:
+    return shares.sum(0).to(x.dtype)
+
+
+def _strided(x: Tensor) -> tuple[Tensor, int, int]:
+    """A sequence with its strides from step to step and from direction to direction. A projection is not copied."""
+    x = in_rows(x.flatten(0, 1))
+    return x, x.stride(0), x.stride(-2)
+
+
+def _launch(kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
     with torch.cuda.device_of(arguments[0]):  # Triton launches on the current device, wherever the tensors are.
         kernel[grid](*arguments, **constants)
 
@@ -78,22 +83,20 @@ def _launch(kernel: Any, grid: tuple[int, int], *arguments: Any, **constants: An
 def _launch_conv(
     kernel: Any, x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool, *tensors: Tensor
 ) -> None:
-    x, mask, (batch, time, channels) = in_rows(x), mask.contiguous(), x.shape
-    steps = mask.view(torch.uint8).argsort(dim=1, descending=True, stable=True)
-    grid = batch * cdiv(time, CONV_TILE["ROWS"]), cdiv(channels, CONV_TILE["COLUMNS"])
-    inputs = x, *x.stride()[:2], _parameter(weight.T), _parameter(bias), steps, mask
-    _launch(kernel, grid, *inputs, *tensors, -1 if reverse else 1, time, channels, TAPS=weight.shape[1], **CONV_TILE)
+    batch, time, directions, channels = sizes(x)
+    grid = batch * _count(time, CONV_TILE["ROWS"]), _count(channels, CONV_TILE["COLUMNS"]), directions
+    inputs = *_strided(x), weight.contiguous(), bias.contiguous(), mask.contiguous()
+    _launch(kernel, grid, *inputs, *tensors, int(reverse), time, channels, TAPS=weight.shape[1], **CONV_TILE)
 
 
 def _launch_scan(
     kernel: Any, inputs: list[Tensor], mask: Tensor, reverse: bool, *tensors: Tensor, **constants: int
 ) -> None:
     u, delta, A, B, C, D, z, bias = inputs
-    z, (batch, time, channels), size = in_rows(z), u.shape, A.shape[1]
-    grid = batch, cdiv(channels, SCAN_TILE["COLUMNS"])
+    (batch, time, directions, channels), size = sizes(u), A.shape[1]
+    grid = batch, _count(channels, SCAN_TILE["COLUMNS"]), directions
     arguments = (
-        *(u.contiguous(), delta.contiguous(), _parameter(A.T), torch.cat([B, C], dim=-1).contiguous(), _parameter(D)),
-        *(z, *z.stride()[:2], _parameter(bias), mask.contiguous(), *tensors),
-        *(-1 if reverse else 1, time, channels, size),
+        *(u.contiguous(), *_strided(delta), A.contiguous(), *_strided(B), *_strided(C), D.contiguous(), *_strided(z)),
+        *(bias.contiguous(), mask.contiguous(), *tensors, int(reverse), time, channels, size),
     )
-    _launch(kernel, grid, *arguments, STATES=next_power_of_2(size), num_warps=1, **SCAN_TILE, **constants)
+    _launch(kernel, grid, *arguments, STATES=1 << (size - 1).bit_length(), **SCAN_TILE, **constants)
