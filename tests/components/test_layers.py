@@ -36,6 +36,21 @@ def test_reverse_is_flipping_before_and_after():
     assert_close(block(x, reverse=True), block(x.flip(1)).flip(1))
 
 
+@pytest.mark.parametrize("dim", [5, 24])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_bidirectional_block_is_the_sum_of_the_two_blocks_that_its_seed_gives(dim, reverse):
+    x = torch.randn(4, 7, dim, requires_grad=True)
+    torch.manual_seed(1)
+    both = Mamba(dim, bidirectional=True)
+    torch.manual_seed(1)
+    first, second = Mamba(dim, backend="reference"), Mamba(dim, backend="reference")
+    outputs = both(x, MASK, reverse), first(x, MASK, reverse) + second(x, MASK, not reverse)
+    assert_close(*outputs)
+    sum(y.square().sum() for y in outputs).backward()
+    for (name, joined), *halves in zip(both.named_parameters(), first.parameters(), second.parameters(), strict=True):
+        assert_close(joined.grad, torch.cat([half.grad for half in halves], dim=int(name == "out_proj.weight")))
+
+
 def test_weights_move_between_back_ends():
     fused, plain, x = CIO(10, backend="cpu"), CIO(10, backend="reference"), torch.randn(4, 7, 10)
     plain.load_state_dict(fused.state_dict())

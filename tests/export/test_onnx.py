@@ -107,12 +107,13 @@ def test_a_program_of_torch_export_takes_any_length(model_named):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_mamba_in_onnx_skips_masked_steps_wherever_they_lie():
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_mamba_in_onnx_skips_masked_steps_wherever_they_lie(bidirectional):
     class BothWays(Mamba):
         def forward(self, x, mask):
             return super().forward(x, mask), super().forward(x, mask, reverse=True)
 
-    layer, x, mask = BothWays(4).eval(), torch.randn(3, 9, 4), torch.rand(3, 9) < 0.6
+    layer, x, mask = BothWays(4, bidirectional=bidirectional).eval(), torch.randn(3, 9, 4), torch.rand(3, 9) < 0.6
     x[~mask] = torch.nan
     with torch.no_grad():
         program = torch.onnx.export(layer, (x, mask), custom_translation_table=TRANSLATIONS, verbose=False)

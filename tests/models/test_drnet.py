@@ -81,7 +81,7 @@ def test_the_defaults_are_the_papers():
     with torch.device("meta"):
         model = DRNet(video_dim=2816, text_dim=512)
     blocks = [module for module in model.modules() if isinstance(module, Mamba)]
-    assert len(blocks) == 18
+    assert sum(block.directions for block in blocks) == 18
     assert round(sum(x.numel() for block in blocks for x in block.parameters()) / 1e6) == 120
 
 

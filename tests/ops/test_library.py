@@ -1,7 +1,9 @@
 """The operators under torch's tracers and counters."""
 
+import math
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 import torch
@@ -32,10 +34,11 @@ def sequence(time, dim=8):
     return torch.randn(2, time, dim), torch.rand(2, time) > 0.3
 
 
-def operands(channels, dtype=torch.float32):
+def operands(channels, dtype=torch.float32, directions=(2,)):
     """Those of the convolution, and those of the scan. Sequences are slices of wider ones, as in a block."""
-    u, delta, z = torch.randn(2, 35, 3 * channels, dtype=dtype).chunk(3, dim=-1)
-    B, C = torch.randn(2, 35, 6, dtype=dtype).chunk(2, dim=-1)
+    u, delta, z = torch.randn(2, 35, *directions, 3 * channels, dtype=dtype).chunk(3, dim=-1)
+    B, C = torch.randn(2, 35, *directions, 6, dtype=dtype).chunk(2, dim=-1)
+    channels *= math.prod(directions)
     A, D, bias, rest = -torch.rand(channels, 3), *torch.randn(2, channels), (torch.rand(2, 35) > 0.3, True)
     both = (u, torch.randn(channels, 4), bias), (u, delta, A, B, C, D, z, bias)
     return [(*(x.detach().requires_grad_() for x in tensors), *rest) for tensors in both]
@@ -48,8 +51,9 @@ def results(layer, x, mask, parameters):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("channels", "dtype"), [(16, torch.float32), (5, torch.bfloat16), (5, torch.float16)])
-def test_opcheck_passes_every_operator(channels, dtype):
-    conv, scan = operands(channels, dtype)
+@pytest.mark.parametrize("directions", [(), (2,)])
+def test_opcheck_passes_every_operator(channels, dtype, directions):
+    conv, scan = operands(channels, dtype, directions)
     torch.library.opcheck(OPS.causal_conv.default, conv)
     for keep_states in (False, True):
         torch.library.opcheck(OPS.selective_scan.default, (*scan, keep_states))
@@ -87,6 +91,21 @@ def test_flops_on_paper():
         assert counter.get_total_flops() == 10 * (products + conv + scan)
         y.sum().backward()
     assert counter.get_total_flops() == 3 * 10 * (products + conv + scan)
+
+
+def test_both_directions_share_each_product_and_kernel_and_count_twice():
+    layer, x = CIO(16), torch.randn(2, 5, 16)
+    layer(x)
+    with torch.profiler.profile() as profiler:
+        layer(x)
+    calls = Counter(event.name for event in profiler.events() if not event.cpu_parent)
+    assert calls["aten::linear"] == calls["aten::bmm"] == 2
+    assert calls["vmr_zoo::causal_conv"] == calls["vmr_zoo::selective_scan"] == 1
+    with FlopCounterMode(display=False) as one:
+        Mamba(16)(x)
+    with FlopCounterMode(display=False) as both:
+        layer(x)
+    assert both.get_total_flops() == 2 * one.get_total_flops()
 
 
 def test_flops_of_drnet_include_the_scans(make_batch):

@@ -131,7 +131,7 @@ def test_a_layer_takes_flags_and_a_run_takes_more_callbacks(small):
     flags = "--model.layer.init_args.state_dim=3", "--trainer.callbacks+=ModelCheckpoint"
     small("fit", *flags)
     weights = torch.load(RUNS / "version_0/best.ckpt")["state_dict"]
-    assert weights["network.decoder.layers.0.forward_block.A_log"].shape[1] == 3
+    assert weights["network.decoder.layers.0.mamba.A_log"].shape[1] == 3
     small("test", *flags)
     small("test")
 

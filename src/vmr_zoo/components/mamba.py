@@ -21,6 +21,9 @@ class Mamba(nn.Module):
         conv_size: Taps of the causal convolution.
         expand: The inner width, as a multiple of `dim`.
         backend: The code that runs the convolution and the scan.
+        bidirectional: Adds the output of a second block, which goes the other way. Each parameter then holds the first
+            block's values and the second's, along its first axis, or along the second in `out_proj.weight`. So the
+            two blocks share each matrix product and each launch of a kernel.
 
     Attributes:
         backend_used: What `backend` came to in the latest call.
@@ -33,11 +36,13 @@ class Mamba(nn.Module):
         conv_size: int = 4,
         expand: int = 2,
         backend: BackendName = "auto",
+        bidirectional: bool = False,
     ) -> None:
         super().__init__()
         inner, rank = expand * dim, math.ceil(dim / 16)
         self.backend = backend
         self.backend_used: str | None = None
+        self.directions = 2 if bidirectional else 1
         self.selection_sizes = (rank, state_dim, state_dim)
 
         self.in_proj = nn.Linear(dim, 2 * inner, bias=False)
@@ -51,20 +56,31 @@ class Mamba(nn.Module):
         self.A_log = nn.Parameter(torch.arange(1.0, state_dim + 1).log().repeat(inner, 1))
         self.D = nn.Parameter(torch.ones(inner))
         self.out_proj = nn.Linear(inner, dim, bias=False)
+        if bidirectional:
+            self._append(Mamba(dim, state_dim, conv_size, expand))
+
+    def _append(self, other: "Mamba") -> None:
+        for (name, ours), theirs in zip([*self.named_parameters()], other.parameters(), strict=True):
+            owner, _, attribute = name.rpartition(".")
+            joined = torch.cat([ours.detach(), theirs.detach()], dim=1 if owner == "out_proj" else 0)
+            setattr(self.get_submodule(owner), attribute, nn.Parameter(joined))
+        for linear in (self.in_proj, self.x_proj, self.dt_proj, self.out_proj):
+            linear.out_features, linear.in_features = linear.weight.shape
+        self.conv1d.in_channels = self.conv1d.out_channels = self.conv1d.groups = len(self.D)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, reverse: bool = False) -> Tensor:
         """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
         mask = checked_mask(x, mask)
         assert self.conv1d.bias is not None
 
-        u, z = self.in_proj(x).chunk(2, dim=-1)
+        u, z = torch.unflatten(self.in_proj(x), 2, (self.directions, -1)).chunk(2, dim=3)
         self.backend_used = resolve(self.backend, u)
         ops = operations(self.backend_used)
         u = ops.causal_conv(u, self.conv1d.weight.squeeze(1), self.conv1d.bias, mask, reverse)
-        low_rank, B, C = self.x_proj(u).split(self.selection_sizes, dim=-1)
-        delta = nn.functional.linear(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.
+        low_rank, B, C = _project(u, self.x_proj.weight).split_with_sizes(self.selection_sizes, dim=3)
+        delta = _project(low_rank, self.dt_proj.weight)  # The scan adds the bias, in float32.
         y = ops.selective_scan(u, delta, -self.A_log.exp(), B, C, self.D, z, self.dt_proj.bias, mask, reverse)
-        return self.out_proj(y)
+        return self.out_proj(y.flatten(2))
 
 
 class CIO(nn.Module):
@@ -90,14 +106,18 @@ class CIO(nn.Module):
     ) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(dim)
-        self.forward_block = Mamba(dim, state_dim, conv_size, expand, backend)
-        self.backward_block = Mamba(dim, state_dim, conv_size, expand, backend)
+        self.mamba = Mamba(dim, state_dim, conv_size, expand, backend, bidirectional=True)
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
         mask = checked_mask(x, mask)
         x = zero_padding(x, mask)
-        normed = self.norm(x)
-        context = self.forward_block(normed, mask) + self.backward_block(normed, mask, reverse=True)
-        return x + self.dropout(context)
+        return x + self.dropout(self.mamba(self.norm(x), mask))
+
+
+def _project(x: Tensor, weight: Tensor) -> Tensor:
+    """Multiply each direction of a (batch, time, directions, channels) sequence by its own rows of `weight`."""
+    batch, time, directions, channels = x.shape
+    y = torch.bmm(x.flatten(0, 1).transpose(0, 1), weight.view(directions, -1, channels).mT)
+    return y.transpose(0, 1).view(batch, time, directions, y.shape[2])

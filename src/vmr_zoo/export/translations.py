@@ -5,6 +5,7 @@ Each function takes an operator's arguments, and records ONNX nodes. `ops/refere
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import onnx_ir as ir
@@ -20,9 +21,23 @@ Value = Any  # A node's output, which has a `shape` and a `dtype` if it is one o
 _FLOAT, _INT64 = ir.DataType.FLOAT, ir.DataType.INT64
 
 
+def _in_each_direction(translate: Callable[..., Value], arguments: list[Value], mask: Value, reverse: bool) -> Value:
+    """As in `ops/reference.py`: one block's translation for each direction, which is the third of four axes."""
+    *_, directions, channels = arguments[0].shape
+    results = []
+    for i in range(directions):
+        rows = [i * channels], [(i + 1) * channels]
+        block = (op.Gather(x, i, axis=2) if len(x.shape) == 4 else op.Slice(x, *rows) for x in arguments)
+        results.append(op.Unsqueeze(translate(*block, mask, reverse != (i % 2 == 1)), [2]))
+    return op.Concat(*results, axis=2)
+
+
 def causal_conv(x: Value, weight: Value, bias: Value, mask: Value, reverse: bool) -> Value:
+    return _in_each_direction(partial(_conv_block, x.shape[-1], weight.shape[1]), [x, weight, bias], mask, reverse)
+
+
+def _conv_block(channels: int, taps: int, x: Value, weight: Value, bias: Value, mask: Value, reverse: bool) -> Value:
     """A convolution over the valid steps, gathered in the order of their visit."""
-    channels, taps = weight.shape
     time = op.Shape(mask, start=1)
     counts = op.CumSum(op.Cast(mask, to=_INT64), 1, reverse=reverse)
     positions = op.Where(mask, op.Sub(counts, 1), op.Sub(time, 1))  # Masked steps go last, where no valid one looks.
@@ -45,6 +60,22 @@ def selective_scan(
     reverse: bool,
     keep_states: bool,
 ) -> tuple[Value, Value]:
+    y = _in_each_direction(_scan_block, [u, delta, A, B, C, D, z, delta_bias], mask, reverse)
+    return y, op.ConstantOfShape([0, 0, 0, 0])  # Only a backward pass reads the second.
+
+
+def _scan_block(
+    u: Value,
+    delta: Value,
+    A: Value,
+    B: Value,
+    C: Value,
+    D: Value,
+    z: Value,
+    delta_bias: Value,
+    mask: Value,
+    reverse: bool,
+) -> Value:
     """A Scan node. A masked step has a step size of 0, which leaves the state as it is."""
     state = op.ConstantOfShape(op.Concat(op.Shape(u, end=1), op.Shape(A), axis=0))
     dt, u = _masked(op.Softplus(op.Add(delta, delta_bias)), mask), _masked(u, mask)
@@ -58,7 +89,7 @@ def selective_scan(
 
     *_, y = _scan(body, [state, A], [*steps], reverse)
     y = op.Mul(op.Add(op.Squeeze(y, [3]), op.Mul(D, u)), _silu(z))
-    return _masked(y, mask), op.ConstantOfShape([0, 0, 0, 0])  # Only a backward pass reads the second.
+    return _masked(y, mask)
 
 
 def gru(x: Value, weights: list[Value]) -> Value:

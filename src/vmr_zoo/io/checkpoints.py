@@ -26,7 +26,7 @@ from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import atomic, make_new_folder, read_json
 from vmr_zoo.imports import guarded, trusting
 from vmr_zoo.internals import LIGHTNINGS_ARGUMENTS
-from vmr_zoo.io.migrations import CHECKPOINT_VERSION, migrate_checkpoint
+from vmr_zoo.io.migrations import CHECKPOINT_VERSION, migrate_checkpoint, migrate_weights
 from vmr_zoo.parts import accepted, construct, parameters
 from vmr_zoo.settings import Settings, differences, merged
 
@@ -110,9 +110,15 @@ class StoredModel:
         return "pytorch-lightning_version" in self.content
 
     def migrated(self, cls: type, model: Any = None) -> "StoredModel":
-        """In today's format, for a model of this class. An optimiser's state also needs the model itself."""
+        """In today's format, for a model of this class. The weights and an optimiser's state also need the model."""
         with guarded():
             return StoredModel(migrate_checkpoint(self.content, cls, model), self.source)
+
+    def weights_of(self, module: Any, prefix: str) -> dict[str, Any]:
+        """The state dict for a module that the stored model has under this prefix. A missing weight is a `KeyError`."""
+        wanted = {prefix + name: name for name in module.state_dict()}
+        weights = migrate_weights(self.weights, wanted)
+        return {name: weights[stored] for stored, name in wanted.items()}
 
     def only(self, names: Collection[str]) -> "StoredModel":
         """With just these settings, so that the classes of its other parts are not needed."""

@@ -6,22 +6,26 @@ A migration also writes out each default that has changed since, so a default is
 | --- | --- | --- |
 | checkpoint, saved model | 2 | DDCNet's weights have other names, and the metadata tells the training data |
 | checkpoint, saved model | 3 | a part's settings are nested in it, and some weights moved with them |
+| checkpoint, saved model | 4 | each weight of a `CIO` holds both directions |
 | config, `run.json` | 2 | the same settings |
 | `splits.json` | 2 | a video is known by its content too, and the label files by their hashes |
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from copy import copy
 from pathlib import PurePosixPath
 from typing import Any
+
+import torch
 
 from vmr_zoo.errors import InputError
 from vmr_zoo.imports import in_zoo, resolve, strictly
 from vmr_zoo.parts import accepted, class_path, is_a, parameters, part, part_class, unpacked
 from vmr_zoo.settings import Settings, checked, completed, flattened, merged
 
-CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION, SPLITS_VERSION = 3, 2, 2, 2
+CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION, SPLITS_VERSION = 4, 2, 2, 2
 
 TRAINING = "vmr_zoo_training"
 """Where a checkpoint of `fit` holds that run's settings and hashes."""
@@ -84,30 +88,39 @@ class _Foreign:
 
 
 def migrate_checkpoint(content: dict[str, Any], cls: type, model: Any = None) -> dict[str, Any]:
-    """A checkpoint, or a saved model in the form of one. An optimiser's state is migrated only for a given `model`."""
-    metadata, weights = content["vmr_zoo"], content["state_dict"]
+    """A checkpoint, or a saved model in the form of one.
+
+    Only the `model` itself can tell where it has a `CIO`, and which weights an optimiser's state is for. Without it, an
+    older file therefore stays at version 3, and loses that state.
+    """
     for state in content.get("lr_schedulers", ()) if model is not None else ():
         if "lr_lambdas" in state:  # A warm-up used to count updates, however many batches each one took.
             state.setdefault("batches_per_step", 1)
-    if metadata["format_version"] == CHECKPOINT_VERSION:
+    if content["vmr_zoo"]["format_version"] == CHECKPOINT_VERSION:
         return content
-    for (version, family), renames in _RENAMES.items():
-        if version > metadata["format_version"] and family in _families(cls):
-            weights = {_renamed(name, renames): x for name, x in weights.items()}
-
-    flat, training = content.get("hyper_parameters", {}), content.get(TRAINING)
-    trained_on = metadata.get("trained_on") or (training and _trained_on(training, metadata, flat.get("text_dim", 0)))
+    if content["vmr_zoo"]["format_version"] < 3:
+        content = _version_3(content, cls)
+    if model is None:
+        return {name: x for name, x in content.items() if name != "optimizer_states"}
+    weights = content["state_dict"]
     migrated = content | {
-        "vmr_zoo": {"longest_video": None, **metadata, "trained_on": trained_on, "format_version": CHECKPOINT_VERSION},
-        "hyper_parameters": _settings(cls, flat, complete=True),
-        "state_dict": weights,
+        "vmr_zoo": content["vmr_zoo"] | {"format_version": CHECKPOINT_VERSION},
+        "state_dict": migrate_weights(weights, model.state_dict()),
     }
-    if training:
-        migrated[TRAINING] = _training(training)
-    if model is not None and _zoo_class(cls):
-        for state, half in zip(content.get("optimizer_states", ()), model.optimised_parts(), strict=False):
-            _reorder(state["param_groups"], half, model, [*weights])
+    if states := content.get("optimizer_states"):
+        pairs = zip(states, model.optimised_parts(), strict=False)
+        moved = [_optimizer_state(state, half, model, weights) for state, half in pairs]
+        migrated["optimizer_states"] = moved + states[len(moved) :]
     return migrated
+
+
+def migrate_weights(weights: dict[str, Any], wanted: Collection[str]) -> dict[str, Any]:
+    """Weights of version 3 or later, for a module that has the `wanted` names."""
+    weights = copy(weights)
+    for name in wanted:
+        if len(halves := _stored_as(name, weights)) == 2:
+            weights[name] = _joined(name, [weights.pop(x) for x in halves])
+    return weights
 
 
 def migrate_model_settings(cls: type, settings: Settings, version: int, is_overlay: bool) -> Settings:
@@ -180,6 +193,24 @@ def migrate_splits(stored: dict[str, Any], digests: Mapping[str, str]) -> dict[s
     by_vid |= {str(name): split for path, split in paths.items() for name in (path, path.with_suffix(""))}
     trained_last = sorted(digests.keys() & by_vid.keys(), key=lambda vid: ("test", "val", "train").index(by_vid[vid]))
     return {"videos": {digests[vid]: by_vid[vid] for vid in trained_last}, "paths": stored["videos"], "written": {}}
+
+
+def _version_3(content: dict[str, Any], cls: type) -> dict[str, Any]:
+    metadata, weights = content["vmr_zoo"], content["state_dict"]
+    for (version, family), renames in _RENAMES.items():
+        if version > metadata["format_version"] and family in _families(cls):
+            weights = {_renamed(name, renames): x for name, x in weights.items()}
+
+    flat, training = content.get("hyper_parameters", {}), content.get(TRAINING)
+    trained_on = metadata.get("trained_on") or (training and _trained_on(training, metadata, flat.get("text_dim", 0)))
+    migrated = content | {
+        "vmr_zoo": {"longest_video": None, **metadata, "trained_on": trained_on, "format_version": 3},
+        "hyper_parameters": _settings(cls, flat, complete=True),
+        "state_dict": weights,
+    }
+    if training:
+        migrated[TRAINING] = _training(training)
+    return migrated
 
 
 def _training(training: dict[str, Any]) -> dict[str, Any]:
@@ -283,16 +314,51 @@ def _with_public_paths(value: Any) -> Any:
     return re.sub(r"^vmr_zoo\.models\.[\w.]+\.NoiseMask$", "vmr_zoo.models.NoiseMask", value)
 
 
-def _reorder(groups: list[dict[str, Any]], optimised: Any, model: Any, old_order: list[str]) -> None:
-    """An optimiser's state follows the order of the parameters, and some have moved."""
+def _stored_as(name: str, weights: Collection[str]) -> list[str]:
+    """A `CIO` used to have a block for each direction."""
+    halves = [re.sub(r"\bmamba(?=\.(\w+\.)?\w+$)", f"{x}_block", name) for x in ("forward", "backward")]
+    return halves if name not in weights and all(x in weights for x in halves) else [name]
+
+
+def _joined(name: str, halves: list[Any]) -> Any:
+    """Of the two directions' weights, or of what an optimiser keeps for them. Their counts of steps are equal."""
+    if len(halves) == 1 or not getattr(halves[0], "ndim", 0):
+        return halves[0]
+    return torch.cat(halves, dim=1 if name.endswith("out_proj.weight") else 0)
+
+
+def _optimizer_state(stored: dict[str, Any], optimised: Any, model: Any, weights: dict[str, Any]) -> dict[str, Any]:
+    """It knows the parameters by their order alone. Some have moved, and some are joined."""
     names = {id(x): name for name, x in model.named_parameters()}
     own = {names[id(x)]: x for x in optimised.parameters()}
-    decayed = [name for name, x in own.items() if x.ndim > 1 and not name.endswith("A_log")]
-    members = [decayed, [name for name in own if name not in decayed]] if len(groups) == 2 else [[*own]]
-    if [len(x) for x in members] == [len(x["params"]) for x in groups] and own.keys() <= {*old_order}:
-        for group, now in zip(groups, members, strict=True):
-            ids = dict(zip(sorted(now, key=old_order.index), group["params"], strict=True))
-            group["params"] = [ids[name] for name in now]
+    sources = {name: _stored_as(name, weights) for name in own}
+    ids = _optimizer_ids(stored, {old: own[name] for name in own for old in sources[name]}, weights)
+    if ids is None:
+        return stored
+    groups = [x | {"params": []} for x in stored["param_groups"]]
+    homes = {index: new for old, new in zip(stored["param_groups"], groups, strict=True) for index in old["params"]}
+    state = {}
+    for name, olds in sources.items():
+        if (index := ids.get(olds[0])) is not None:
+            homes[index]["params"].append(index)
+            if index in stored["state"]:
+                halves = [stored["state"][ids[x]] for x in olds]
+                state[index] = {key: _joined(name, [x[key] for x in halves]) for key in halves[0]}
+    return stored | {"state": state, "param_groups": groups}
+
+
+def _optimizer_ids(stored: dict[str, Any], own: dict[str, Any], weights: dict[str, Any]) -> dict[str, int] | None:
+    """Each stored weight's index in the optimiser, by the first of the usual orders that fits the state's shapes."""
+    ids = [index for group in stored["param_groups"] for index in group["params"]]
+    every = [name for name in weights if name in own]
+    decayed_first = sorted(every, key=lambda name: own[name].ndim < 2 or name.endswith("A_log"))
+    orders = [decayed_first, every] if len(stored["param_groups"]) == 2 else [every]
+    orders += [[name for name in order if own[name].requires_grad] for order in orders]
+    for found in (dict(zip(order, ids, strict=True)) for order in orders if len(order) == len(ids)):
+        kept = ((name, x) for name, index in found.items() for x in stored["state"].get(index, {}).values())
+        if all(x.shape == weights[name].shape for name, x in kept if getattr(x, "ndim", 0)):
+            return found
+    return None
 
 
 def _renamed(name: str, renames: Mapping[str, str]) -> str:

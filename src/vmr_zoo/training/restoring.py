@@ -103,6 +103,7 @@ class StartingPoint:
 
     def restore(self, model: MomentModel, data: MomentDataModule, command: str) -> None:
         """Refuse a model or data that the weights are not for. A trainer loads a checkpoint's, and this any others."""
+        self.stored = self.stored.migrated(type(model), model)
         self.stored.check_fixed(model)
         if command in ("fit", "validate"):
             self._check_fold(data)

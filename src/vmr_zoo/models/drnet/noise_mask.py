@@ -80,7 +80,7 @@ class NoiseMask(DenoiserPlugin):
         self.register_load_state_dict_post_hook(_weights_arrived)
         if trained:
             try:
-                self.load_state_dict({name: trained.weights[f"network.{name}"] for name in self.state_dict()})
+                self.load_state_dict(trained.weights_of(self, "network."))
             except (KeyError, RuntimeError):
                 raise InputError(f"The weights of {checkpoint} do not fit the settings given beside it.") from None
         self.requires_grad_(not self.frozen)
