@@ -3,10 +3,10 @@
 import math
 import multiprocessing
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,6 +21,7 @@ from vmr_zoo.data.crops import SeedingSampler, check_pooling, crop_sizes, whole_
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import video_store
 from vmr_zoo.data.layout import DATA_FOLDER, Layout
+from vmr_zoo.data.loader import PrefetchingLoader
 from vmr_zoo.data.provenance import Origin, content_keys, digest, sample_hashes
 from vmr_zoo.data.samples import Needs, Preprocessing, collate
 from vmr_zoo.data.shared_space import are_related, with_shared_space
@@ -78,6 +79,8 @@ class MomentDataModule(LightningDataModule):
             folder's are, and a benchmark's are not, as in its published protocol.
         min_batches: A train split that would give fewer batches than this gets smaller ones, so that a recipe with
             large batches also takes enough steps on little data.
+        prefetch: Whether a thread makes the next batches during a trainer's step, and moves them to a CUDA device. By
+            default it does, unless the trainer computes on the CPU. The results are the same.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
@@ -118,6 +121,7 @@ class MomentDataModule(LightningDataModule):
         label_unit: str | None = None,
         crop: bool | None = None,
         min_batches: int | None = None,
+        prefetch: bool | None = None,
     ) -> None:
         super().__init__()
         require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
@@ -127,7 +131,7 @@ class MomentDataModule(LightningDataModule):
         require(folds > 1, f"folds must be at least 2, but is {folds}.")
         require(fold is None or 0 <= fold < folds, f"Of {folds} folds, fold is from 0 to {folds - 1}, not {fold}.")
         self.batch_size, self.num_workers, self.needs = batch_size, num_workers, Needs()
-        self.min_batches = min_batches
+        self.min_batches, self.prefetch = min_batches, prefetch
         self.seed = self._first_epoch = 0
         self.root = Path(root).expanduser()
         self.video_names = list(video_features or self.layout.streams_at(self.root))
@@ -328,7 +332,7 @@ class MomentDataModule(LightningDataModule):
         size = self.batch_size if split == "train" else dataset.batch_size(self.batch_size)
         if split == "train" and self.min_batches:
             size = min(size, max(len(sampler or dataset) // self.min_batches, 2))  # A contrast takes two queries.
-        return DataLoader(
+        return self._loader_class(dataset)(
             dataset,
             batch_size=size,
             shuffle=split == "train" and sampler is None,
@@ -336,9 +340,23 @@ class MomentDataModule(LightningDataModule):
             generator=torch.Generator() if self.trainer else None,  # Or it would draw on the model's random numbers.
             num_workers=self.num_workers,
             collate_fn=collate,
-            pin_memory=torch.cuda.is_available(),
+            pin_memory=trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available(),
             persistent_workers=self.num_workers > 0,
         )
+
+    def _loader_class(self, dataset: MomentDataset) -> Callable[..., DataLoader[Sample]]:
+        if not (trainer := self.trainer) or trainer.state.stage is None:  # The loader is not for a running trainer.
+            return DataLoader
+        device = trainer.strategy.root_device
+        # Without the zoo's sampler a crop has no seed, and a user's data set may draw random numbers too.
+        is_seeded = not trainer.overfit_batches and type(dataset) is MomentDataset  # type: ignore[attr-defined]
+        if not (is_seeded and (device.type != "cpu" if self.prefetch is None else self.prefetch)):
+            return DataLoader
+        # A user's own hooks expect the batch on the host.
+        hooks = {type(x).on_before_batch_transfer for x in (self, trainer.lightning_module)}
+        is_ours = type(self).transfer_batch_to_device is MomentDataModule.transfer_batch_to_device
+        may_move = is_ours and hooks == {LightningDataModule.on_before_batch_transfer}
+        return partial(PrefetchingLoader, device=device if may_move else None)
 
     def _build(self, split: str) -> MomentDataset:
         records = self._training_records() if split == "train" else self._records(split)

@@ -21,7 +21,7 @@ _SEED, _FOLD, _DOMAIN, _CHECKPOINT = "seed_everything", "data.fold", "data.domai
 # Settings that change no score, by the start of their names.
 _INCIDENTAL = (
     *("ckpt_path", "config", "format_version", "strict", "corpus", "verbose", "wandb."),
-    *("data.num_workers", "data.cache_gb", "data.allow_"),
+    *("data.num_workers", "data.prefetch", "data.cache_gb", "data.allow_"),
     *("trainer.default_root_dir", "trainer.log", "trainer.enable_", "trainer.profiler", "trainer.num_sanity"),
 )
 # For these, what counts is how the checkpoint was trained. The last is a plug-in's.

@@ -1,0 +1,69 @@
+"""Making batches, and moving them to a GPU, while the step before them runs."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from vmr_zoo.types import Batch, Sample
+
+_AHEAD = 2  # Batches.
+
+
+class PrefetchingLoader(DataLoader[Sample]):
+    """Gives what a `DataLoader` would, from a thread. Unlike a worker, that fills the cache and needs no shared memory.
+
+    The thread starts when the first batch is asked for, since Lightning sets the sampler's epoch after it has called
+    `iter`. The data set must not draw on torch's global random numbers, for which the thread would race with the model.
+
+    Args:
+        device: A CUDA device gets the batches on a stream of their own. For any other they stay on the host.
+    """
+
+    def __init__(self, *arguments: Any, device: torch.device | None = None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.device = device
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        return self._ahead(super().__iter__())
+
+    def _ahead(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        copier = _Copier(self.device) if self.device and self.device.type == "cuda" else None
+        # Pinning in a new thread would start a context on the first GPU.
+        thread = ThreadPoolExecutor(1, "batches", *((torch.cuda.set_device, (self.device,)) if copier else ()))
+
+        def moved(batch: Batch | None) -> Batch | None:
+            return copier(batch) if copier and batch is not None else batch
+
+        def order() -> Future[Batch | None]:
+            if self.num_workers:  # Lightning resets and ends them at will, which a thread in `next` would not survive.
+                return thread.submit(moved, next(batches, None))
+            return thread.submit(lambda: moved(next(batches, None)))
+
+        try:
+            orders = deque(order() for _ in range(_AHEAD))
+            while (batch := orders.popleft().result()) is not None:
+                orders.append(order())
+                yield batch
+        finally:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+
+class _Copier:
+    """Made in the thread that computes, and called in another, which alone waits for the copy."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.computing, self.copying = device, torch.cuda.current_stream(device), torch.cuda.Stream(device)
+
+    def __call__(self, batch: Batch) -> Batch:
+        with torch.cuda.stream(self.copying):
+            batch = batch.to(self.device, non_blocking=True)
+        for x in vars(batch).values():
+            if isinstance(x, Tensor):
+                x.record_stream(self.computing)  # Or a later copy could take its memory while the step still reads it.
+        self.copying.synchronize()
+        return batch
