@@ -79,6 +79,7 @@ def test_a_small_recipe_passes_over_a_gpu_without_kernels(machine, caplog):
     assert usable_accelerator("auto", insists=True) == "cpu" and "no kernels" in caplog.text
 
 
+@pytest.mark.slow
 def test_all_but_training_does_without_the_gpu(machine, vmr_zoo, benchmark_files):
     machine(built=False)
     benchmark_files("qvhighlights")
@@ -93,6 +94,7 @@ def test_all_but_training_does_without_the_gpu(machine, vmr_zoo, benchmark_files
     assert "finds none that it can use" in vmr_zoo("validate", *DETR, "--trainer.accelerator=cuda").err
 
 
+@pytest.mark.slow
 def test_weights_from_float32_are_scored_and_resumed_in_it(vmr_zoo, benchmark_files, monkeypatch):
     def precision(command, *flags):
         return re.search(r"Precision: (\S+)\.", vmr_zoo(command, *DETR, "--trainer.accelerator=cpu", *flags).err)[1]

@@ -1,16 +1,16 @@
+import errno
 import json
 import random
 import subprocess
 import sys
 import time
-from io import BytesIO
 from pathlib import Path
 
 import pytest
 import torch
 import yaml
 
-from vmr_zoo import DDCNet, DRNet, load
+from vmr_zoo import DDCNet, DRNet
 from vmr_zoo.data.synthetic import write_synthetic_data
 
 RECIPES = {"drnet_small": DRNet, "ddcnet_small": DDCNet}
@@ -53,33 +53,60 @@ def test_resuming_gives_the_weights_of_never_stopping(recipe, epoch, workers, ti
 
 
 def test_a_write_that_is_cut_short_leaves_the_checkpoint_before_it(tiny, monkeypatch):
-    write = Path.write_bytes
+    save = torch.save
 
-    def dying(path, data):
-        if torch.load(BytesIO(data))["epoch"] == 1:
-            write(path, data[:1000])
-            raise KeyboardInterrupt
-        write(path, data)
+    def dying(checkpoint, file):
+        if checkpoint["epoch"] == 1:
+            file.write(b"the first bytes")
+            raise OSError(errno.EIO, "The disk has gone")
+        save(checkpoint, file)
 
-    monkeypatch.setattr(Path, "write_bytes", dying)
-    tiny("fit", "--trainer.max_epochs=2", status=1)
+    monkeypatch.setattr(torch, "save", dying)
+    assert "The disk has gone" in tiny("fit", "--trainer.max_epochs=2", status=1).err
     assert [torch.load(f"runs/drnet_small/version_0/{name}.ckpt")["epoch"] for name in ("best", "last")] == [0, 0]
 
 
+# Every file takes its time, in its draft and before the next, so that training runs ahead and kills land in between.
+ON_A_SLOW_DISK = """
+import pathlib, sys, threading, time
+from vmr_zoo.cli import main
+
+def replace(draft, path, replace=pathlib.Path.replace):
+    delay = 0.05 * (threading.current_thread() is not threading.main_thread())
+    time.sleep(delay), replace(draft, path), time.sleep(delay / 2)
+
+pathlib.Path.replace = replace
+main(sys.argv[1:])
+"""
+
+
 @pytest.mark.slow
-def test_a_run_killed_at_any_moment_leaves_a_checkpoint_that_loads(repository, data_folder, tmp_path):
-    # An epoch is one small batch, so the run spends much of its time writing.
-    options = ["--config", repository / "recipes/drnet_small.yaml", "--data.root", data_folder]
-    for version, delay in enumerate([0, *(random.Random(n).uniform(0.5, 3) for n in range(3))]):
-        command = [sys.executable, "-m", "vmr_zoo", "fit", *options, "--trainer.max_epochs=10000"]
-        last = tmp_path / f"runs/drnet_small/version_{version}/last.ckpt"
-        with subprocess.Popen(command, cwd=tmp_path) as process:
-            while not last.exists() and process.poll() is None:
-                time.sleep(0.001)
-            time.sleep(delay)
+def test_ten_kills_during_writes_lose_nothing(vmr_zoo, data_folder):
+    def run(command, root, *flags):
+        result = vmr_zoo(command, *options, f"--trainer.default_root_dir=runs/{root}", *flags)
+        assert result.status == 0, result.err
+        return Path(result.err.partition("Writing to ")[2].split()[0])
+
+    options = ["--config=drnet_small", f"--data.root={data_folder}", "--data.prefetch=true", "--model.hidden_dim=16"]
+    options += ["--trainer.max_epochs=12", "--data.batch_size=6", "--model.warmup_steps=4", "--trainer.accelerator=cpu"]
+    whole, rng = run("fit", "whole"), random.Random(0)
+    for kill in range(10):
+        killed, drafts, wanted = Path(f"runs/{kill}/version_0"), set(), rng.randint(2, 10)
+        command = [sys.executable, "-c", ON_A_SLOW_DISK, "fit", *options, f"--trainer.default_root_dir={killed.parent}"]
+        with subprocess.Popen(command) as process:
+            while len(drafts) < wanted and process.poll() is None:
+                drafts |= {*killed.glob(".*.ckpt")}
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.25))
             process.kill()
-        assert isinstance(load(last), DRNet)
-        assert not json.loads(last.with_name("run.json").read_text())["finished"]
+        assert not json.loads((killed / "run.json").read_text())["finished"]
+        if (killed / "best.ckpt").exists():
+            scored = run("validate", "scored", f"--ckpt_path={killed}/best.ckpt")
+            assert all(x.read_text() == (scored / x.name).read_text() for x in killed.glob("val_*"))
+
+        resumed = run("fit", kill, f"--ckpt_path={killed}/last.ckpt")
+        assert all(same(weights(1, kill, name), weights(0, "whole", name)) for name in ("best", "last"))
+        assert all(x.read_text() == (resumed / x.name).read_text() for x in whole.glob("val_*"))
 
 
 @pytest.mark.parametrize(("recipe", "term"), [("drnet_small", "text"), ("ddcnet_small", "alignment")])

@@ -138,12 +138,13 @@ def test_a_full_disk_is_one_message(run, monkeypatch):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def fill(*_):
+    def fill(model):
+        model.trainer.strategy.checkpoint_io.wait()
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
 
     try:
         with monkeypatch.context() as patch:
-            patch.setattr(UniVTG, "on_validation_epoch_start", lambda model: model.global_step and fill())
+            patch.setattr(UniVTG, "on_validation_epoch_start", lambda model: model.global_step and fill(model))
             said = run("fit", "--trainer.num_sanity_val_steps=0", status=1).err
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)

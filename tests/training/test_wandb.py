@@ -99,6 +99,28 @@ def test_the_summary_holds_the_best_score_under_the_key_that_each_sweep_sorts_on
     assert summary["val/loss"] == pytest.approx(losses.min())
 
 
+@pytest.mark.slow
+def test_a_resumed_fit_continues_its_run_and_each_folder_holds_what_a_sync_reads(tiny, monkeypatch):
+    scores, summaries, finish = iter([60, 40, 30]), [], wandb.Run.finish
+    monkeypatch.setattr(evaluator, "score", lambda *_, **__: dict.fromkeys(evaluator.HEADLINE, float(next(scores))))
+    monkeypatch.setattr(wandb.Run, "finish", lambda x, **y: summaries.append(x.summary["val/mAP"]) or finish(x, **y))
+    flags = "--wandb.project=p", "--wandb.offline=true", "--wandb.checkpoint=true", "--trainer.num_sanity_val_steps=0"
+    folders = [Path(f"runs/drnet_small/version_{n}") for n in range(3)]
+    tiny("fit", *flags)
+    tiny("fit", *flags, f"--ckpt_path={folders[0]}/last.ckpt", "--trainer.max_epochs=2")
+    tiny("fit", *flags, f"--init_from={folders[0]}/last.ckpt")
+    first, resumed, tuned = (records(x, "run")[0] for x in folders)
+    assert first.run_id == resumed.run_id != tuned.run_id and resumed.resume
+    assert summaries == [60, 60, 30]
+
+    for folder in folders:
+        files = [Path(x.local_path) for artifact in records(folder, "artifact") for x in artifact.manifest.contents]
+        assert len(files) >= 3  # The checkpoint, the table and its images.
+        (media,) = folder.glob("wandb/offline-run-*/files")
+        files += [media / x.path for record in records(folder, "files") for x in record.files]
+        assert [x for x in files if not (x.is_file() and x.resolve().is_relative_to(folder.resolve()))] == []
+
+
 def test_without_the_overlay_there_is_no_trace_of_it(tiny):
     tiny("fit")
     assert not list(Path().rglob("wandb"))

@@ -7,13 +7,13 @@ from typing import Any
 from jsonargparse import Namespace
 from lightning import Callback
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, Logger
 
 from vmr_zoo import __version__
 from vmr_zoo.files import atomic
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.training import runs
-from vmr_zoo.training.callbacks.checkpoints import AtomicCheckpointIO, BestCheckpoint, LastCheckpoint
+from vmr_zoo.training.callbacks.checkpoints import BestCheckpoint, LastCheckpoint
 from vmr_zoo.training.callbacks.comparison import BaselineComparison
 from vmr_zoo.training.callbacks.predictions import PredictionWriter
 from vmr_zoo.training.callbacks.progress import Announcement, Pace, Termination, ValidationSummary
@@ -22,6 +22,7 @@ from vmr_zoo.training.callbacks.tracking import Tracking
 from vmr_zoo.training.corpus import CorpusSearch
 from vmr_zoo.training.restoring import StartingPoint
 from vmr_zoo.training.resuming import check_scoring, history_of, initial_weights, validated_on
+from vmr_zoo.training.writing import CheckpointWriter, Writing
 
 log = logging.getLogger(__name__)
 
@@ -48,18 +49,26 @@ class Run:
         self.command, root = arguments[0], Path(config.trainer.default_root_dir)
         self.corpus = corpus
         self.folder = runs.new_run(root) if is_first_process() else root / "version_0"
-        self.tracking = Tracking(config.wandb, self.folder, self.command, settings) if config.wandb.wanted else None
+        resumed = start if self.command == "fit" and config.ckpt_path else None
+        self.keeps_best = bool(resumed and validated_on(resumed, hashes))
+        self.tracking = None
+        if config.wandb.wanted:
+            earlier = resumed.stored.content.get("callbacks", {}).get(Tracking.__qualname__, {}) if resumed else {}
+            best = earlier.get("best", {}) if self.keeps_best else {}
+            self.tracking = Tracking(config.wandb, self.folder, self.command, settings, earlier.get("id"), best)
 
     def trainer_arguments(self) -> dict[str, Any]:
         options = self.config.trainer
         loggers: list[Any] = [self.tracking.logger] if self.tracking else []
+        given = [] if options.logger is True else _listed(options.logger)
+        # A user's logger may upload each checkpoint as soon as it has been saved.
+        writer = CheckpointWriter(all(type(x).after_save_checkpoint is Logger.after_save_checkpoint for x in given))
         if options.logger is not False:
-            given = [] if options.logger is True else _listed(options.logger)
             loggers = [CSVLogger(self.folder.parent, name="", version=runs.number(self.folder)), *given, *loggers]
         return {
-            "callbacks": self._callbacks() + _listed(self.tracking),
+            "callbacks": [Writing(writer), *self._callbacks(), *_listed(self.tracking)],
             "logger": loggers or False,
-            "plugins": options.plugins or AtomicCheckpointIO(),
+            "plugins": options.plugins or writer,
             "enable_checkpointing": options.enable_checkpointing if self.command == "fit" else False,
         }
 
@@ -72,7 +81,7 @@ class Run:
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         if self.command == "fit":
             monitor, training = self.settings["monitor"], {"settings": self.settings, **self.hashes._asdict()}
-            comparable = earlier if earlier and start and validated_on(start, self.hashes) else None
+            comparable = earlier if self.keeps_best else None
             if earlier and start and (history := history_of(start, self.hashes, self.settings)):
                 training["history"] = history
             if start and (weights := initial_weights(start)):

@@ -3,33 +3,22 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.plugins import TorchCheckpointIO
 
-from vmr_zoo.files import atomic, make_folder
+from vmr_zoo.files import atomic
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
 from vmr_zoo.training.results import result_files, write_results
+from vmr_zoo.training.writing import CheckpointWriter, Replacing
 
 LOSS = "val/loss"
 """The one monitor for which lower is better. A weakly supervised model logs it, and it needs no windows."""
-
-
-class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning drafts in the system's temporary folder, and a move from another disk can be cut short."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        make_folder(Path(path).parent)
-        torch.save(checkpoint, buffer := BytesIO())  # Writing for itself, torch would not say why a write failed.
-        with atomic(Path(path)) as draft:
-            draft.write_bytes(buffer.getbuffer())
 
 
 class BestCheckpoint(ModelCheckpoint):
@@ -41,20 +30,31 @@ class BestCheckpoint(ModelCheckpoint):
         self.run, self.earlier_run = run, Path(resumed_from).parent if resumed_from else None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with self._writing_scores(trainer):
+        with self._saving(trainer, "validation_end"):
             super().on_validation_end(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with self._writing_scores(trainer):
+        with self._saving(trainer, "epoch_end"):
             super().on_train_epoch_end(trainer, pl_module)
 
     @contextmanager
-    def _writing_scores(self, trainer: Trainer) -> Iterator[None]:
-        before = self.best_model_score
-        yield
-        if self.best_model_score is not before and trainer.is_global_zero:
-            model = cast(MomentModel, trainer.lightning_module)
-            write_results(self.run, "val", model.results, model.reported_metrics)
+    def _saving(self, trainer: Trainer, hook: str) -> Iterator[None]:
+        model, before = cast(MomentModel, trainer.lightning_module), self.best_model_score
+        write = partial(write_results, self.run, "val", [*model.results], model.reported_metrics)
+
+        @contextmanager
+        def with_results(path: Path) -> Iterator[Path]:
+            """Four files cannot change at once. A kill in between leaves results missing, but never another epoch's."""
+            with atomic(path) as draft:
+                yield draft
+                for name in result_files("val"):
+                    (self.run / name).unlink(missing_ok=True)
+            write()
+
+        with _deferred(trainer, hook, with_results) as is_ours:
+            yield
+        if not is_ours and self.best_model_score is not before and trainer.is_global_zero:
+            write()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         score = state_dict["best_model_score"]
@@ -77,7 +77,22 @@ class LastCheckpoint(ModelCheckpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
-        trainer.save_checkpoint(Path(str(self.dirpath), runs.LAST), weights_only=False)  # With the optimiser.
+        with _deferred(trainer, "train_start"):
+            trainer.save_checkpoint(Path(str(self.dirpath), runs.LAST), weights_only=False)  # With the optimiser.
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        with _deferred(trainer, "epoch_end"):
+            super().on_train_epoch_end(trainer, pl_module)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Forget the earlier run's file, which is not ours to replace."""
+
+
+@contextmanager
+def _deferred(trainer: Trainer, hook: str, replacing: Replacing = atomic) -> Iterator[bool]:
+    """Gives False under a user's own plug-in. Within one hook, nothing runs between the saves of best and last."""
+    if isinstance(writer := trainer.strategy.checkpoint_io, CheckpointWriter):
+        with writer.deferred((hook, trainer.current_epoch, trainer.global_step), replacing):
+            yield True
+    else:
+        yield False

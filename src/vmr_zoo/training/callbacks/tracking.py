@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -11,6 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 
 from vmr_zoo.errors import InputError
+from vmr_zoo.internals import is_first_process
 from vmr_zoo.metrics.scoring import HEADLINE, query_scores
 from vmr_zoo.models import MomentModel
 from vmr_zoo.plots import plot_timeline
@@ -18,6 +19,7 @@ from vmr_zoo.training import runs
 from vmr_zoo.training.callbacks.checkpoints import LOSS
 
 TABLE = "val/examples"
+_STAGING = "WANDB_DATA_DIR"
 _BETTER = dict.fromkeys((f"val/{x}" for x in HEADLINE), max) | {LOSS: min}
 
 _DRNET_TERMS = ("foreground", "boundary_iou", "global_iou", "text", "mask")
@@ -57,22 +59,38 @@ class WandbSettings:
 class Tracking(Callback):
     """What a run tells W&B beyond the values that it logs.
 
+    Args:
+        earlier_id: That of the W&B run which a resumed `fit` continues, unless WANDB_RUN_ID names another.
+        best: That run's best scores so far.
+
     Attributes:
         logger: For the trainer.
     """
 
-    def __init__(self, settings: WandbSettings, run: Path, command: str, config: dict[str, Any]) -> None:
-        self.settings, self.run = settings, run
-        self._best: dict[str, float] = {}
+    def __init__(
+        self,
+        settings: WandbSettings,
+        run: Path,
+        command: str,
+        config: dict[str, Any],
+        earlier_id: str | None,
+        best: dict[str, float],
+    ) -> None:
+        self.settings, self.run, self._earlier_id, self._best = settings, run, earlier_id, dict(best)
         self.logger = WandbLogger(
             name=f"{config['recipe'] or run.parent.name}/{run.name}",
             save_dir=run,
+            id=os.environ.get("WANDB_RUN_ID") or earlier_id,  # The logger lets W&B resume a run that exists.
             project=settings.project,
             entity=settings.entity,
             job_type=command,
             config=config,
             **({"mode": "offline"} if settings.offline else {}),  # type: ignore[arg-type]
         )
+
+    def state_dict(self) -> dict[str, Any]:
+        """`Run` reads it, since W&B starts before the trainer restores its callbacks."""
+        return {"id": self.logger.experiment.id, "best": self._best} if is_first_process() else {}
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and not trainer.sanity_checking:
@@ -83,12 +101,12 @@ class Tracking(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.is_global_zero:
             return
-        results = cast(MomentModel, pl_module).results
-        if self.settings.examples > 0 and results:
-            self._log_examples(results[:: max(len(results) // self.settings.examples, 1)][: self.settings.examples])
-        if self.settings.checkpoint and (self.run / runs.BEST).is_file():
-            experiment = self.logger.experiment
-            experiment.log_artifact(str(self.run / runs.BEST), name=f"model-{experiment.id}", type="model")
+        results, experiment = cast(MomentModel, pl_module).results, self.logger.experiment
+        with _staging_in(self.run / "wandb") if experiment.offline else nullcontext():
+            if (count := self.settings.examples) > 0 and results:
+                self._log_examples(results[:: max(len(results) // count, 1)][:count])
+            if self.settings.checkpoint and (self.run / runs.BEST).is_file():
+                experiment.log_artifact(str(self.run / runs.BEST), name=f"model-{experiment.id}", type="model")
 
     def _log_examples(self, results: list[Any]) -> None:
         import wandb
@@ -109,7 +127,10 @@ class Tracking(Callback):
         try:
             experiment = self.logger.experiment
         except wandb.Error as error:
-            raise InputError(f"W&B did not start: {error} Run `wandb login`, or add --wandb.offline true.") from error
+            remedy = "Run `wandb login`, or add --wandb.offline true."
+            if self._earlier_id:  # It may have been deleted.
+                remedy += f" If its run {self._earlier_id} cannot be continued, set WANDB_RUN_ID to a new id."
+            raise InputError(f"W&B did not start: {error} {remedy}") from error
         status = 1
         try:
             yield
@@ -119,6 +140,17 @@ class Tracking(Callback):
             for name, value in self._best.items():
                 experiment.summary[name] = value
             experiment.finish(exit_code=status)
+
+
+@contextmanager
+def _staging_in(folder: Path) -> Iterator[None]:
+    """Until a sync, W&B would keep the files of tables and artifacts in the user's home, on this machine."""
+    before, os.environ[_STAGING] = os.environ.get(_STAGING), str(folder)
+    try:
+        yield
+    finally:
+        del os.environ[_STAGING]
+        os.environ.update({} if before is None else {_STAGING: before})
 
 
 def workspace(entity: str, project: str) -> Any:
