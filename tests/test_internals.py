@@ -30,6 +30,24 @@ def test_the_trainer_tells_its_logging_steps_and_finished_epochs():
     assert (steps, epochs) == (3 * [False, True], [1, 2])
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_value_is_logged_again_only_after_lightning_has_logged_it():
+    renewed, seen = [], []
+
+    class Model(BoringModel):
+        def training_step(self, batch, batch_idx):
+            renewed.append(internals.log_again(self.trainer, "x", torch.tensor(10.0 + batch_idx)))
+            if not renewed[-1]:
+                self.log("x", 10.0 + batch_idx)
+            return super().training_step(batch, batch_idx)
+
+        def on_train_batch_end(self, *_):
+            seen.append(self.trainer.callback_metrics["x"].item())
+
+    Trainer(max_epochs=2, limit_train_batches=3, **OPTIONS).fit(Model())
+    assert (renewed, seen) == ([False] + 5 * [True], 2 * [10, 11, 12])
+
+
 def test_ddp_is_told_of_unused_parameters_as_its_own_argument_would():
     ours, theirs = (Trainer(strategy=x, **OPTIONS) for x in ("ddp", "ddp_find_unused_parameters_true"))
     internals.allow_unused_parameters(ours)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 from torch import Tensor
 
+from vmr_zoo.errors import InputError
+
 if TYPE_CHECKING:
     from lightning import Trainer
 
@@ -38,6 +40,15 @@ def is_first_process() -> bool:
 
 def is_logging_step(trainer: "Trainer") -> bool:
     return trainer._logger_connector.should_update_logs
+
+
+def log_again(trainer: "Trainer", name: str, value: Tensor) -> bool:
+    """Renew what `training_step` has logged under this name, if it has, without the slow checks of `log`."""
+    results, key = trainer._results, f"training_step.{name}"
+    if results is None or key not in results:
+        return False
+    results.update_metrics(key, value.detach(), 1)
+    return True
 
 
 def epochs_done(trainer: "Trainer") -> int:
@@ -76,6 +87,24 @@ def tracing_any_length() -> AbstractContextManager[None]:
     from torch.fx.experimental import _config
 
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def compiling_steps() -> Iterator[None]:
+    """Allow a graph for each padded shape, and tell the compiler that backward passes run outside autocast."""
+    from torch._dynamo import config as tracer
+    from torch._dynamo.exc import BackendCompilerFailed
+    from torch._functorch import config as autograd
+
+    try:
+        with tracer.patch(recompile_limit=32), autograd.patch(backward_pass_autocast="off"):
+            yield
+    except BackendCompilerFailed as error:
+        cause = str(error.inner_exception).strip().partition("\n")[0]
+        raise InputError(
+            f"torch.compile failed, so leave out --compile. It needs a C++ compiler and Python's headers, as from "
+            f"`apt install g++ python3-dev`. {cause}"
+        ) from error
 
 
 def cpu_has_bf16() -> bool:

@@ -11,6 +11,18 @@ from torch import Tensor
 
 WORD_PATTERN = r"[^\W_]+"
 
+# English articles, pronouns, prepositions, conjunctions and auxiliaries. A tagger would need a download.
+_FUNCTION_WORDS = """
+    a an the this that these those some any each every another other both all
+    i you he she it we they me him her us them my your his its our their s t
+    himself herself itself themselves who whom whose which what
+    of to in on at by for with from into onto as about over under through around across along
+    after before during between behind while when where then there here
+    and or but so if than not also again very
+    am is are was were be been being has have had do does did can could will would may might
+"""
+FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
+
 
 def tokenize(sentence: str) -> list[str]:
     """Runs of letters and digits, in lower case."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
+from zlib import crc32
 
 import torch
 import torch.nn.functional as F
@@ -209,8 +210,9 @@ class Batch:
         sentence_vector: (batch, width), of unit length. None unless the data names a `shared_stream`, or the
             model needs one.
         shared_columns: The range of the columns of `video` that share a space with `sentence_vector`.
-        word_keys: (batch, words), a hash of each word of the sentences, made with the batch. Compiled and exported
-            models read these, since a graph cannot read strings.
+        word_keys: (batch, words), a hash of each word of the sentences. A device and a graph cannot read strings, so
+            these are made with the batch. `sentence_keys()` reads them.
+        video_keys: (batch,), a hash of each video's id.
         gate: (batch, clips, 1), 0 for the clips that a noise mask in front of the network has dropped, if there is one.
         samples: What the batch was made of, on the host, if a video of it may have to be read in chunks.
     """
@@ -231,10 +233,22 @@ class Batch:
     word_keys: Tensor | None = None
     gate: Tensor | None = None
     samples: list[Sample] | None = None
+    video_keys: Tensor | None = None
+    _keyed: list[str] | None = field(default=None, repr=False)  # The sentences that `word_keys` are those of.
 
     def __post_init__(self) -> None:
+        if self._keyed is None:
+            self._keyed = self.sentences
         if self.word_keys is None:
-            self.word_keys = word_keys(self.sentences)
+            self.word_keys = word_keys(self._keyed)
+        if self.video_keys is None:
+            self.video_keys = torch.tensor([crc32(x.vid.encode(errors="replace")) for x in self.annotations])
+
+    def sentence_keys(self) -> Tensor:
+        """`word_keys`, made anew if the sentences have been changed since."""
+        if not torch.compiler.is_compiling() and self._keyed != (sentences := self.sentences):
+            self._keyed, self.word_keys = sentences, word_keys(sentences).to(self.duration.device)
+        return cast(Tensor, self.word_keys)
 
     @classmethod
     def of_one(cls, video: Tensor, text: Tensor, duration: Tensor, clip_spans: Tensor, **fields: Any) -> Self:
@@ -251,6 +265,7 @@ class Batch:
             "window_mask": torch.zeros(1, 0, dtype=torch.bool),
             "ratings": torch.zeros(1, video.shape[0]),
             "same_video": torch.ones(1, 1, dtype=torch.bool),
+            "video_keys": torch.zeros(1, dtype=torch.long),
         }
         return cls(
             video=video[None],

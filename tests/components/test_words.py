@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -85,3 +87,10 @@ def test_word_errors_are_the_mean_cross_entropy_of_the_known_words(smoothing):
     error = torch.nn.CrossEntropyLoss(ignore_index=0, label_smoothing=smoothing)
     expected = [[error(attempt, ids[row]) for attempt in logits[row]] for row in (0, 1)] + [[0.0, 0.0]]
     torch.testing.assert_close(word_errors(logits, ids, smoothing), torch.tensor(expected))
+
+
+def test_a_batch_whose_sentences_are_changed_is_read_by_its_new_words(make_batch):
+    first, second = make_batch((5, 3, [])), make_batch((6, 2, []))
+    assert torch.equal(replace(first, annotations=second.annotations).sentence_keys(), second.word_keys)
+    first.annotations = second.annotations
+    assert torch.equal(first.sentence_keys(), second.word_keys)

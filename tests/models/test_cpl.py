@@ -158,7 +158,7 @@ def test_the_negatives_grow_with_the_epochs_and_validation_has_them_whole(limits
 
     class Record(Callback):
         def on_train_epoch_end(self, trainer, model):
-            seen.append(model.outputs(batch_of(PINNED)).progress)
+            seen.append(model.outputs(batch_of(PINNED)).progress.item())
             with model.evaluating():
                 assert model.outputs(batch_of(PINNED)).progress == 1
 
@@ -173,7 +173,7 @@ def test_the_negatives_go_on_from_their_size_after_a_resume_in_mid_epoch(data_fo
 
     class Record(Callback):
         def on_train_batch_end(self, trainer, model, *_):
-            seen.append(model.outputs(batch_of(PINNED)).progress)
+            seen.append(model.outputs(batch_of(PINNED)).progress.item())
 
     def fit(*callbacks, **resumed):
         options = QUIET | {"enable_checkpointing": bool(callbacks), "callbacks": [Record(), *callbacks]}

@@ -23,7 +23,7 @@ QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": 
 def model():
     model = create_model("ddcnet_plus_small", 12, 12, vocabulary_size=20, word_dim=6, alignment_dim=8)
     model.prepare([Annotation(0, "v", "dog jumps over the", 1)])
-    model.self_training.progress = 1
+    model.self_training.progress.fill_(1)
     return model
 
 
@@ -69,7 +69,7 @@ def test_self_training_against_a_loop_over_samples_and_spans(make_batch):
     batch, clips = make_batch((40, 1, []), (20, 1, [])), (40, 20)
     clean, noisy = torch.randn(2, 2, 40)
     ranker, term = GridRanker(0.2, t_scores=True, usual_length=10), SelfTraining(weight=2)
-    term.progress = 0.5
+    term.progress.fill_(0.5)
 
     def chances(curve, scale):
         fortieths = np.repeat((curve - curve.mean()) / curve.std(), 40 // len(curve)) / 40
@@ -117,7 +117,7 @@ def test_self_training_follows_the_run_to_its_nearest_limit(limits, data_folder)
 
     class Record(Callback):
         def on_train_batch_end(self, trainer, module, *_):
-            seen.append(module.self_training.progress)
+            seen.append(module.self_training.progress.item())
 
     trainer = Trainer(accelerator="cpu", limit_train_batches=2, callbacks=Record(), **limits, **QUIET)
     model = create_model("ddcnet_plus_small", data.video_dim, data.text_dim, schedule="constant")

@@ -1,6 +1,7 @@
 """Mixed precision, and training steps that never wait for a device."""
 
 from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,8 +13,12 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch.overrides import TorchFunctionMode
 
 from vmr_zoo import CGDETR, CPL, QDDETR, TRDETR, VMS, DDCNet, DRNet, FixedSpan, MomentDETR, Similarity
+from vmr_zoo.components.attention import for_any_shape
 from vmr_zoo.data import MomentDataModule, write_synthetic_data
+from vmr_zoo.errors import InputError
 from vmr_zoo.losses import HungarianMatcher
+from vmr_zoo.models import MomentModel
+from vmr_zoo.training.devices import MIXED
 
 ADDITIONS = {"alignment_weight": 1, "guidance_weight": 1, "similarity_input": True, "rank_by": "similarity"}
 MODELS = {
@@ -22,6 +27,7 @@ MODELS = {
     "VMS": lambda *widths, **options: VMS(*widths, 32, layers=1, **options),
 }
 DETRS = {"moment_detr": MomentDETR, "qd_detr": QDDETR, "tr_detr": TRDETR, "cg_detr": CGDETR}
+SMALL = sorted(x.stem for x in Path(__file__).parents[2].glob("recipes/*_small.yaml"))
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_model_summary": False, "limit_val_batches": 0}
 
 
@@ -64,11 +70,13 @@ def test_a_training_free_model_fits_under_a_gradient_scaler(build, tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize("model", ["drnet", "ddcnet", "drnet_plus", "ddcnet_plus", "cpl", "univtg", "vms", *DETRS])
-def test_a_short_fit_on_a_gpu_learns(model, precision, vmr_zoo, repository, demo_folder):
-    recipe = f"{model}_small"
-    options = ["--config", repository / f"recipes/{recipe}.yaml", "--data.root", demo_folder]
+@pytest.mark.parametrize(
+    ("recipe", "precision", "compiled"),
+    [*product(["ddcnet_small", "tr_detr_small"], ["bf16-mixed"], [True]), *product(SMALL, MIXED, [False])],
+)
+def test_a_short_fit_on_a_gpu_learns(recipe, precision, compiled, vmr_zoo, demo_folder, clip_folder):
+    root = clip_folder() if recipe == "drnet_clip_small" else demo_folder
+    options = ["--config", recipe, "--data.root", root, f"--compile={compiled}"]
     fit = vmr_zoo("fit", *options, "--trainer.accelerator=cuda", f"--trainer.precision={precision}")
     assert fit.status == 0 and "back end fails" not in fit.err, fit.err
     assert pd.read_csv(Path("runs", recipe, "version_0/metrics.csv"))["val/R1@0.5"].max() > 50
@@ -136,10 +144,10 @@ def test_the_loss_is_read_on_logging_steps_alone(name, data_folder):
 def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypatch):
     attend, calls = torch.nn.functional.scaled_dot_product_attention, []
 
-    def spy(query, key, value, attn_mask, is_causal):
+    def spy(query, key, value, attn_mask, *rest):
         if attn_mask is not None and attn_mask.requires_grad:
             calls.append(query.requires_grad)
-        return attend(query, key, value, attn_mask, is_causal=is_causal)
+        return attend(query, key, value, attn_mask, *rest)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
     model, batch = MODELS["DDCNet"](12, 12, layer="vmr_zoo.components.CIO"), make_batch((5, 3, []))
@@ -147,6 +155,54 @@ def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypat
     model.optimised_parts()[0].requires_grad_(False)
     model.generator_terms(model.outputs(batch), batch)
     assert calls == [True, True]  # The encoder's and the decoder's.
+
+
+def test_attention_on_cuda_leaves_out_cudnn_for_the_call_alone():
+    for is_cuda in (True, False):
+        with for_any_shape(SimpleNamespace(is_cuda=is_cuda)):
+            assert torch.backends.cuda.cudnn_sdp_enabled() != is_cuda
+        assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_ddcnets_backward_passes_run_outside_autocast(data_folder):
+    data, seen = MomentDataModule(data_folder, batch_size=2), []
+    model = MODELS["DDCNet"](data.video_dim, data.text_dim)
+    for part in model.optimised_parts():
+        next(part.parameters()).register_hook(lambda _: seen.append(torch.is_autocast_enabled("cpu")))
+    Trainer(accelerator="cpu", max_steps=2, precision="bf16-mixed", **QUIET).fit(model, data)
+    assert seen == [False, False]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("overflows", "goes_on"), [(1, True), (100, False)])
+def test_under_16_mixed_an_overflow_is_skipped_until_the_scale_is_spent(overflows, goes_on, data_folder):
+    class Overflowing(VMS):
+        def losses(self, batch):
+            factor = torch.inf if self.trainer.fit_loop.total_batch_idx < overflows else 1
+            return {name: factor * x for name, x in super().losses(batch).items()}
+
+    data = MomentDataModule(data_folder, batch_size=2)
+    model = Overflowing(data.video_dim, data.text_dim, 16, layers=1)
+    before = torch.nn.utils.parameters_to_vector(model.parameters())
+    precision = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=8))
+    trainer = Trainer(accelerator="cpu", max_epochs=1, plugins=precision, log_every_n_steps=1, **QUIET)
+    with nullcontext() if goes_on else pytest.raises(InputError, match="too many batches overflow"):
+        trainer.fit(model, data)
+    after = torch.nn.utils.parameters_to_vector(model.parameters())
+    assert after.isfinite().all() and torch.equal(before, after) != goes_on
+
+
+def test_a_step_casts_each_weight_once_and_sees_its_update():
+    model, layer, x = MomentModel(), torch.nn.Linear(2, 2, bias=False), torch.ones(1, 2)
+    with torch.autocast("cpu", cache_enabled=False):  # As Lightning has it.
+        with torch.no_grad():
+            model.run(layer, x)
+            layer.weight.fill_(3)
+        first, second = model.run(lambda x: (layer(x), layer(x)), x)
+    assert first.tolist() == [[6, 6]] and first.requires_grad
+    casts = [y.grad_fn.next_functions[1][0].next_functions[0][0] for y in (first, second)]
+    assert casts[0] is casts[1]
 
 
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("mps", True)])

@@ -47,7 +47,7 @@ def test_no_adapter_learns_from_a_video_that_it_serves(make_batch):
         return model.adapter.weight.grad.clone()
 
     model, batch = disturbed().eval(), make_batch(*SHAPES)
-    serves = held_out([x.vid for x in batch.annotations], batch.video.device)
+    serves = held_out(batch)
     assert serves.sum(0).eq(1).all() and serves.sum(1).max() < 4
     other = replace(batch, video=torch.cat([batch.video[:1].flip(-1), batch.video[1:]]))
     assert (gradient(batch) != gradient(other)).flatten(1).any(1).equal(~serves[:, 0])

@@ -1,18 +1,46 @@
 """Multi-head attention."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
 import torch
-from einops import rearrange
 from torch import Tensor, nn
 
 from vmr_zoo.errors import require
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    return rearrange(x, "b t (h d) -> b h t d", h=heads)
+    return x.unflatten(2, (heads, -1)).transpose(1, 2)
 
 
 def merge_heads(x: Tensor) -> Tensor:
-    return rearrange(x, "b h t d -> b t (h d)")
+    return x.transpose(1, 2).flatten(2)
+
+
+@contextmanager
+def _without_cudnn() -> Iterator[None]:
+    was_on = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_on)
+
+
+def for_any_shape(x: Tensor) -> AbstractContextManager[None]:
+    """Keeps attention on `x` from cuDNN, which spends up to a second on a plan for each new shape.
+
+    A compiled graph has one shape, so there torch chooses freely.
+    """
+    return _without_cudnn() if x.is_cuda and not torch.compiler.is_compiling() else nullcontext()
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float = 0.0, is_causal: bool = False
+) -> Tensor:
+    """torch's fused attention, `for_any_shape`."""
+    with for_any_shape(query):
+        return nn.functional.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal)
 
 
 def attention_weights(query: Tensor, key: Tensor, bias: Tensor | None) -> Tensor:
@@ -47,13 +75,11 @@ class MultiHeadAttention(nn.Module):
                 attends to itself and those before it.
         """
         query, key, value = self._heads(x, source)
-        if keys is not None and keys.requires_grad and torch.is_grad_enabled():
+        if keys is not None and keys.requires_grad and not query.requires_grad:
             # With frozen weights, only `keys` needs a gradient. CUDA's fused attention overlooks that case, and
-            # saves nothing for the backward pass.
-            query.requires_grad_()
-        attended = nn.functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=None if keys is None else keys[:, None, None], is_causal=keys is None
-        )
+            # saves nothing for the backward pass. The empty sum adds 0, and makes the query need one too.
+            query = query + keys[:, :0].sum()
+        attended = attend(query, key, value, None if keys is None else keys[:, None, None], is_causal=keys is None)
         return x + self.output(merge_heads(attended))
 
     def weights(self, x: Tensor, keys: Tensor, source: Tensor) -> Tensor:

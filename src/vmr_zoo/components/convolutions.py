@@ -1,7 +1,6 @@
 """Convolutions over time, and the heads that are made of them. Heads give float32."""
 
 import torch
-from einops import einsum, rearrange
 from torch import Tensor, nn
 
 from vmr_zoo.components.masking import pool_to_length, zero_padding
@@ -58,5 +57,5 @@ class DynamicConv(nn.Module):
     def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
         """(batch, clips, dim) and (batch, words, dim) to (batch, clips, kernels)."""
         pooled = self.over_channels(pool_to_length(text, text_mask, self.over_words.in_features))
-        kernels = self.over_words(rearrange(pooled, "b words d -> b d words"))
-        return einsum(video, kernels * video.shape[-1] ** -0.5, "b t d, b d k -> b t k")
+        kernels = self.over_words(pooled.mT)
+        return video @ (kernels * video.shape[-1] ** -0.5)

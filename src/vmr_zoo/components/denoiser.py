@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vmr_zoo.components.attention import attend
 from vmr_zoo.components.convolutions import DynamicConv
 from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.mamba import CIO
@@ -45,9 +46,7 @@ class CrossAttention(nn.Module):
 
     def forward(self, video: Tensor, text: Tensor, text_mask: Tensor) -> Tensor:
         """(batch, clips, dim) and (batch, words, dim) to (batch, clips, dim)."""
-        attended = nn.functional.scaled_dot_product_attention(
-            self.query(video), self.key(text), self.value(text), attn_mask=text_mask[:, None]
-        )
+        attended = attend(self.query(video), self.key(text), self.value(text), text_mask[:, None])
         return video + self.mlp(attended)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from vmr_zoo.components.attention import for_any_shape
 from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.masking import checked_mask, zero_padding
 from vmr_zoo.errors import InputError, require
@@ -60,4 +61,5 @@ class TransformerLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to the same. Masked steps are not attended to, and come out 0."""
         mask = checked_mask(x, mask)
-        return zero_padding(self.layer(zero_padding(x, mask), src_key_padding_mask=~mask), mask)
+        with for_any_shape(x):
+            return zero_padding(self.layer(zero_padding(x, mask), src_key_padding_mask=~mask), mask)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.components.attention import attention_weights, merge_heads, split_heads
+from vmr_zoo.components.attention import attend, attention_weights, merge_heads, split_heads
 from vmr_zoo.errors import require
 
 M = TypeVar("M", bound=nn.Module)
@@ -92,7 +92,7 @@ class BareAttention(nn.Module):
         """Each is (batch, time, channels). `mask` is (batch, keys), or (batch, queries, keys)."""
         rate = self.dropout.p * self.training
         query, key, value = map(self.split, (query, key, value))
-        return self.merge(F.scaled_dot_product_attention(query, key, value, _per_head(mask), rate))
+        return self.merge(attend(query, key, value, _per_head(mask), rate))
 
     def weights(self, query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
         """(batch, heads, queries, keys), before dropout."""

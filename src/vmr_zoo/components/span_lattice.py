@@ -25,6 +25,17 @@ def _steps() -> list[int]:
 
 
 _STEPS = _steps()
+_COPIES: dict[torch.device, Tensor] = {}
+
+
+def _steps_on(device: torch.device) -> Tensor:
+    """They are copied to a device once, since each copy waits for it. A graph holds its own."""
+    if torch.compiler.is_compiling():
+        return torch.tensor(_STEPS, device=device)
+    if device not in _COPIES:
+        with torch.inference_mode(False):
+            _COPIES[device] = torch.tensor(_STEPS, device=device)
+    return _COPIES[device]
 
 
 class SpanLattice:
@@ -44,7 +55,7 @@ class SpanLattice:
         self.counts = batch.video_mask.sum(1)[:, None, None]
         self._unit = (batch.clip_spans[:, 0, 1] / length)[:, None, None]  # A clip, in usual lengths.
         longest = (LONGEST / self._unit).clamp(min=1)
-        steps = torch.tensor(_STEPS, device=device)[: _count(batch, length) + 2, None]
+        steps = _steps_on(device)[: _count(batch, length) + 2, None]
         self.sizes, self._edges = steps[1:-1], (steps[:-1] + steps[1:]) / 2
         self._first = torch.arange(clips, device=device)
         self._stop = self._first + self.sizes

@@ -5,15 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.errors import InputError, require, require_positive
 from vmr_zoo.files import numbered_lines
-from vmr_zoo.tokens import tokenize, word_key
+from vmr_zoo.tokens import FUNCTION_WORDS, tokenize, word_key, word_keys
 from vmr_zoo.types import Batch
 
 UNKNOWN = 0
@@ -29,16 +28,11 @@ _ONE_WORD = (
 log = logging.getLogger(__name__)
 
 
-def padded_on(device: torch.device, rows: list[Tensor], padding: int = 0) -> Tensor:
-    """(batch, words). Only CUDA copies without waiting: MPS may read a temporary after it has been freed."""
-    return pad_sequence(rows, batch_first=True, padding_value=padding).to(device, non_blocking=device.type == "cuda")
-
-
 class Words(NamedTuple):
     vectors: Tensor  # (batch, words, dim)
     mask: Tensor  # (batch, words)
     ids: Tensor  # (batch, words)
-    tokens: list[list[str]] | Tensor  # In a traced graph, their (batch, words) keys
+    is_content: Tensor  # (batch, words), False for a function word
 
 
 class WordEmbedding(nn.Module):
@@ -56,7 +50,9 @@ class WordEmbedding(nn.Module):
         vocabulary: Each known word's id, from 1.
     """
 
-    keys: Tensor  # The `word_key` of each id, and -1 for an id that no word has
+    keys: Tensor  # The `word_key` of each id, or -1 if no word has it, in rising order
+    ids: Tensor  # The id of each of those
+    function_keys: Tensor
 
     def __init__(self, size: int = 8000, dim: int = 300, glove: str | None = None, max_words: int | None = None):
         super().__init__()
@@ -66,7 +62,9 @@ class WordEmbedding(nn.Module):
         self._warned = False
         self.table = nn.Embedding(size + 1, dim)
         nn.init.normal_(self.table.weight, std=0.4)  # About GloVe's spread, for the words that it lacks.
-        self.register_buffer("keys", torch.full((size + 1,), -1), persistent=False)
+        self.register_buffer("keys", torch.full((size,), -1), persistent=False)
+        self.register_buffer("ids", torch.arange(1, size + 1), persistent=False)
+        self.register_buffer("function_keys", torch.tensor(sorted(map(word_key, FUNCTION_WORDS))), persistent=False)
 
     def build(self, sentences: Iterable[str]) -> None:
         """Choose the vocabulary, and copy its GloVe vectors."""
@@ -88,19 +86,22 @@ class WordEmbedding(nn.Module):
     def forward(self, sentences: Sequence[str]) -> Words:
         """A sentence with no words counts as one unknown word."""
         self._warn_of_unspaced(sentences)
-        tokens = [tokenize(sentence)[: self.max_words] or [""] for sentence in sentences]
-        rows = [torch.tensor([self.vocabulary.get(word, UNKNOWN) for word in words]) for words in tokens]
-        ids = padded_on(self.table.weight.device, rows, padding=-1)
-        mask, ids = ids >= 0, ids.clamp(min=UNKNOWN)
-        return Words(self.table(ids), mask, ids, tokens)
+        return self._look_up(word_keys(sentences).to(self.keys.device))
 
     def read(self, batch: Batch) -> Words:
-        """The words of a batch. Unlike `forward`, `torch.compile` and `torch.export` can trace it."""
+        """The words of a batch. Unlike `forward`, it copies nothing to the device, and it can be traced."""
         if not torch.compiler.is_compiling():
-            return self(batch.sentences)
-        keys = cast(Tensor, batch.word_keys)[:, : self.max_words]
-        ids = (keys[..., None] == self.keys).int().argmax(-1)  # With no match it is the first, `UNKNOWN`.
-        return Words(self.table(ids), keys > 0, ids, keys)
+            self._warn_of_unspaced(batch.sentences)
+        return self._look_up(batch.sentence_keys())
+
+    def _look_up(self, keys: Tensor) -> Words:
+        keys = keys[:, : self.max_words].contiguous()
+        if torch.compiler.is_exporting():  # ONNX has no binary search.
+            places = (keys[..., None] == self.keys).int().argmax(-1)
+        else:
+            places = torch.searchsorted(self.keys, keys).clamp(max=self.size - 1)
+        ids = torch.where(self.keys[places] == keys, self.ids[places], UNKNOWN)
+        return Words(self.table(ids), keys > 0, ids, (keys[..., None] != self.function_keys).all(-1))
 
     def get_extra_state(self) -> Tensor:
         return self.as_state(self.vocabulary)
@@ -122,7 +123,9 @@ class WordEmbedding(nn.Module):
 
     def _know(self, words: list[str]) -> None:
         self.vocabulary = {word: id_ for id_, word in enumerate(words, start=1)}
-        self.keys.copy_(torch.tensor([-1, *map(word_key, words), *[-1] * (self.size - len(words))]))
+        keys, places = torch.tensor([*map(word_key, words), *[-1] * (self.size - len(words))]).sort()
+        self.keys.copy_(keys)
+        self.ids.copy_(places + 1)
 
 
 def _unspaced(sentences: Sequence[str]) -> list[str]:

@@ -79,8 +79,9 @@ def _mean_clip(batch: Batch) -> Tensor:
 
 
 def _sentence(batch: Batch, has_text_features: bool) -> Tensor:
-    if has_text_features or (keys := batch.word_keys) is None:
+    if has_text_features:
         return F.normalize(batch.text.sum(1))
+    keys = batch.sentence_keys()
     return F.normalize((F.one_hot(keys % _WORD_BUCKETS, _WORD_BUCKETS) * (keys > 0)[..., None]).sum(1).float())
 
 

@@ -13,12 +13,11 @@ from onnxruntime import InferenceSession, SessionOptions
 from onnxscript.optimizer import fold_constants
 
 from vmr_zoo import __version__
-from vmr_zoo.components.hiding import FUNCTION_WORDS
 from vmr_zoo.errors import InputError
 from vmr_zoo.export.tracing import LENGTHS, Probe, dynamic_shapes, probe, traceable
 from vmr_zoo.export.translations import TRANSLATIONS
 from vmr_zoo.models import MomentModel
-from vmr_zoo.tokens import WORD_PATTERN, word_key
+from vmr_zoo.tokens import FUNCTION_WORDS, WORD_PATTERN, word_key
 
 FORMAT_VERSION = 1
 _OPSET, _ML_DOMAIN = 18, "ai.onnx.ml"

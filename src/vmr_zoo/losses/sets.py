@@ -23,22 +23,34 @@ class HungarianMatcher(nn.Module):
     @torch.no_grad()
     def forward(self, logits: Tensor, centre_width: Tensor, windows: Tensor, window_mask: Tensor) -> Tensor:
         """(layers, batch, queries): each span's window, or -1. `SetLoss` explains the arguments."""
-        from scipy.optimize import linear_sum_assignment
-
         spans, windows = centre_width[..., None, :], windows[:, None]
         cost = (
             self.l1 * (spans - to_centre_width(windows)).abs().sum(-1)
             - self.iou * generalized_iou(from_centre_width(spans), windows)
             - self.foreground * logits.softmax(-1)[..., :1]
         )
-        costs = cost.nan_to_num().cpu().numpy()  # A run that has diverged is reported from its loss.
-        matches = torch.full(cost.shape[:-1], -1).numpy()
-        for sample, valid in enumerate(window_mask.cpu().numpy()):
-            (own,) = valid.nonzero()
-            for layer in range(len(costs)):
-                queries, chosen = linear_sum_assignment(costs[layer, sample][:, own])
-                matches[layer, sample, queries] = own[chosen]
-        return torch.from_numpy(matches).to(cost.device)
+        # A run that has diverged is reported from its loss.
+        return torch.ops.vmr_zoo.assign.default(cost.nan_to_num(), window_mask)
+
+
+def _assign(cost: Tensor, window_mask: Tensor) -> Tensor:
+    from scipy.optimize import linear_sum_assignment
+
+    costs, matches = cost.cpu().numpy(), torch.full(cost.shape[:-1], -1).numpy()
+    for sample, valid in enumerate(window_mask.cpu().numpy()):
+        (own,) = valid.nonzero()
+        for layer in range(len(costs)):
+            queries, chosen = linear_sum_assignment(costs[layer, sample][:, own])
+            matches[layer, sample, queries] = own[chosen]
+    return torch.from_numpy(matches).to(cost.device)
+
+
+# As an operator it does not break a compiled graph, and its tag has CUDA graphs leave it to the host.
+torch.library.define(
+    "vmr_zoo::assign", "(Tensor cost, Tensor window_mask) -> Tensor", tags=[torch.Tag.cudagraph_unsafe]
+)
+torch.library.impl("vmr_zoo::assign", "default", _assign)
+torch.library.register_fake("vmr_zoo::assign", lambda cost, _: cost.new_empty(cost.shape[:-1], dtype=torch.long))
 
 
 class SetTerms(NamedTuple):

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from inspect import currentframe
@@ -31,11 +31,12 @@ from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_mapping
-from vmr_zoo.internals import class_only_method, is_first_process, is_logging_step
+from vmr_zoo.internals import class_only_method, is_first_process, is_logging_step, log_again
 from vmr_zoo.io.checkpoints import Metadata, StoredModel, read_checkpoint, write_saved
 from vmr_zoo.metrics import Evaluator
 from vmr_zoo.metrics.scoring import HEADLINE
 from vmr_zoo.models.callbacks import CALLBACKS
+from vmr_zoo.models.compiling import Compiler, Result
 from vmr_zoo.models.long_videos import ChunkedVideo
 from vmr_zoo.models.optimizers import ScheduledAdamW
 from vmr_zoo.parts import Part, build, is_a
@@ -91,6 +92,7 @@ class MomentModel(LightningModule):
         self.metadata = Metadata(type(self).__name__, Preprocessing(), None)
         self._settings = AttributeDict()
         self._warned: set[str] = set()
+        self._compiler: Compiler | None = None
 
     # Assembling a model from parts
 
@@ -161,6 +163,27 @@ class MomentModel(LightningModule):
         """The terms of `loss`."""
         return checked_terms(self.loss(output, batch))
 
+    # Speed
+
+    def compile_steps(self, **options: Any) -> None:
+        """Have a trainer's steps run `losses` and `forward` compiled, as `--compile` does. `retrieve()` stays as it is.
+
+        Args:
+            options: Those of `torch.compile`.
+        """
+        self._compiler = Compiler(options)
+
+    @property
+    def steps_are_compiled(self) -> bool:
+        return self._compiler is not None
+
+    def run(self, method: Callable[[Batch], Result], batch: Batch) -> Result:
+        """Call one of the model's methods within a trainer's step, compiled if the steps are."""
+        if self._compiler:
+            return self._compiler(method, batch)
+        with casting_once():
+            return method(batch)
+
     # A video of any length
 
     @property
@@ -174,13 +197,16 @@ class MomentModel(LightningModule):
         """The predictions for a batch, in parts that keep its order. A long video is a part of its own."""
         samples = batch.samples or []
         if not any(map(self._chunking, samples)):
-            yield batch, self(batch)
+            yield batch, self.run(self._answer, batch)
             return
         for chunking, group in groupby(samples, self._chunking):
             if chunking:
                 yield from (self._read(x, chunking) for x in group)
             else:
-                yield from self.read(collate([*group]).to(self.device))
+                yield (part := collate([*group]).to(self.device)), self(part)
+
+    def _answer(self, batch: Batch) -> Prediction:
+        return self(batch)
 
     def clip_fit(self, batch: Batch) -> Tensor | None:
         """(batch, clips): how well each clip fits the sentence, by a cheap score that compares between videos.
@@ -298,7 +324,12 @@ class MomentModel(LightningModule):
             torch.manual_seed(int(seeds.generate_state(1)[0]))
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
-        return self.log_losses(self.losses(self.best_chunks(batch)))
+        return self.log_losses(self.run(self.losses, self.best_chunks(batch)))
+
+    def manual_backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        """Lightning leaves autocast on, which would lower the backward pass of what is kept in float32."""
+        with torch.autocast(self.device.type, enabled=False):
+            super().manual_backward(loss, *args, **kwargs)
 
     def log_losses(self, *updates: dict[str, Tensor]) -> dict[str, Any]:
         """Log the terms of a step's updates. The result is that of `training_step`, with their sum as `loss`."""
@@ -306,7 +337,10 @@ class MomentModel(LightningModule):
         loss = _total(terms)
         if "loss" in terms and len(terms) > 1:
             terms["loss_term"] = terms["loss"]
-        self.log_dict({f"train/{name}": term for name, term in {**terms, "loss": loss}.items()})
+        self.log("train/loss", loss)
+        for name, term in terms.items():
+            if name != "loss" and not log_again(self.trainer, f"train/{name}", term):
+                self.log(f"train/{name}", term)
         if is_logging_step(self.trainer):  # With prog_bar=True, it would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()
         return {"loss": loss, "updates": [{name: x.detach() for name, x in update.items()} for update in updates]}
@@ -325,7 +359,7 @@ class MomentModel(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
-        loss = None if self.supervised else _total(self.losses(self.best_chunks(batch)))
+        loss = None if self.supervised else _total(self.run(self.losses, self.best_chunks(batch)))
         for part in self.read(batch):
             self.evaluator.update(*part, loss)
 
@@ -464,14 +498,15 @@ class MomentModel(LightningModule):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Evaluation mode and no gradients, after which each module has its own mode again."""
-        modes = {module: module.training for module in self.modules()}
+        training = [module for module in self.modules() if module.training]
         try:
-            self.eval()
+            if training:
+                self.eval()
             with torch.no_grad():
                 yield
         finally:
-            for module, training in modes.items():
-                module.training = training
+            for module in training:
+                module.training = True
 
     def check_query(self, sentence: str, has_features: bool) -> None:
         """Refuse a query that `retrieve()` was given in a form that the model cannot read."""
@@ -585,6 +620,21 @@ class MomentModel(LightningModule):
             of_network = differences(stored.settings, dict(self.hparams), free)
             require(not of_network, message.format(of_network))
             self.warn_once([message.format(changes)])
+
+
+@contextmanager
+def casting_once() -> Iterator[None]:
+    """Turn on autocast's cache, which Lightning turns off because in an older torch `no_grad` spoils it.
+
+    It is emptied afterwards, since the weights may then be updated.
+    """
+    was_on = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(was_on or torch.__version__ >= "2.13")
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
+        torch.set_autocast_cache_enabled(was_on)
 
 
 def _total(terms: dict[str, Tensor]) -> Tensor:

@@ -113,7 +113,8 @@ class Divergence(Callback):
     """Stops training at a loss or a weight that is not finite, before a checkpoint is saved.
 
     It waits for the device on logging steps alone. So it remembers which terms went first, since one update later the
-    weights are spoilt, and every term with them.
+    weights are spoilt, and every term with them. Under 16-mixed the scaler skips such an update and halves its scale,
+    so the run goes on until that has sunk below 1, where gradients are lost.
     """
 
     _REMEDY = "The checkpoints are from before. Try a lower learning rate."
@@ -131,11 +132,11 @@ class Divergence(Callback):
                 self._first[tuple(terms)] = (bad > self._spoilt) | self._first.get(tuple(terms), False)
                 self._spoilt = bad.any() | self._spoilt
         if is_logging_step(trainer):
-            self._check_losses()
+            self._check_losses(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A finite loss can have a gradient that is not."""
-        self._check_losses()
+        self._check_losses(trainer)
         finite = torch.stack([x.isfinite().all() for x in pl_module.parameters()]).all()
         require(bool(finite), f"Training stopped at weights that are not finite. {self._REMEDY}")
 
@@ -143,11 +144,16 @@ class Divergence(Callback):
         if trainer.state.fn == "fit":
             self.on_train_epoch_end(trainer, pl_module)
 
-    def _check_losses(self) -> None:
+    def _check_losses(self, trainer: Trainer) -> None:
         seen, spoilt, self._first, self._spoilt = self._first, self._spoilt, {}, False
-        if spoilt:
+        scaler = trainer.scaler if trainer.scaler and trainer.scaler.is_enabled() else None
+        if spoilt and not scaler:
             names = [name for names, first in seen.items() for name in compress(names, first.tolist())]
             raise InputError(f"Training stopped at a loss that is not finite: {', '.join(names)}. {self._REMEDY}")
+        require(
+            not scaler or scaler.get_scale() >= 1,
+            f"Training stopped, since too many batches overflow float16. {self._REMEDY} Or use bf16-mixed or 32-true.",
+        )
 
 
 CALLBACKS = DataChecks, Provenance, Divergence

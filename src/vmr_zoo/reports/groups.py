@@ -20,7 +20,7 @@ from vmr_zoo.training.results import read_query_scores
 _SEED, _FOLD, _DOMAIN, _CHECKPOINT = "seed_everything", "data.fold", "data.domain", "checkpoint"
 # Settings that change no score, by the start of their names.
 _INCIDENTAL = (
-    *("ckpt_path", "config", "format_version", "strict", "corpus", "verbose", "wandb."),
+    *("ckpt_path", "config", "format_version", "strict", "compile", "corpus", "verbose", "wandb."),
     *("data.num_workers", "data.prefetch", "data.cache_gb", "data.allow_"),
     *("trainer.default_root_dir", "trainer.log", "trainer.enable_", "trainer.profiler", "trainer.num_sanity"),
 )

@@ -142,6 +142,8 @@ class RecipeCLI(LightningCLI):
         parser.add_argument("--strict", type=bool, nargs="?", const=True, default=False, help=strict)
         corpus = "Also put each query to all of the split's videos, of which the model reads a shortlist of this many."
         parser.add_argument("--corpus", type=int, nargs="?", const=10, default=0, help=corpus)
+        compiled = "Compile the model's steps. That takes minutes, and pays in a long run on a GPU."
+        parser.add_argument("--compile", type=bool, nargs="?", const=True, default=False, help=compiled)
         parser.add_argument("--wandb", type=WandbSettings, default=WandbSettings())
         parser.add_optimizer_args()
         parser.add_lr_scheduler_args()
@@ -214,6 +216,8 @@ class RecipeCLI(LightningCLI):
             self.model = construct(cls, self.settings | widths)
         except ValueError as error:  # Such as torch's refusal of a dropout rate.
             raise InputError(str(error)) from error
+        if self.config.compile:
+            self.model.compile_steps()
         if self.start:
             self.model.metadata = self.start.stored.metadata  # It bears on what the model needs.
         self.datamodule.needs = self.model.needs

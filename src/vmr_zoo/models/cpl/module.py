@@ -44,7 +44,7 @@ class CPLOutput:
 
     embedded: Embedded
     proposals: Tensor
-    progress: float
+    progress: Tensor | float
     network: CPLNetwork
     sigmas: float
     smoothing: float
@@ -124,6 +124,7 @@ class CPL(MomentModel):
 
     supervised = False
     short_names = SHORT_NAMES
+    _progress: Tensor  # A compiled graph would be tied to a float's value.
 
     def __init__(
         self,
@@ -160,7 +161,7 @@ class CPL(MomentModel):
         self.network = CPLNetwork(embedder, shape, (layers, text_layers or layers), proposals, frames)
         self.loss = build(settings.loss, dim=hidden_dim)
         self.postprocessor = build(settings.postprocessor, PostProcessor)
-        self._progress = 1.0
+        self.register_buffer("_progress", torch.ones(()), persistent=False)
 
     def outputs(self, batch: Batch, for_loss: bool = False) -> CPLOutput:
         progress = self._progress if self.training else 1.0  # Validation losses then compare between epochs.
@@ -177,4 +178,4 @@ class CPL(MomentModel):
         return replace(ranked, proposals=spans)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
-        self._progress = run_progress(self.trainer, batch_idx, to_epoch_end=True)
+        self._progress.fill_(run_progress(self.trainer, batch_idx, to_epoch_end=True))

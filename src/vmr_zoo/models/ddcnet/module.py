@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -29,6 +30,7 @@ from vmr_zoo.postprocessing import PostProcessor, Sorting
 from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.settings import is_part
 from vmr_zoo.spans import iou, to_centre_width
+from vmr_zoo.tokens import tokenize
 from vmr_zoo.types import Batch, Prediction
 
 OPTIMIZER = part(ScheduledAdamW, lr=4e-4, weight_decay=0.0)
@@ -199,33 +201,40 @@ class DDCNet(MomentModel):
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         if self.self_training:
-            self.self_training.progress = run_progress(self.trainer, batch_idx)
+            self.self_training.progress.fill_(run_progress(self.trainer, batch_idx))
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any] | None:
         """Update the reconstructor by eq. 18, and then the generator by eq. 19, each with the other frozen."""
         if self.automatic_optimization:
             return super().training_step(batch, batch_idx)
         batch = self.best_chunks(batch)
-        output = self.outputs(batch)  # The first update leaves the generator as it is, so its proposals serve both.
-        proposals, output.proposals = output.proposals, Proposals(*map(Tensor.detach, output.proposals))
-        first = self._update(0, lambda: self.reconstructor_terms(output, batch))
-
-        def renewed() -> DDCNetOutput:
-            if self.guidance:  # The generator must read the very similarity, with its dropout, that will judge it.
-                return self.outputs(batch)
-            return output.renewed(self.network.inputs(batch), proposals)
-
-        second = self._update(1, lambda: self.generator_terms(renewed(), batch))
+        # A guided generator must read the very similarity, with its dropout, that will judge it. And a compiled graph
+        # has one backward pass. Otherwise the proposals serve both updates, since the first leaves them as they are.
+        if self.guidance or self.steps_are_compiled:
+            first, second = self._update(0, self._eq_18, batch), self._update(1, self._eq_19, batch)
+        else:
+            output = self.outputs(batch)
+            proposals, output.proposals = output.proposals, Proposals(*map(Tensor.detach, output.proposals))
+            first = self._update(0, partial(self.reconstructor_terms, output), batch)
+            second = self._update(
+                1, lambda x: self.generator_terms(output.renewed(self.network.inputs(x), proposals), x), batch
+            )
         return self.log_losses(*filter(None, [first, second]))
 
-    def _update(self, half: int, objective: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    def _eq_18(self, batch: Batch) -> dict[str, Tensor]:
+        return self.reconstructor_terms(self.outputs(batch), batch)
+
+    def _eq_19(self, batch: Batch) -> dict[str, Tensor]:
+        return self.generator_terms(self.outputs(batch), batch)
+
+    def _update(self, half: int, objective: Callable[[Batch], dict[str, Tensor]], batch: Batch) -> dict[str, Tensor]:
         with self.toggled_optimizer(optimizer := cast(list[LightningOptimizer], self.optimizers())[half]):
-            if terms := objective():
+            if terms := self.run(objective, batch):
                 optimizer.zero_grad()
                 self.manual_backward(torch.stack(list(terms.values())).sum())
                 optimizer.step()
                 self._step_schedulers("step", self.trainer.lr_scheduler_configs[half : half + 1])
-        return terms
+        return {name: x.detach().clone() for name, x in terms.items()}  # The next CUDA graph may write over them.
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         """Here, unlike in `training_step`, 16-mixed has unscaled the gradients."""
@@ -268,7 +277,7 @@ class DDCNet(MomentModel):
                 answers(batch, prediction)[0].moments,
                 batch.clip_spans[0].cpu(),
                 masks[0].cpu(),
-                words=cast(list[list[str]], output.encoded.words.tokens)[0],
+                words=(tokenize(batch.sentences[0]) or [""])[: cloze.ids.shape[1]],
                 hidden=cloze.hidden[0].tolist(),
                 guesses=[[vocabulary[index] for index in row] for row in guesses.tolist()],
                 attention=reconstructor.attention(cloze)[0].cpu(),

@@ -172,9 +172,12 @@ class SelfTraining(nn.Module):
         progress: The share of the run that is done. The model sets it before each batch.
     """
 
+    progress: Tensor  # A compiled graph would be tied to a float's value.
+
     def __init__(self, weight: float = 3.0) -> None:
         super().__init__()
-        self.weight, self.progress = weight, 0.0
+        self.weight = weight
+        self.register_buffer("progress", torch.zeros(()), persistent=False)
 
     def forward(self, output: DDCNetOutput, batch: Batch, ranker: GridRanker, clean_fit: Tensor) -> Tensor:
         """Its weighted term, which joins eq. 18. `clean_fit` is the (batch, clips) similarity without dropout."""

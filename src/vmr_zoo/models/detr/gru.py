@@ -19,7 +19,7 @@ class GRU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         weights: list[Tensor] = [*self.parameters()]
-        return gru(x, weights) if torch.compiler.is_compiling() else _states(x, weights)
+        return gru(x.float(), weights) if torch.compiler.is_compiling() else _states(x, weights)
 
 
 def _states(x: Tensor, weights: list[Tensor]) -> Tensor:
@@ -37,8 +37,12 @@ def gru(x: Tensor, weights: list[Tensor]) -> Tensor:
 
 @torch.library.custom_op("vmr_zoo::gru_backward", mutates_args=())
 def _gru_backward(gradient: Tensor, x: Tensor, weights: list[Tensor]) -> list[Tensor]:
-    """It runs the forward pass again. Within an operator, autograd is reached through `torch.func` alone."""
-    of_x, of_weights = torch.func.vjp(_states, x, weights)[1](gradient)
+    """It runs the forward pass again.
+
+    Within an operator, autograd is reached through `torch.func` alone, whose tensors cuDNN cannot read.
+    """
+    with torch.backends.cudnn.flags(enabled=False):
+        of_x, of_weights = torch.func.vjp(_states, x, weights)[1](gradient)
     return [each.contiguous() for each in (of_x, *of_weights)]
 
 

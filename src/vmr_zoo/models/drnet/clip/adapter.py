@@ -1,10 +1,10 @@
 """What DRNetCLIP learns beside its network: a correction to the sentence's vector, and a calibration of its scores."""
 
-from zlib import crc32
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from vmr_zoo.types import Batch
 
 FOLDS = 3
 _SCALE, _BIAS_SCALE, _DROPOUT = 0.1, 0.3, 0.2  # The scales slow it down beside the network that shares its optimiser.
@@ -31,10 +31,10 @@ class CrossFittedAdapter(nn.Module):
         return F.normalize(sentence + _SCALE * correction, dim=-1)
 
 
-def held_out(vids: list[str], device: torch.device) -> Tensor:
+def held_out(batch: Batch) -> Tensor:
     """(folds, batch): True for the one map that must not learn from each video."""
-    folds = torch.tensor([crc32(vid.encode(errors="replace")) % FOLDS for vid in vids], device=device)
-    return folds == torch.arange(FOLDS, device=device)[:, None]
+    assert batch.video_keys is not None
+    return batch.video_keys % FOLDS == torch.arange(FOLDS, device=batch.video_keys.device)[:, None]
 
 
 class Presence(nn.Module):

@@ -124,7 +124,7 @@ class DRNetCLIP(SharedSpaceModel):
         with torch.autocast(self.device.type, enabled=False):
             clips, sentence = super().embed(batch)
             sentences = self.adapter(sentence)
-            unseen = held_out([x.vid for x in batch.annotations], self.device) if for_loss else None
+            unseen = held_out(batch) if for_loss else None
             served = sentences.mean(0) if unseen is None else (sentences.detach() * unseen[..., None]).sum(0)
             adapted = Aligned(clips, served)
             cues = training_free_cues(batch, adapted, sentence, self.length)
