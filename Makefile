@@ -49,11 +49,7 @@ benchmark: install
 	$(BIN)/python -m benchmarks.steps drnet_qvh --rounds 3
 
 gpu: install
-	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA device.")'
-	$(BIN)/pytest -m gpu
-	$(BIN)/python -m benchmarks --device cuda --parts layer lengths
-	$(BIN)/python -m benchmarks --device cuda --bf16 --parts layer
-	$(BIN)/python -m benchmarks.steps drnet_qvh drnet_plus_qvh --device cuda --bf16
+	$(BIN)/python -m benchmarks.gpu
 
 # mamba-ssm's Python half, to test against. A full install that is already there stays.
 $(VENV)/.mamba-ssm: $(VENV)/.installed

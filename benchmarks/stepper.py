@@ -22,6 +22,8 @@ import yaml
 from benchmarks.operators import HostSyncs, Operators
 
 REPOSITORY = Path(__file__).parents[1]
+TINY = 16  # The width of the features and of the model, at which a step is all the host's work.
+WARM_UP = 5  # Steps. A CUDA graph is recorded at its second call, and replayed from its third.
 
 
 class Case(NamedTuple):
@@ -32,6 +34,9 @@ class Case(NamedTuple):
     device: str = "cpu"
     bf16: bool = False
     layer: str | None = None  # In place of the recipe's.
+    backend: str | None = None  # The scan's.
+    tiny: bool = False
+    compiled: bool = False
 
 
 def recipe_file(name: str, checkout: Path | None) -> Path:
@@ -52,7 +57,10 @@ def run(case: Case, checkout: Path | None, pipe: Connection) -> None:
     recipe = yaml.safe_load(recipe_file(case.recipe, checkout).read_text())
     model, batch = _build(case, recipe)
     syncs = None if checkout else _host_syncs(model, batch, case.stage)
-    turns = _Turns(pipe, case.device, syncs)
+    for module in model.modules():
+        if case.backend and hasattr(module, "backend"):
+            module.backend = case.backend
+    turns = _Turns(pipe, case.device, syncs, 2 + WARM_UP * case.compiled, case.compiled and not checkout)
     hooks = {f"on_{x}_batch_{end}": getattr(turns, end) for x in ("train", "test") for end in ("start", "end")}
     trainer = Trainer(
         accelerator=case.device,
@@ -65,7 +73,7 @@ def run(case: Case, checkout: Path | None, pipe: Connection) -> None:
         callbacks=LambdaCallback(**hooks),
         **dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False),
     )
-    loader = torch.utils.data.DataLoader([batch] * (case.rounds + 2), batch_size=None)
+    loader = torch.utils.data.DataLoader([batch] * (case.rounds + turns.first), batch_size=None)
     # As the commands do. It goes by its file, since the other checkout may lack it.
     keeping_freed_memory = runpy.run_path(f"{REPOSITORY}/src/vmr_zoo/ops/memory.py")["keeping_freed_memory"]
     with keeping_freed_memory(case.device == "cpu"):
@@ -82,6 +90,7 @@ def _build(case: Case, recipe: dict) -> tuple[Any, Any]:
     wanted = ("video_features", "batch_size", "max_clips")
     data = MomentDataModule(case.root, **{k: v for k, v in recipe["data"]["init_args"].items() if k in wanted})
     settings = recipe["model"]["init_args"] | ({"layer": case.layer} if case.layer else {})
+    settings |= {"hidden_dim": TINY} if case.tiny else {}
     model_class = getattr(vmr_zoo, recipe["model"]["class_path"].removeprefix("vmr_zoo."))
     model = model_class(**{"video_dim": data.video_dim, "text_dim": data.text_dim} | settings)
     model.prepare(data.dataset("train").annotations)
@@ -100,9 +109,10 @@ def _host_syncs(model: Any, batch: Any, stage: str) -> int:
 
 
 class _Turns:
-    """The first step warms up, the second is recorded, and each later one waits for its turn and is timed."""
+    """The first step warms up, the second is recorded, and from the `first` each waits for its turn and is timed."""
 
-    def __init__(self, pipe: Connection, device: str, syncs: int | None) -> None:
+    def __init__(self, pipe: Connection, device: str, syncs: int | None, first: int, compiles: bool) -> None:
+        self.first, self.compiles = first, compiles
         self.pipe, self.device, self.syncs, self.operators = pipe, device, syncs, Operators()
         self.floor: Callable[[], None] = lambda: None
 
@@ -113,17 +123,19 @@ class _Turns:
     def start(self, trainer: object, model: object, batch: object, index: int, *_: object) -> None:
         if index == 1:
             self.operators.__enter__()
-        elif index > 1:
+        elif index >= self.first:
             self.pipe.recv()
             self.started = self.now()
 
-    def end(self, trainer: object, model: object, outputs: object, batch: object, index: int, *_: object) -> None:
+    def end(self, trainer: object, model: Any, outputs: object, batch: object, index: int, *_: object) -> None:
         if index == 1:
             self.operators.__exit__(None, None, None)
             if self.syncs is not None:  # An older checkout's floor is not wanted.
                 self.floor = self.operators.floor()
             self.pipe.send((self.operators.count, self.syncs))
-        elif index > 1:
+            if self.compiles:
+                model.compile_steps()
+        elif index >= self.first:
             ended = self.now()
             self.floor()
             self.pipe.send((ended - self.started, self.now() - ended))

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from benchmarks.stepper import Case, recipe_file, run
+from benchmarks.stepper import TINY, Case, recipe_file, run
 
 HEADER = ["recipe", "stage", "step", "floor", "step ÷ floor", "operators", "host syncs"]
 AGAINST = ["the other checkout", "its operators", "times as fast"]
@@ -43,7 +43,7 @@ def row(case: Case, against: Path | None) -> list[str]:
 
 
 def _time(seconds: tuple[float, ...]) -> str:
-    return f"{1e3 * median(seconds):,.0f} ms"
+    return f"{(ms := 1e3 * median(seconds)):,.{int(ms < 30)}f} ms"
 
 
 def _ratio(tops: tuple[float, ...], bottoms: tuple[float, ...]) -> str:
@@ -58,8 +58,11 @@ def main() -> None:
     parser.add_argument("--stages", nargs="+", choices=["fit", "test"], default=["fit", "test"])
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--layer", help="a class path, in place of the recipe's layer")
+    parser.add_argument("--backend", help="the scan's back end, such as mamba_ssm")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--bf16", action="store_true", help="run under autocast")
+    parser.add_argument("--tiny", action="store_true", help="the recipe's depth on tiny tensors: the host's work alone")
+    parser.add_argument("--compile", action="store_true", help="compile this checkout's steps")
     options = parser.parse_args()
     if options.against and not (options.against / "src" / "vmr_zoo").is_dir():
         parser.error(f"{options.against} has no src/vmr_zoo.")
@@ -73,10 +76,11 @@ def main() -> None:
         if not (root := options.data):
             from benchmarks.pipeline import write_data  # It imports vmr_zoo, which the processes must do themselves.
 
-            write_data(root := Path(folder), 64)
+            write_data(root := Path(folder), *(2, 8, TINY) if options.tiny else [64])
         for recipe in options.recipes:
             for stage in options.stages:
-                case = Case(recipe, stage, root, options.rounds, options.device, options.bf16, options.layer)
+                how = options.device, options.bf16, options.layer, options.backend, options.tiny, options.compile
+                case = Case(recipe, stage, root, options.rounds, *how)
                 print("| " + " | ".join(row(case, options.against)) + " |", flush=True)
 
 

@@ -39,3 +39,26 @@ def test_the_command_prints_a_row(repository, demo_folder):
     header, _, cells = ([x.strip() for x in line.split("|")] for line in table.splitlines())
     row = dict(zip(header, cells, strict=True))
     assert row["host syncs"] == "0" and row["operators"] == row["its operators"]
+
+
+@pytest.fixture
+def gpu(repository, monkeypatch):
+    monkeypatch.syspath_prepend(repository)
+    return import_module("benchmarks.gpu")
+
+
+def test_the_gpu_check_stops_a_late_part_and_keeps_what_each_printed(gpu, tmp_path):
+    parts = [gpu.Part("Late", 0, "timeit 'import time; time.sleep(600)'"), gpu.Part("Wrong", 60, "no_such_module")]
+    parts.append(gpu.Part("Right", 60, "calendar 2000 1"))
+    assert not gpu.report(parts, "A GPU", tmp_path / "figures.md")
+    late, wrong, right = (tmp_path / "figures.md").read_text().split("## ")[1:]
+    assert late.startswith("Late: stopped at its deadline")
+    assert wrong.startswith("Wrong: failed") and "No module named no_such_module" in wrong
+    assert right.startswith("Right: passed") and "January 2000" in right
+    assert gpu.report(parts[2:], "A GPU", tmp_path / "figures.md")
+
+
+def test_the_gpu_checks_deadlines_lie_within_eight_minutes(gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "find_spec", lambda name: name)
+    deadlines = [x.deadline for x in gpu.parts()]
+    assert deadlines == sorted(deadlines) and deadlines[-1] <= 465 and "mamba_ssm" in gpu.parts()[-2].command
