@@ -12,7 +12,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from vmr_zoo import InputError, UniVTG
 from vmr_zoo.data import MomentDataModule, datamodule
 from vmr_zoo.data.dataset import dataset_of
-from vmr_zoo.data.loader import PrefetchingLoader
+from vmr_zoo.data.loader import PrefetchingLoader, _side_stream
 from vmr_zoo.data.samples import collate
 
 QUIET = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
@@ -94,7 +94,7 @@ def test_a_file_that_cannot_be_read_gives_the_same_error(data_folder):
     assert errors[0] == errors[1]
 
 
-def test_a_gpus_copy_is_on_a_side_stream_and_ends_before_the_batch_is_given(make_batch, monkeypatch):
+def test_a_gpus_copy_is_on_one_side_stream_and_ends_before_the_batch_is_given(make_batch, monkeypatch, request):
     """With a stand-in for CUDA's streams."""
     calls, batch, gpu = [], make_batch((5, 3, [(0, 2)])), torch.device("cuda", 1)
 
@@ -108,15 +108,23 @@ def test_a_gpus_copy_is_on_a_side_stream_and_ends_before_the_batch_is_given(make
         yield
         note("exit")
 
-    side = SimpleNamespace(synchronize=lambda: note("wait"))
-    fakes = {"Stream": lambda _: side, "current_stream": lambda _: "main", "stream": within}
+    def stream(device, priority=0):
+        priorities.append(priority)
+        return side
+
+    side, priorities = SimpleNamespace(synchronize=lambda: note("wait")), []
+    _side_stream.cache_clear()
+    request.addfinalizer(_side_stream.cache_clear)
+    fakes = {"Stream": stream, "current_stream": lambda _: "main", "stream": within}
     for name, fake in (fakes | {"set_device": lambda x: note("device", x)}).items():
         monkeypatch.setattr(torch.cuda, name, fake)
     monkeypatch.setattr(type(batch), "to", lambda x, device, non_blocking: note("copy", device, non_blocking) or x)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda _, stream: note("keep for", stream))
-    assert len([*PrefetchingLoader([batch], batch_size=None, collate_fn=lambda x: x, device=gpu)]) == 1
+    for _ in range(2):
+        assert len([*PrefetchingLoader([batch], batch_size=None, collate_fn=lambda x: x, device=gpu)]) == 1
     kept = [("keep for", "main")] * sum(isinstance(x, torch.Tensor) for x in vars(batch).values())
-    assert calls == [("device", gpu), ("enter", side), ("copy", gpu, True), ("exit",), *kept, ("wait",)]
+    assert calls == [("device", gpu), ("enter", side), ("copy", gpu, True), ("exit",), *kept, ("wait",)] * 2
+    assert priorities == [-1]  # A CUDA graph is captured on a stream of priority 0.
 
 
 @pytest.mark.gpu
@@ -124,3 +132,26 @@ def test_a_gpu_gets_the_same_batches_from_the_thread_by_default(data_folder):
     ahead, plain = (trained(data_folder, accelerator="cuda", prefetch=x) for x in (None, False))
     assert ahead.trainer.train_dataloader.device.type == "cuda"
     torch.testing.assert_close(ahead.videos, plain.videos, rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+def test_a_capture_survives_the_threads_copies_on_whichever_stream_it_gets(make_batch):
+    """It is captured as torch.compile does, while the thread pins and copies a batch."""
+    batch, x = make_batch((5, 3, [(0, 2)])), torch.zeros(1, device="cuda")
+    for _ in range(33):  # More than torch has streams.
+        capturing = threading.Event()
+
+        def held(index, capturing=capturing):
+            assert index == 0 or capturing.wait(20)
+            return batch
+
+        batches = iter(PrefetchingLoader([0, 1], batch_size=None, collate_fn=held, pin_memory=True, device=x.device))
+        next(batches)
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            x.add_(1)
+            capturing.set()
+            moved = next(batches)
+        graph.replay()
+        assert torch.equal(moved.video.cpu(), batch.video)
+    assert x.item() == 33

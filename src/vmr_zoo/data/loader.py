@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import torch
@@ -54,10 +55,14 @@ class PrefetchingLoader(DataLoader[Sample]):
 
 
 class _Copier:
-    """Made in the thread that computes, and called in another, which alone waits for the copy."""
+    """Made in the thread that computes, and called in another, which alone waits for the copy.
+
+    It may run while torch.compile captures a CUDA graph, since that capture is `thread_local`: it forbids another
+    thread only to use the capturing stream, or to wait for the whole device.
+    """
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.computing, self.copying = device, torch.cuda.current_stream(device), torch.cuda.Stream(device)
+        self.device, self.computing, self.copying = device, torch.cuda.current_stream(device), _side_stream(device)
 
     def __call__(self, batch: Batch) -> Batch:
         with torch.cuda.stream(self.copying):
@@ -67,3 +72,12 @@ class _Copier:
                 x.record_stream(self.computing)  # Or a later copy could take its memory while the step still reads it.
         self.copying.synchronize()
         return batch
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch deals out 32 streams of each priority in turn, so one of the default priority could be a capture's.
+
+    One serves all passes, since the allocator keeps each stream's freed memory apart.
+    """
+    return torch.cuda.Stream(device, priority=-1)

@@ -65,7 +65,8 @@ class Snapshot:
 
     def checkpoint(self) -> dict[str, Any]:
         if self._copied:
-            self._copied.synchronize()
+            with torch.cuda.device(self._copied.device):  # A new thread starts on the first GPU.
+                self._copied.synchronize()  # A wait for the whole device would break a CUDA graph's capture.
         unpickler = pickle.Unpickler(BytesIO(self._pickled))
         unpickler.persistent_load = self._copies.__getitem__  # type: ignore[method-assign]
         return unpickler.load()
