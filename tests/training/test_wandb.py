@@ -107,7 +107,8 @@ def test_a_resumed_fit_continues_its_run_and_each_folder_holds_what_a_sync_reads
     flags = "--wandb.project=p", "--wandb.offline=true", "--wandb.checkpoint=true", "--trainer.num_sanity_val_steps=0"
     folders = [Path(f"runs/drnet_small/version_{n}") for n in range(3)]
     tiny("fit", *flags)
-    tiny("fit", *flags, f"--ckpt_path={folders[0]}/last.ckpt", "--trainer.max_epochs=2")
+    said = tiny("fit", *flags, f"--ckpt_path={folders[0]}/last.ckpt", "--trainer.max_epochs=2").err
+    assert "`resume` will be ignored" not in said  # As it is before wandb 0.31.
     tiny("fit", *flags, f"--init_from={folders[0]}/last.ckpt")
     first, resumed, tuned = (records(x, "run")[0] for x in folders)
     assert first.run_id == resumed.run_id != tuned.run_id and resumed.resume
@@ -115,7 +116,7 @@ def test_a_resumed_fit_continues_its_run_and_each_folder_holds_what_a_sync_reads
 
     for folder in folders:
         files = [Path(x.local_path) for artifact in records(folder, "artifact") for x in artifact.manifest.contents]
-        assert len(files) >= 3  # The checkpoint, the table and its images.
+        assert len(files) >= 3 and all(x.is_absolute() for x in files)  # The checkpoint, the table and its images.
         (media,) = folder.glob("wandb/offline-run-*/files")
         files += [media / x.path for record in records(folder, "files") for x in record.files]
         assert [x for x in files if not (x.is_file() and x.resolve().is_relative_to(folder.resolve()))] == []
