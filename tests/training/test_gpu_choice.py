@@ -14,6 +14,7 @@ CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"
 CUDA_12_6 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver"
 PIP = r"\n  pip install torch==[\d.]+\+cu126 --index-url https://download.pytorch.org/whl/cu126"
+FULL_SIZE = "_(qvh|charades|activitynet)"
 DETR = "--config=moment_detr_qvh", "--data.root=root", "--model.hidden_dim=8", "--trainer.max_epochs=1"
 
 
@@ -37,7 +38,7 @@ def machine(monkeypatch):
 def test_every_full_size_recipe_asks_for_a_gpu_and_no_other_does(repository):
     for path in (repository / "recipes").glob("*.yaml"):
         trainer = yaml.safe_load(path.read_text())["trainer"]
-        is_full_size = re.search("_(qvh|charades|activitynet)", path.stem)
+        is_full_size = re.search(FULL_SIZE, path.stem)
         wanted = ("cuda", "bf16-mixed") if is_full_size else (None, None)
         assert (trainer.get("accelerator"), trainer.get("precision")) == wanted, path.name
 
@@ -56,6 +57,17 @@ def test_fit_stops_before_it_reads_or_writes_and_says_why(setup, reason, machine
     machine(**setup)
     result = vmr_zoo("fit", "--config=drnet_qvh", "--data.root=nowhere")
     assert result.status == 1 and re.search(reason, result.err) and "--trainer.accelerator cpu" in result.err
+    assert not [*Path().iterdir()]
+
+
+@pytest.mark.slow
+def test_the_fit_of_every_full_size_recipe_stops_without_a_gpu(machine, vmr_zoo, repository):
+    machine(built=False)
+    names = [x.stem for x in (repository / "recipes").glob("*.yaml") if re.search(FULL_SIZE, x.stem)]
+    assert {"ddcnet_charades_clip_slowfast", "ddcnet_activitynet_clip_slowfast"} < {*names}
+    for name in names:
+        result = vmr_zoo("fit", f"--config={name}", "--data.root=nowhere")
+        assert result.status == 1 and "finds none that it can use" in result.err, name
     assert not [*Path().iterdir()]
 
 
