@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from multiprocessing import get_context
 
 import pytest
 import torch
@@ -62,3 +64,14 @@ def test_the_gpu_checks_deadlines_lie_within_eight_minutes(gpu, monkeypatch):
     monkeypatch.setattr(gpu, "find_spec", lambda name: name)
     deadlines = [x.deadline for x in gpu.parts()]
     assert deadlines == sorted(deadlines) and deadlines[-1] <= 465 and "mamba_ssm" in gpu.parts()[-2].command
+
+
+@pytest.mark.slow
+def test_the_waits_are_found_under_the_names_that_lightnings_profiler_gives_them(repository, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(repository)
+    waits = import_module("benchmarks.waits")
+    waits.write_data(tmp_path, shrink=100)
+    flags = [f"--data.root={tmp_path}", "--model.hidden_dim=16", "--trainer.max_epochs=2", "--trainer.accelerator=cpu"]
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:  # It patches Lightning and DRNet.
+        seconds, _ = process.submit(waits.fit, repository, flags, waits.idle).result()
+    assert all(seconds[name] > 0 for name in waits.COLUMNS)
