@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -49,6 +50,20 @@ def test_a_bidirectional_block_is_the_sum_of_the_two_blocks_that_its_seed_gives(
     sum(y.square().sum() for y in outputs).backward()
     for (name, joined), *halves in zip(both.named_parameters(), first.parameters(), second.parameters(), strict=True):
         assert_close(joined.grad, torch.cat([half.grad for half in halves], dim=int(name == "out_proj.weight")))
+
+
+def test_a_cio_inside_any_module_loads_a_separate_block_for_each_direction():
+    """Those are the names under which a user's own state dict of version 0.2.0 holds them."""
+    first, second, norm, x = Mamba(6), Mamba(6), torch.nn.LayerNorm(6), torch.randn(2, 7, 6)
+    apart = torch.nn.ModuleDict({"norm": norm, "forward_block": first, "backward_block": second})
+    weights = torch.nn.Sequential(apart).state_dict()
+    names, network = [*weights], deepcopy(torch.nn.Sequential(CIO(6))).eval()
+    network.load_state_dict(weights)
+    assert_close(network(x), x + first(norm(x)) + second(norm(x), reverse=True))
+    assert [*weights] == names
+    del weights["0.backward_block.D"]
+    with pytest.raises(RuntimeError, match=r"Missing key.*0\.mamba\.D"):
+        network.load_state_dict(weights)
 
 
 def test_weights_move_between_back_ends():

@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 import torch
 import yaml
-from lightning import Trainer
+from lightning import Callback, Trainer
 
 import vmr_zoo as package
 from vmr_zoo import evaluate, from_recipe, load
@@ -186,7 +186,7 @@ def test_a_run_resumes_with_each_weights_moments_and_its_learning_rate(run, copi
     options = ["--config", folder / "config.yaml", "--data.root", data_of(run)["root"].name]
     with PIN["watched_by"](Resumption()) as ours:
         resumed = vmr_zoo("fit", *options, "--ckpt_path", folder / "best.ckpt", "--trainer.max_epochs=3")
-    assert resumed.status == 0, resumed.err
+    assert resumed.status == 0 and "mixes two settings" not in resumed.err, resumed.err
 
     checkpoint, stored = torch.load(folder / "best.ckpt", weights_only=True), set()
     for names, optimizer in zip(theirs["parameters"], checkpoint["optimizer_states"], strict=True):
@@ -196,6 +196,27 @@ def test_a_run_resumes_with_each_weights_moments_and_its_learning_rate(run, copi
     assert [name for name, x in ours.numbers.items() if not x <= stored] == []
     if any(x["state"] for x in checkpoint["optimizer_states"]):  # A model that learns nothing needs no optimiser.
         assert ours.numbers and ours.rates == pytest.approx(theirs["rates"])
+
+
+@each_release_with("runs/drnet")
+def test_a_run_that_averaged_its_weights_resumes_from_the_latest_ones(release, copied, vmr_zoo):
+    """No pinned run had Lightning's callback, so this adds what it writes: the latest weights, beside their average."""
+    copied(release)
+    folder = Path("runs/drnet/version_0")
+    checkpoint = torch.load(folder / "best.ckpt", weights_only=True)
+    latest = {name: x / 2 if torch.is_tensor(x) else x for name, x in checkpoint["state_dict"].items()}
+    averaging = {"current_model_state": latest, "averaging_state": {"n_averaged": torch.tensor(3)}}
+    torch.save(checkpoint | averaging, "averaged.ckpt")
+
+    class Start(Callback):
+        def on_train_start(self, trainer, module):
+            self.weights = {name: x.detach().clone() for name, x in module.named_parameters()}
+
+    options = "--config", folder / "config.yaml", "--data.root=data", "--trainer.callbacks+=WeightAveraging"
+    with PIN["watched_by"](Start()) as seen:
+        resumed = vmr_zoo("fit", *options, "--ckpt_path=averaged.ckpt", "--trainer.max_epochs=2")
+    assert resumed.status == 0, resumed.err
+    torch.testing.assert_close(seen.weights, {name: x / 2 for name, x in load("averaged.ckpt").named_parameters()})
 
 
 @each_release_with("my_ddcnet.yaml")

@@ -1,6 +1,7 @@
 """A Mamba block, and the bidirectional layer that DRNet makes of two."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +63,7 @@ class Mamba(nn.Module):
     def _append(self, other: "Mamba") -> None:
         for (name, ours), theirs in zip([*self.named_parameters()], other.parameters(), strict=True):
             owner, _, attribute = name.rpartition(".")
-            joined = torch.cat([ours.detach(), theirs.detach()], dim=1 if owner == "out_proj" else 0)
+            joined = join_directions(name, [ours.detach(), theirs.detach()])
             setattr(self.get_submodule(owner), attribute, nn.Parameter(joined))
         for linear in (self.in_proj, self.x_proj, self.dt_proj, self.out_proj):
             linear.out_features, linear.in_features = linear.weight.shape
@@ -86,6 +87,8 @@ class Mamba(nn.Module):
 class CIO(nn.Module):
     """One bidirectional Mamba layer: a block per direction, summed, in a pre-norm residual.
 
+    `load_state_dict` also takes the blocks apart, as two `Mamba`s named `forward_block` and `backward_block`.
+
     Args:
         dim: The width of input and output.
         dropout: Applied to the sum of the two blocks.
@@ -108,12 +111,25 @@ class CIO(nn.Module):
         self.norm = nn.LayerNorm(dim)
         self.mamba = Mamba(dim, state_dim, conv_size, expand, backend, bidirectional=True)
         self.dropout = nn.Dropout(dropout)
+        self.register_load_state_dict_pre_hook(_join_blocks)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to the same. Masked steps, wherever they lie, are skipped and come out 0."""
         mask = checked_mask(x, mask)
         x = zero_padding(x, mask)
         return x + self.dropout(self.mamba(self.norm(x), mask))
+
+
+def join_directions(name: str, halves: list[Tensor]) -> Tensor:
+    """A bidirectional block's parameter of this name, from that of each direction."""
+    return torch.cat(halves, dim=1 if name.endswith("out_proj.weight") else 0)
+
+
+def _join_blocks(layer: CIO, weights: dict[str, Any], prefix: str, *_: Any) -> None:
+    for name in layer.mamba.state_dict():
+        halves = [f"{prefix}{block}.{name}" for block in ("forward_block", "backward_block")]
+        if all(x in weights for x in halves):
+            weights[f"{prefix}mamba.{name}"] = join_directions(name, [weights.pop(x) for x in halves])
 
 
 def _project(x: Tensor, weight: Tensor) -> Tensor:

@@ -18,8 +18,7 @@ from copy import copy
 from pathlib import PurePosixPath
 from typing import Any
 
-import torch
-
+from vmr_zoo.components.mamba import join_directions
 from vmr_zoo.errors import InputError
 from vmr_zoo.imports import in_zoo, resolve, strictly
 from vmr_zoo.parts import accepted, class_path, is_a, parameters, part, part_class, unpacked
@@ -30,6 +29,8 @@ CHECKPOINT_VERSION, CONFIG_VERSION, RECORD_VERSION, SPLITS_VERSION = 4, 2, 2, 2
 TRAINING = "vmr_zoo_training"
 """Where a checkpoint of `fit` holds that run's settings and hashes."""
 
+# With Lightning's `WeightAveraging`, the first holds the average, and the second the latest weights.
+_WEIGHTS = "state_dict", "current_model_state"
 # By the version that brought them, and a class of the model: regular expressions for the names of its weights.
 _RENAMES = {
     (2, "DDCNet"): {
@@ -105,7 +106,7 @@ def migrate_checkpoint(content: dict[str, Any], cls: type, model: Any = None) ->
     weights = content["state_dict"]
     migrated = content | {
         "vmr_zoo": content["vmr_zoo"] | {"format_version": CHECKPOINT_VERSION},
-        "state_dict": migrate_weights(weights, model.state_dict()),
+        **{key: migrate_weights(content[key], model.state_dict()) for key in _WEIGHTS if key in content},
     }
     if states := content.get("optimizer_states"):
         pairs = zip(states, model.optimised_parts(), strict=False)
@@ -135,8 +136,7 @@ def migrate_model_settings(cls: type, settings: Settings, version: int, is_overl
 
 def changed_data_defaults(config: Settings) -> list[str]:
     """The flags that give the data what was its default when a config, by the names of its flags, was written."""
-    is_old = config.get("format_version") == 1 and str(config.get("data")).rpartition(".")[2] == "MomentDataModule"
-    return ["--data.crop=false"] if is_old else []
+    return ["--data.crop=false"] if _pooled_long_videos(config) else []
 
 
 def migrate_flags(flags: Settings) -> Settings:
@@ -146,7 +146,8 @@ def migrate_flags(flags: Settings) -> Settings:
     """
     if flags.get("format_version", 1) == CONFIG_VERSION:
         return flags
-    flags = dict.fromkeys(_LATER_FLAGS) | flags | {"format_version": CONFIG_VERSION}
+    old_defaults = {"data.crop": False} if _pooled_long_videos(flags) else {}
+    flags = dict.fromkeys(_LATER_FLAGS) | old_defaults | flags | {"format_version": CONFIG_VERSION}
     flat: Settings = {}
     for key in sorted(x for x in flags if x.startswith("model.")):
         name, _, below = key.removeprefix("model.").partition(".")
@@ -195,18 +196,23 @@ def migrate_splits(stored: dict[str, Any], digests: Mapping[str, str]) -> dict[s
     return {"videos": {digests[vid]: by_vid[vid] for vid in trained_last}, "paths": stored["videos"], "written": {}}
 
 
+def _pooled_long_videos(flags: Settings) -> bool:
+    """A data folder's long videos used to be pooled whole, and are now cropped by default."""
+    return flags.get("format_version") == 1 and str(flags.get("data")).rpartition(".")[2] == "MomentDataModule"
+
+
 def _version_3(content: dict[str, Any], cls: type) -> dict[str, Any]:
-    metadata, weights = content["vmr_zoo"], content["state_dict"]
+    metadata, weights = content["vmr_zoo"], {key: content[key] for key in _WEIGHTS if key in content}
     for (version, family), renames in _RENAMES.items():
         if version > metadata["format_version"] and family in _families(cls):
-            weights = {_renamed(name, renames): x for name, x in weights.items()}
+            weights = {key: {_renamed(name, renames): x for name, x in old.items()} for key, old in weights.items()}
 
     flat, training = content.get("hyper_parameters", {}), content.get(TRAINING)
     trained_on = metadata.get("trained_on") or (training and _trained_on(training, metadata, flat.get("text_dim", 0)))
     migrated = content | {
         "vmr_zoo": {"longest_video": None, **metadata, "trained_on": trained_on, "format_version": 3},
         "hyper_parameters": _settings(cls, flat, complete=True),
-        "state_dict": weights,
+        **weights,
     }
     if training:
         migrated[TRAINING] = _training(training)
@@ -324,7 +330,7 @@ def _joined(name: str, halves: list[Any]) -> Any:
     """Of the two directions' weights, or of what an optimiser keeps for them. Their counts of steps are equal."""
     if len(halves) == 1 or not getattr(halves[0], "ndim", 0):
         return halves[0]
-    return torch.cat(halves, dim=1 if name.endswith("out_proj.weight") else 0)
+    return join_directions(name, halves)
 
 
 def _optimizer_state(stored: dict[str, Any], optimised: Any, model: Any, weights: dict[str, Any]) -> dict[str, Any]:
