@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from vmr_zoo import InputError
 from vmr_zoo.components import CIO
 from vmr_zoo.ops import backends, choose_backend, chunked, cpu, reference
-from vmr_zoo.ops.parity import check_parity
+from vmr_zoo.ops.parity import LONG, check_parity
 
 X = torch.zeros(1)
 
@@ -83,6 +83,17 @@ def test_a_gpu_tries_triton_and_then_mamba_ssm(monkeypatch, caplog):
         choose_backend("triton", x)
 
 
+def test_triton_is_passed_over_if_it_fails_on_long_sequences_alone(monkeypatch, caplog):
+    def selective_scan(u, *rest):
+        return reference.selective_scan(u, *rest) * (1 if u.shape[1] < 256 else 2)
+
+    broken = SimpleNamespace(causal_conv=reference.causal_conv, selective_scan=selective_scan)
+    monkeypatch.setitem(sys.modules, "vmr_zoo.ops.triton", broken)
+    monkeypatch.setattr(backends, "_DEVICES", {"triton": ["cpu"]})
+    assert choose_backend("auto", X) is chunked
+    assert "selective_scan's output is off" in caplog.text
+
+
 def test_a_gpu_with_no_kernel_is_told_the_remedies(monkeypatch, caplog):
     for name in ("triton", "mamba_ssm"):
         monkeypatch.setitem(sys.modules, f"vmr_zoo.ops.{name}", None)
@@ -103,7 +114,9 @@ def test_a_back_end_that_does_not_fit_is_refused(name, x, message):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("size", [(1, 1, 1, 1), (3, 7, 5, 3), (2, 33, 37, 17), (4, 110, 512, 16), (1, 2000, 64, 16)])
+@pytest.mark.parametrize(
+    "size", [(1, 1, 1, 1), (3, 7, 5, 3), (2, 33, 37, 17), (4, 110, 512, 16), LONG, (1, 2000, 64, 16)]
+)
 def test_on_a_gpu_triton_is_the_default_and_matches_the_reference(size, dtype):
     backend = choose_backend("auto", X.to("cuda", dtype))
     assert backend.__name__ == "vmr_zoo.ops.triton"

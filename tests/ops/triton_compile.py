@@ -28,7 +28,8 @@ def compile_only(kernel, grid, *arguments, **constants):
         cubin.write(compiled.asm["cubin"])
         usage = subprocess.check_output([CUOBJDUMP, "-res-usage", cubin.name], text=True)
     registers, spilled = re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()
-    print(f"{kernel.__module__} {kernel.__name__} {arguments[0].dtype}, {registers} registers, {spilled} bytes spilled")
+    name = kernel.__name__ + " summary" * constants.get("SUMMARY", False)
+    print(f"{kernel.__module__} {name} {arguments[0].dtype}, {registers} registers, {spilled} bytes spilled")
 
 
 capability = int(sys.argv[1])
@@ -41,14 +42,15 @@ driver.set_active(
 )
 backend._launch, layout.kernels_for = compile_only, lambda device: "triton"
 
+# The long sequences are scanned in segments, and short ones run the second of the same two kernels.
 # Triton turns an argument that equals 1 into a constant, so the last size makes other code than the rest.
 for dtype, time, channels, state in [
-    *((dtype, 110, 512, 16) for dtype in (torch.float32, torch.bfloat16, torch.float16)),
+    *((dtype, 300, 512, 16) for dtype in (torch.float32, torch.bfloat16, torch.float16)),
     (torch.float32, 1, 1, 1),
 ]:
     x, B = (torch.zeros(2, time, 2, width, dtype=dtype, requires_grad=True) for width in (channels, state))
     A, D, mask = torch.zeros(2 * channels, state), torch.zeros(2 * channels), torch.ones(2, time, dtype=torch.bool)
     u = backend.causal_conv(x, torch.zeros(2 * channels, 4), D, mask, False)
     backend.selective_scan(u, x, A, B, B, D, x, D, mask, True).sum().backward()
-with torch.no_grad():
-    backend.selective_scan(u, x, A, B, B, D, x, D, mask, True)
+    with torch.no_grad():
+        backend.selective_scan(u, x, A, B, B, D, x, D, mask, True)

@@ -13,7 +13,7 @@ from torch import Tensor
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import constant_when_traced
 from vmr_zoo.ops import chunked, library, reference
-from vmr_zoo.ops.parity import TOLERANCES, check_parity
+from vmr_zoo.ops.parity import LONG, SHORT, TOLERANCES, check_parity
 
 BackendName = Literal["auto", "cpu", "triton", "mamba_ssm", "chunked", "reference"]
 
@@ -102,7 +102,8 @@ def _first_working(device: torch.device, dtype: torch.dtype) -> str:
                 log.info(f"Compiling and checking the Triton kernels for {dtype}. They are cached for later runs.")
             # A new thread is free of the caller's modes: no_grad, autocast, activation checkpointing, tracing.
             with ThreadPoolExecutor(1) as thread:
-                thread.submit(check_parity, backend, device, dtype).result()
+                for size in (SHORT, LONG) if name == "triton" else (SHORT,):
+                    thread.submit(check_parity, backend, device, dtype, size).result()
         except torch.OutOfMemoryError:
             raise  # That says nothing about the back end.
         except Exception as error:  # Compilers and drivers raise whatever they like.

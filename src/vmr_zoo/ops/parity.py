@@ -10,13 +10,15 @@ from vmr_zoo.ops import reference
 
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 """As a fraction of a result's largest value. A back end may round to the input's type more than once."""
+SHORT, LONG = (2, 37, 48, 16), (2, 270, 48, 16)
+"""Sizes to compare at. Triton's scan takes the first in one launch, and cuts the second into segments."""
 
 
 def check_parity(
     backend: Any,
     device: torch.device,
     dtype: torch.dtype,
-    size: tuple[int, int, int, int] = (2, 37, 48, 16),
+    size: tuple[int, int, int, int] = SHORT,
     taps: int = 4,
     share_masked: float = 0.3,
     tolerance: float | None = None,

@@ -14,6 +14,9 @@ __all__ = ["causal_conv", "selective_scan"]
 # A program is one warp, so that the sums in each step never wait for another. No size has been tuned on a GPU.
 CONV_TILE = {"ROWS": 16, "COLUMNS": 128, "num_warps": 1}
 SCAN_TILE = {"COLUMNS": 32, "CHUNK": CHUNKS["triton"], "num_warps": 1}
+# A scan with few programs is cut into segments, up to about the warps that an H100 runs at once. That costs a second
+# launch and a second walk, which neither short segments nor few of them would repay.
+WARPS, SHORTEST_SEGMENT, FEWEST_SEGMENTS = 2048, 64, 4
 
 
 def conv_forward(x: Tensor, weight: Tensor, bias: Tensor, mask: Tensor, reverse: bool) -> Tensor:
@@ -44,8 +47,9 @@ def scan_backward(*arguments: Any) -> tuple[Tensor, ...]:
     u, delta, A, B, C, D, z, bias = inputs
     (batch, _, directions, channels), size = sizes(u), A.shape[1]
     du, ddelta, dz = (x.new_empty(u.shape) for x in (u, delta, z))
-    scratch = states.new_empty(batch * directions, SCAN_TILE["CHUNK"], channels, size)
-    dA, dD, dbias = (_new_shares(x, batch) for x in (A, D, bias))
+    walks = batch * scan_segments(u)
+    scratch = states.new_empty(walks * directions, SCAN_TILE["CHUNK"], channels, size)
+    dA, dD, dbias = (_new_shares(x, walks) for x in (A, D, bias))
     dB, dC = (_new_shares(x, _count(channels, SCAN_TILE["COLUMNS"])) for x in (B, C))
     tensors = states.contiguous(), dy.contiguous(), scratch, du, ddelta, dA, dB, dC, dD, dz, dbias
     # Left alone, NVIDIA's compiler takes about 230 registers for Mamba's usual state, and a third fewer warps run at
@@ -53,6 +57,14 @@ def scan_backward(*arguments: Any) -> tuple[Tensor, ...]:
     limit = {"maxnreg": 168} if size == 16 and not torch.version.hip else {}
     _launch_scan(scan.backward, inputs, mask, reverse, *tensors, **limit)
     return du, ddelta, _summed(dA, A), _summed(dB, B), _summed(dC, C), _summed(dD, D), dz, _summed(dbias, bias)
+
+
+def scan_segments(u: Tensor) -> int:
+    """Into how many segments the scan cuts each sample of this sequence, to run them side by side."""
+    batch, time, directions, channels = sizes(u)
+    programs = batch * directions * _count(channels, SCAN_TILE["COLUMNS"])
+    segments = min(WARPS // max(programs, 1), time // SHORTEST_SEGMENT)
+    return segments if segments >= FEWEST_SEGMENTS else 1
 
 
 def _count(length: int, tile: int) -> int:
@@ -93,10 +105,14 @@ def _launch_scan(
     kernel: Any, inputs: list[Tensor], mask: Tensor, reverse: bool, *tensors: Tensor, **constants: int
 ) -> None:
     u, delta, A, B, C, D, z, bias = inputs
-    (batch, time, directions, channels), size = sizes(u), A.shape[1]
-    grid = batch, _count(channels, SCAN_TILE["COLUMNS"]), directions
+    (batch, time, directions, channels), size, segments = sizes(u), A.shape[1], scan_segments(u)
+    grid = batch * segments, _count(channels, SCAN_TILE["COLUMNS"]), directions
+    summaries = u.new_empty((grid[0] * directions if segments > 1 else 0, 2, channels, size), dtype=torch.float32)
     arguments = (
         *(u.contiguous(), *_strided(delta), A.contiguous(), *_strided(B), *_strided(C), D.contiguous(), *_strided(z)),
-        *(bias.contiguous(), mask.contiguous(), *tensors, int(reverse), time, channels, size),
+        *(bias.contiguous(), mask.contiguous(), *tensors, summaries, int(reverse), time, segments, channels),
     )
-    _launch(kernel, grid, *arguments, STATES=1 << (size - 1).bit_length(), **SCAN_TILE, **constants)
+    constants |= SCAN_TILE | {"SIZE": size, "STATES": 1 << (size - 1).bit_length()}
+    if segments > 1:
+        _launch(kernel, grid, *arguments, SUMMARY=True, **constants)
+    _launch(kernel, grid, *arguments, SUMMARY=False, **constants)
