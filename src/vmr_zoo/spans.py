@@ -1,6 +1,9 @@
 """Interval algebra. A span is `[start, end]` along the last axis, and pairs of arguments broadcast."""
 
+from collections.abc import Sequence
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 __all__ = ["from_centre_width", "generalized_iou", "iou", "nms", "snap", "to_centre_width"]
@@ -11,13 +14,27 @@ def length(spans: Tensor) -> Tensor:
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
-    # Two arguments that broadcast are far smaller than their result, and kernels are quickest on contiguous ones.
-    starts, ends = ((a[..., end].contiguous(), b[..., end].contiguous()) for end in (0, 1))
-    return torch.minimum(*ends).sub_(torch.maximum(*starts)).clamp_(min=0)
+    return _shared(*_ends(a), *_ends(b))
 
 
-def union(a: Tensor, b: Tensor) -> Tensor:
-    return length(a) + length(b) - intersection(a, b)
+def _ends(spans: Tensor) -> list[Tensor]:
+    """Two arguments that broadcast are far smaller than their result, and kernels are quickest on contiguous ones."""
+    return [x.contiguous() for x in spans.unbind(-1)]
+
+
+def _shared(start: Tensor, end: Tensor, other_start: Tensor, other_end: Tensor) -> Tensor:
+    return torch.minimum(end, other_end).sub_(torch.maximum(start, other_start)).clamp_(min=0)
+
+
+def _measured(spans: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Starts, ends and lengths. An empty span shares nothing, so it can have a length of 1, which avoids 0 / 0."""
+    start, end = _ends(spans)
+    return start, end, torch.where(end > start, end - start, 1)
+
+
+def _iou(a: Sequence[Tensor], b: Sequence[Tensor]) -> Tensor:
+    shared = _shared(*a[:2], *b[:2])
+    return shared / (a[2] + b[2]).sub_(shared)
 
 
 def hull(a: Tensor, b: Tensor) -> Tensor:
@@ -32,14 +49,16 @@ def share(part: Tensor, whole: Tensor) -> Tensor:
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
     """Intersection over union, in [0, 1]. It is 0 for two empty spans."""
-    shared = intersection(a, b)
-    return share(shared, (length(a) + length(b)).sub_(shared))
+    return _iou(_measured(a), _measured(b))
 
 
 def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
     """IoU minus the fraction of the shortest enclosing span that neither span covers. It lies in [-1, 1]."""
-    extent = hull(a, b)
-    return iou(a, b) - share(extent - union(a, b), extent)
+    (start, end), (other_start, other_end) = a.unbind(-1), b.unbind(-1)
+    shared = _shared(start, end, other_start, other_end)
+    extent = torch.maximum(end, other_end) - torch.minimum(start, other_start)
+    union = (end - start) + (other_end - other_start) - shared
+    return share(shared, union) - share(extent - union, extent)
 
 
 def to_centre_width(spans: Tensor) -> Tensor:
@@ -85,12 +104,17 @@ def nms(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: in
 
 def nms_indices(spans: Tensor, scores: Tensor, mask: Tensor, threshold: float, top_k: int) -> tuple[Tensor, Tensor]:
     """(batch, top_k) each: the candidates that `nms` keeps, and its mask."""
-    rows = torch.arange(len(spans), device=spans.device)
-    picks, found = [], []
+    if threshold >= 1:  # Nothing is suppressed.
+        mask = F.pad(mask, (0, top_k))  # There may be fewer candidates than places.
+        ranked = torch.where(mask, F.pad(scores, (0, top_k)), -torch.inf).sort(dim=1, descending=True, stable=True)
+        real = mask.gather(1, order := ranked.indices[:, :top_k])
+        return order * real, real
+    measured, found = _measured(spans), []
+    picks: list[Tensor] = []
     for _ in range(top_k):
-        best = scores.masked_fill(~mask, -torch.inf).argmax(1)
-        picks.append(best)
+        if picks:
+            overlaps = _iou(measured, [x.gather(1, picks[-1]) for x in measured])
+            mask = (mask & (overlaps <= threshold)).scatter(1, picks[-1], False)
+        picks.append(torch.where(mask, scores, -torch.inf).argmax(1, keepdim=True))
         found.append(mask.any(1))
-        mask = mask & (iou(spans, spans[rows, best, None]) <= threshold)
-        mask[rows, best] = False
-    return torch.stack(picks, dim=1), torch.stack(found, dim=1)
+    return torch.cat(picks, dim=1), torch.stack(found, dim=1)

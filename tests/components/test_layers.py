@@ -85,6 +85,13 @@ def test_a_sample_is_the_same_alone_and_in_a_padded_batch(build):
     assert not together[~MASK].any()
 
 
+def test_the_transformer_layer_is_torchs():
+    ours, x = TransformerLayer(16, dropout=0.5, heads=2).eval(), torch.randn(4, 7, 16)
+    for parameter in ours.parameters():
+        parameter.data.normal_(std=0.3)
+    assert_close(ours(x, MASK)[MASK], ours.layer(x, src_key_padding_mask=~MASK)[MASK])
+
+
 def test_cio_carries_context_both_ways():
     x = torch.randn(1, 15, 8, requires_grad=True)
     (gradient,) = torch.autograd.grad(CIO(8)(x)[0, 7].sum(), x)

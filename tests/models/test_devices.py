@@ -13,7 +13,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch.overrides import TorchFunctionMode
 
 from vmr_zoo import CGDETR, CPL, QDDETR, TRDETR, VMS, DDCNet, DRNet, FixedSpan, MomentDETR, Similarity
-from vmr_zoo.components.attention import for_any_shape
+from vmr_zoo.components.attention import attend
 from vmr_zoo.data import MomentDataModule, write_synthetic_data
 from vmr_zoo.errors import InputError
 from vmr_zoo.losses import HungarianMatcher
@@ -157,11 +157,12 @@ def test_attention_never_has_a_gradient_for_its_mask_alone(make_batch, monkeypat
     assert calls == [True, True]  # The encoder's and the decoder's.
 
 
-def test_attention_on_cuda_leaves_out_cudnn_for_the_call_alone():
+def test_attention_on_cuda_leaves_out_cudnn_for_the_call_alone(monkeypatch):
+    allowed = torch.backends.cuda.cudnn_sdp_enabled
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda *_: allowed())
     for is_cuda in (True, False):
-        with for_any_shape(SimpleNamespace(is_cuda=is_cuda)):
-            assert torch.backends.cuda.cudnn_sdp_enabled() != is_cuda
-        assert torch.backends.cuda.cudnn_sdp_enabled()
+        assert attend(SimpleNamespace(is_cuda=is_cuda), None, None, None) != is_cuda
+        assert allowed()
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,7 +1,7 @@
 """Multi-head attention."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -27,19 +27,14 @@ def _without_cudnn() -> Iterator[None]:
         torch.backends.cuda.enable_cudnn_sdp(was_on)
 
 
-def for_any_shape(x: Tensor) -> AbstractContextManager[None]:
-    """Keeps attention on `x` from cuDNN, which spends up to a second on a plan for each new shape.
-
-    A compiled graph has one shape, so there torch chooses freely.
-    """
-    return _without_cudnn() if x.is_cuda and not torch.compiler.is_compiling() else nullcontext()
-
-
 def attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float = 0.0, is_causal: bool = False
 ) -> Tensor:
-    """torch's fused attention, `for_any_shape`."""
-    with for_any_shape(query):
+    """torch's fused attention, but not cuDNN's, which spends up to a second on a plan for each new shape.
+
+    A compiled graph has one shape, so there torch chooses freely.
+    """
+    with _without_cudnn() if query.is_cuda and not torch.compiler.is_compiling() else nullcontext():
         return nn.functional.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal)
 
 

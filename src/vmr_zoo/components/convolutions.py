@@ -1,6 +1,7 @@
 """Convolutions over time, and the heads that are made of them. Heads give float32."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vmr_zoo.components.masking import pool_to_length, zero_padding
@@ -13,7 +14,9 @@ class TemporalConv(nn.Conv1d):
         super().__init__(in_dim, out_dim, kernel_size=3, padding=1)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(zero_padding(x, mask).mT).mT
+        # As an image of one row it can stay channels-last, whereas conv1d would transpose it in memory.
+        row = zero_padding(x, mask)[:, None].permute(0, 3, 1, 2)
+        return F.conv2d(row, self.weight[:, :, None], self.bias, padding=(0, 1)).squeeze(2).mT
 
 
 class ConvHead(nn.Module):

@@ -1,9 +1,10 @@
 """A stack of layers over several sequences laid end to end, and a Transformer layer that can stand in for CIO."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vmr_zoo.components.attention import for_any_shape
+from vmr_zoo.components.attention import attend, merge_heads, split_heads
 from vmr_zoo.components.mamba import CIO
 from vmr_zoo.components.masking import checked_mask, zero_padding
 from vmr_zoo.errors import InputError, require
@@ -61,5 +62,11 @@ class TransformerLayer(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """(batch, time, dim) to the same. Masked steps are not attended to, and come out 0."""
         mask = checked_mask(x, mask)
-        with for_any_shape(x):
-            return zero_padding(self.layer(zero_padding(x, mask), src_key_padding_mask=~mask), mask)
+        x, layer, attention = zero_padding(x, mask), self.layer, self.layer.self_attn
+        # In evaluation, the layer's own `forward` takes a "fast path" that forgoes fused attention on a CPU.
+        projected = F.linear(layer.norm1(x), attention.in_proj_weight, attention.in_proj_bias)
+        query, key, value = split_heads(projected, 3 * attention.num_heads).chunk(3, dim=1)
+        attended = attend(query, key, value, mask[:, None, None], attention.dropout * self.training)
+        x = x + layer.dropout1(attention.out_proj(merge_heads(attended)))
+        x = x + layer.dropout2(layer.linear2(layer.dropout(layer.linear1(layer.norm2(x)).relu())))
+        return zero_padding(x, mask)
