@@ -13,6 +13,7 @@ from pathlib import Path
 
 from vmr_zoo import __version__
 from vmr_zoo.catalogue import command_options, find_config, packaged
+from vmr_zoo.cli.loading import loading
 from vmr_zoo.cli.models import add_convert_command, add_export_command
 from vmr_zoo.cli.plot import add_plot_command
 from vmr_zoo.cli.scores import add_evaluate_command, add_report_command
@@ -72,8 +73,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _launch(command: str, flags: list[str]) -> None:
     list(command_options(flags))  # A mistyped recipe should not wait for torch to load.
-    from vmr_zoo.training.check import check
-    from vmr_zoo.training.cli import RecipeCLI
+    with loading():
+        from vmr_zoo.training.check import check
+        from vmr_zoo.training.cli import RecipeCLI
 
     if command == "check":
         check(RecipeCLI("fit", flags))
@@ -156,7 +158,8 @@ def _copy_recipe(options: Namespace) -> None:
 
 
 def _demo(options: Namespace) -> None:
-    from vmr_zoo.training.demo import run_demo
+    with loading():
+        from vmr_zoo.training.demo import run_demo
 
     run_demo(options.out)
 

@@ -1,15 +1,13 @@
 """The commands that read video files."""
 
-import gc
 import json
 import logging
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vmr_zoo.cli.loading import loading
 from vmr_zoo.cli.units import add_label_unit
 from vmr_zoo.errors import require
 from vmr_zoo.imports import add_trust_option
@@ -77,20 +75,7 @@ def _add_encoder_options(parser: ArgumentParser, default: str) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1; default: a GPU, if there is one")
 
 
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Libraries and a tokenizer are millions of lasting objects, which the collector would walk again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if was_enabled:
-            gc.enable()
-
-
-@_loading()
+@loading()
 def _searcher(options: Namespace, videos: list[Path]) -> "Searcher":
     from vmr_zoo.video.folders import check_exists
 
