@@ -45,7 +45,7 @@ def test_a_value_is_logged_again_only_after_lightning_has_logged_it():
             seen.append(self.trainer.callback_metrics["x"].item())
 
     Trainer(max_epochs=2, limit_train_batches=3, **OPTIONS).fit(Model())
-    assert (renewed, seen) == ([False] + 5 * [True], 2 * [10, 11, 12])
+    assert (renewed, seen) == (2 * [False, True, True], 2 * [10, 11, 12])
 
 
 def test_ddp_is_told_of_unused_parameters_as_its_own_argument_would():

@@ -43,9 +43,12 @@ def is_logging_step(trainer: "Trainer") -> bool:
 
 
 def log_again(trainer: "Trainer", name: str, value: Tensor) -> bool:
-    """Renew what `training_step` has logged under this name, if it has, without the slow checks of `log`."""
+    """Renew what `training_step` has logged under this name, if it has, without the slow checks of `log`.
+
+    It declines at an epoch's start, where `log` first clears the last epoch's values.
+    """
     results, key = trainer._results, f"training_step.{name}"
-    if results is None or key not in results:
+    if results is None or key not in results or trainer._logger_connector.should_reset_tensors("training_step"):
         return False
     results.update_metrics(key, value.detach(), 1)
     return True

@@ -337,9 +337,8 @@ class MomentModel(LightningModule):
         loss = _total(terms)
         if "loss" in terms and len(terms) > 1:
             terms["loss_term"] = terms["loss"]
-        self.log("train/loss", loss)
-        for name, term in terms.items():
-            if name != "loss" and not log_again(self.trainer, f"train/{name}", term):
+        for name, term in (terms | {"loss": loss}).items():
+            if not log_again(self.trainer, f"train/{name}", term):
                 self.log(f"train/{name}", term)
         if is_logging_step(self.trainer):  # With prog_bar=True, it would wait for the device at every step.
             self.trainer.progress_bar_metrics["train/loss"] = loss.item()

@@ -208,18 +208,19 @@ class DDCNet(MomentModel):
         if self.automatic_optimization:
             return super().training_step(batch, batch_idx)
         batch = self.best_chunks(batch)
-        # A guided generator must read the very similarity, with its dropout, that will judge it. And a compiled graph
-        # has one backward pass. Otherwise the proposals serve both updates, since the first leaves them as they are.
-        if self.guidance or self.steps_are_compiled:
+        if self.steps_are_compiled:  # A graph has one backward pass, so each update runs the generator.
             first, second = self._update(0, self._eq_18, batch), self._update(1, self._eq_19, batch)
         else:
             output = self.outputs(batch)
-            proposals, output.proposals = output.proposals, Proposals(*map(Tensor.detach, output.proposals))
+            proposals, output.proposals = output.proposals, _detached(output.proposals)
             first = self._update(0, partial(self.reconstructor_terms, output), batch)
-            second = self._update(
-                1, lambda x: self.generator_terms(output.renewed(self.network.inputs(x), proposals), x), batch
-            )
+            second = self._update(1, partial(self._second_terms, output, proposals), batch)
         return self.log_losses(*filter(None, [first, second]))
+
+    def _second_terms(self, first: DDCNetOutput, proposals: Proposals, batch: Batch) -> dict[str, Tensor]:
+        """A guided generator must be judged by the very similarity, with its dropout, that it has read."""
+        encoded = _detached(first.encoded) if self.guidance else self.network.inputs(batch)
+        return self.generator_terms(first.renewed(encoded, proposals), batch)
 
     def _eq_18(self, batch: Batch) -> dict[str, Tensor]:
         return self.reconstructor_terms(self.outputs(batch), batch)
@@ -294,3 +295,8 @@ class DDCNet(MomentModel):
                 f"The model was trained with text features, and may do worse on the words alone. {remedy}",
                 stacklevel=4,
             )
+
+
+def _detached(x: Any) -> Any:
+    """A tensor, or a named tuple of such."""
+    return x.detach() if isinstance(x, Tensor) else type(x)(*map(_detached, x))
