@@ -28,6 +28,6 @@ def temporal_map_loss(spans: Tensor, logits: Tensor, windows: Tensor, window_mas
     padding = logits.isneginf()
     with torch.no_grad(), torch.autocast(logits.device.type, enabled=False):
         ious = iou(windows[:, :, None], spans[:, None])
-        labels = (20 * ious + torch.where(padding, -torch.inf, 0)[:, None]).softmax(-1)
+        labels = torch.where(padding, -torch.inf, 0)[:, None].add(ious, alpha=20).softmax(-1)
         mean_label = (window_mask / window_mask.sum(1, keepdim=True).clamp(min=1))[:, None] @ labels
     return -(mean_label.squeeze(1) * logits.log_softmax(-1).masked_fill(padding, 0)).sum(-1).mean()
