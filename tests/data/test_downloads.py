@@ -58,13 +58,22 @@ def test_a_clone_with_two_data_sets_gives_each_its_own_features(tmp_path, write_
     assert (QVHighlights(tmp_path).text_dim, CharadesSTA(tmp_path).text_dim) == (3, 4)
 
 
-def test_a_root_with_two_releases_takes_the_labels_and_the_text_of_one(tmp_path, write_jsonl):
-    write_jsonl("charades_test.jsonl", [ROW | {"query": "UniVTG's"}])
-    write_jsonl("charades_test_release.jsonl", [ROW])
-    unpack(tmp_path, UNIVTG, width=3)
-    unpack(tmp_path, LIGHTHOUSE, width=4)
-    sample = CharadesSTA(tmp_path).dataset("test")[0]
-    assert (sample.annotation.query, sample.text.shape[1]) == ("UniVTG's", 3)
+@pytest.mark.parametrize(
+    ("benchmark", "labels", "names", "other_labels"),
+    [
+        (QVHighlights, "highlight_test_release.jsonl", CG_DETR, "qvhighlights_test.jsonl"),
+        (CharadesSTA, "charades_test.jsonl", UNIVTG, "charades_test_release.jsonl"),
+        (TACoS, "tacos_test_release.jsonl", LIGHTHOUSE, "test.jsonl"),
+    ],
+)
+def test_a_root_with_several_releases_takes_all_from_one(benchmark, labels, names, other_labels, tmp_path, write_jsonl):
+    write_jsonl(labels, [ROW | {"query": "the first"}])
+    write_jsonl(other_labels, [ROW])
+    for each in (CG_DETR, UNIVTG, LIGHTHOUSE):
+        unpack(tmp_path, each)
+    dataset = benchmark(tmp_path).dataset("test")
+    assert dataset[0].annotation.query == "the first"
+    assert tuple(x.path.name for x in (*dataset.video, dataset.text)) == names
 
 
 @pytest.mark.parametrize(

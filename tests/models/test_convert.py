@@ -263,6 +263,7 @@ def test_a_glove_model_is_scored_from_a_glove_file(original, root, answers, vmr_
 
     (file := root / "glove.6B.300d.txt").write_text(GLOVE)
     assert glove_features(file, [SENTENCE, "runs"])[0].tolist() == VECTORS
+    assert glove_features(file, ["zzz"])[0].tolist() == [[0] * 6]
     original.features[f"txt_clip/{row['qid']}"] = torch.tensor(VECTORS)
     model = load("saved")
     assert model.preprocessing.text(torch.tensor(VECTORS)).tolist() == VECTORS
@@ -276,6 +277,10 @@ def test_a_glove_model_is_scored_from_a_glove_file(original, root, answers, vmr_
     other = f"--data.text_features={file.rename(tmp_path / 'glove.840B.300d.txt')}"
     refused = vmr_zoo("validate", *QUICK, "--ckpt_path=saved", other)
     assert refused.status == 1 and "trained on glove.6B.300d.txt, not on" in refused.err
+    file.write_text("zzz 1 2 3 4 5 6")
+    assert (
+        "no word of the queries" in vmr_zoo("validate", *QUICK, "--ckpt_path=saved", f"--data.text_features={file}").err
+    )
 
 
 @pytest.mark.parametrize(
@@ -283,7 +288,6 @@ def test_a_glove_model_is_scored_from_a_glove_file(original, root, answers, vmr_
     [
         ("400000 6\n" + GLOVE, ["a dog"], "not a GloVe text file"),
         (GLOVE[:-20], ["dog runs"], "line 3: the vector has"),
-        (GLOVE, ["zzz"], "no word of the queries"),
         (GLOVE, "a dog", "a list of sentences"),
     ],
 )

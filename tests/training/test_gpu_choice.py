@@ -7,7 +7,7 @@ import pytest
 import torch
 import yaml
 
-from vmr_zoo import load
+from vmr_zoo import InputError, from_recipe, load
 from vmr_zoo.training.devices import gpu_problem, usable_accelerator
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -49,6 +49,7 @@ def test_every_full_size_recipe_asks_for_a_gpu_and_no_other_does(repository):
         ({"built": False}, f"was built without CUDA.*{PIP}"),
         ({"error": OLD_DRIVER}, f"driver is too old for this torch's CUDA 13.0.*{PIP}"),
         ({"gpus": [(7, 0)]}, f"no kernels for the Card.*{PIP}"),
+        ({"gpus": [(6, 1), (9, 0)]}, "no kernels for the Card. CUDA_VISIBLE_DEVICES"),
         ({"gpus": [(12, 0)], "kernels": CUDA_12_6}, "no kernels for the Card. Install a torch for a later CUDA"),
         ({"error": "No CUDA GPUs are available"}, "no device: No CUDA GPUs are available. Check nvidia-smi"),
     ],
@@ -77,13 +78,27 @@ def test_the_fit_of_every_full_size_recipe_stops_without_a_gpu(machine, vmr_zoo,
         ([(8, 9)], CUDA_13),
         ([(13, 0)], CUDA_13),
         ([(7, 0)], CUDA_12_6),
-        ([(6, 1), (9, 0)], CUDA_13),
+        ([(9, 0), (6, 1)], CUDA_13),
         ([(9, 4)], ["gfx942"]),
     ],
 )
 def test_a_gpu_that_has_kernels_is_taken(gpus, kernels, machine):
     machine(gpus, kernels=kernels)
     assert gpu_problem() is None and usable_accelerator("auto", insists=True) == "cuda"
+
+
+@pytest.mark.parametrize(("devices", "usable"), [([0], True), ("0,", True), ([1], False), (2, False), ("auto", False)])
+def test_the_gpus_that_are_checked_are_the_runs(devices, usable, machine):
+    machine([(9, 0), (6, 1)])
+    assert (gpu_problem(devices) is None) == usable
+
+
+def test_a_notebook_does_not_start_cuda_before_it_forks(machine, monkeypatch):
+    machine([(9, 0)] * 2, error="CUDA was started")
+    monkeypatch.setattr("sys.ps1", ">>> ", raising=False)
+    for devices, error in ((1, "CUDA was started"), (2, "nowhere")):
+        with pytest.raises(InputError, match=error):
+            from_recipe("drnet_qvh", root="nowhere", settings={"trainer.devices": devices})
 
 
 def test_a_small_recipe_passes_over_a_gpu_without_kernels(machine, caplog):

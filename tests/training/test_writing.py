@@ -124,6 +124,8 @@ def test_results_that_cannot_be_written_leave_none_of_an_earlier_epoch(fit, monk
     monkeypatch.setattr(checkpoints.BestCheckpoint, "check_monitor_top_k", lambda *_: True)
     assert "No space left" in fit("--trainer.max_epochs=2", status=1).err
     assert not [*RUN.glob("val_*")] and torch.load(RUN / "last.ckpt")["epoch"] == 0
+    monkeypatch.setattr(checkpoints, "write_results", write)
+    assert "has no val_predictions.jsonl" in fit("--trainer.max_epochs=2", f"--ckpt_path={RUN}/last.ckpt").err
 
 
 def test_a_users_own_save_and_a_logger_that_uploads_find_their_files(data_folder, tmp_path, monkeypatch, snapshots):

@@ -75,6 +75,10 @@ class WordEmbedding(nn.Module):
         require(bool(counts), "The training queries hold no words to build a vocabulary from.")
         words = sorted(counts, key=lambda word: (-counts[word], word))[: self.size]
         vectors = read_glove(Path(self.glove).expanduser(), set(words), self.dim) if self.glove else {}
+        require(
+            bool(vectors or not self.glove),
+            f"{self.glove} has no word of the queries. Give a GloVe text file, unzipped.",
+        )
         self._know(words)
         with torch.no_grad():
             # Training may meet no unknown word, and an untrained vector should say nothing.
@@ -159,5 +163,4 @@ def read_glove(path: Path, words: Set[str], dim: int) -> dict[str, Tensor]:
                 len(vectors[word]) == dim,
                 f"{path}, line {number}: the vector has {len(vectors[word])} numbers, but word_dim is {dim}.",
             )
-    require(bool(vectors), f"{path} has no word of the queries. Give a GloVe text file, unzipped.")
     return vectors

@@ -1,7 +1,7 @@
 """Where each benchmark's files can be had, and the names and folders that they unpack to.
 
 Text features are filed under the ids of the release that they came with. So its JSON Lines come before the data set's
-own label files, and where a root holds several releases, UniVTG's labels and features both come first.
+own label files, and where a root holds several releases, their labels and their features are tried in the same order.
 """
 
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,13 @@ _LGI = "http://cvlab.postech.ac.kr/research/LGI/charades_data.tar.gz"
 _FROM_LIGHTHOUSE = f"Download them from {_LIGHTHOUSE}."
 _FROM_ANY = f"Download them from {_CG_DETR}, {_LIGHTHOUSE} or {_UNIVTG}."
 
+_NAMES = {  # Of a video stream, and of the text features.
+    _CG_DETR: ("{}_features", "clip_text_features"),
+    _LIGHTHOUSE: ("{}", "clip_text"),
+    _UNIVTG: ("vid_{}", "txt_clip"),
+}
+_ORDER = _LIGHTHOUSE, _UNIVTG, _CG_DETR
+
 
 def _folders(*names: str) -> list[str]:
     """A data set's own folders under each of its names: bare, in a checkout, and as UniVTG's archives hold them."""
@@ -32,15 +39,18 @@ def _labels(folders: Sequence[str], origin: str, **names: Sequence[str]) -> dict
     return {split: Source(f"the {split} split", x, origin, folders=folders) for split, x in names.items()}
 
 
-def _streams(folders: Sequence[str], origin: str = _FROM_ANY) -> dict[str, Source]:
-    """SlowFast and CLIP under UniVTG's, Lighthouse's and CG-DETR's names, and Lighthouse's ResNet."""
-    streams = {x: video_features(x, [f"vid_{x}", x, f"{x}_features"], origin, folders) for x in ("slowfast", "clip")}
+def _streams(folders: Sequence[str], origin: str = _FROM_ANY, order: Sequence[str] = _ORDER) -> dict[str, Source]:
+    """SlowFast and CLIP under each project's names, and Lighthouse's ResNet."""
+    names = [_NAMES[project][0] for project in order]
+    streams = {x: video_features(x, [name.format(x) for name in names], origin, folders) for x in ("slowfast", "clip")}
     return streams | {"resnet": video_features("resnet", ["resnet"], _FROM_LIGHTHOUSE, folders)}
 
 
-def _with_clip_text(labels: Mapping[str, Source], folders: Sequence[str], **other_streams: Source) -> Layout:
-    text = text_features(["txt_clip", "clip_text", "clip_text_features", "query_features"], _FROM_ANY, folders)
-    return Layout(labels, _streams(folders) | other_streams, ["slowfast", "clip"], text, is_published=True)
+def _with_clip_text(
+    labels: Mapping[str, Source], folders: Sequence[str], order: Sequence[str] = _ORDER, **other_streams: Source
+) -> Layout:
+    text = text_features([*(_NAMES[project][1] for project in order), "query_features"], _FROM_ANY, folders)
+    return Layout(labels, _streams(folders, order=order) | other_streams, ["slowfast", "clip"], text, is_published=True)
 
 
 _QVH = _folders("qvhighlight", "qvhighlights", "QVHighlight")
@@ -53,6 +63,7 @@ QVHIGHLIGHTS = _with_clip_text(
         test=["highlight_test_with_gt.jsonl", "highlight_test_release.jsonl", "qvhighlights_test.jsonl"],
     ),
     [*_QVH, *(f"{x}/features" for x in _QVH), "features"],  # Moment-DETR's archive held one folder, `features`.
+    (_CG_DETR, _UNIVTG, _LIGHTHOUSE),
     pann=video_features("pann", ["pann"], _FROM_LIGHTHOUSE, _QVH),
 )
 
@@ -72,6 +83,7 @@ CHARADES_STA = _with_clip_text(
         },
     ),
     _CHARADES,
+    (_UNIVTG, _LIGHTHOUSE, _CG_DETR),
     vgg=video_features(
         "vgg",
         ["vgg", "vgg_rgb_features", "rgb_features", "vgg_features/rgb_features", "charades_vgg_rgb.hdf5"],

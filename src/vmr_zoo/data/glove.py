@@ -35,12 +35,12 @@ class GloVeStore(FeatureStore):
         width = len(next(numbered_lines(path), (0, ""))[1].split()) - 1
         require(width > 1, f"{path} is not a GloVe text file, whose every line is a word and its vector.")
         vectors = read_glove(path, {word for words in self._words.values() for word in words}, width)
-        self._vectors, self._unknown = {word: x.numpy() for word, x in vectors.items()}, np.zeros(width, np.float32)
+        self.vectors, self._unknown = {word: x.numpy() for word, x in vectors.items()}, np.zeros(width, np.float32)
 
     def _has(self, name: str) -> bool:
         return name in self._words
 
     @contextmanager
     def _open(self, name: str) -> Iterator[Stored]:
-        rows = [self._vectors.get(word, self._unknown) for word in self._words[name]]
+        rows = [self.vectors.get(word, self._unknown) for word in self._words[name]]
         yield Stored((len(rows), len(self._unknown)), lambda: np.stack(rows))

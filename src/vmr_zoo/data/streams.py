@@ -13,7 +13,7 @@ from vmr_zoo.data.features import POOLED, FeatureStore, text_store
 from vmr_zoo.data.glove import GloVeStore
 from vmr_zoo.data.layout import GLOVE, GLOVE_FILE, Source
 from vmr_zoo.data.samples import CLIP_TOLERANCE
-from vmr_zoo.errors import InputError
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
 CLIP_ENCODER = "openai/clip-vit-base-patch32"
@@ -86,7 +86,9 @@ def canonical_name(folder: str) -> str:
 def text_stream(source: Source, root: Path, records: Sequence[Annotation]) -> Stream:
     """Stored text features, or those that a GloVe text file gives the records' sentences."""
     if (path := source.find(root)).suffix == ".txt":
-        return Stream(GloVeStore(path, {str(x.qid): x.query for x in records}), source)
+        store = GloVeStore(path, {str(x.qid): x.query for x in records})
+        require(bool(store.vectors), f"{path} has no word of the queries. Give a GloVe text file, unzipped.")
+        return Stream(store, source)
     return Stream(text_store(path), source)
 
 

@@ -33,7 +33,7 @@ from vmr_zoo.training.callbacks.record import Fingerprints
 from vmr_zoo.training.callbacks.tracking import WandbSettings
 from vmr_zoo.training.choosing import default_checkpoint
 from vmr_zoo.training.corpus import CorpusSearch
-from vmr_zoo.training.devices import MIXED, supported_precision, usable_accelerator
+from vmr_zoo.training.devices import MIXED, forks_onto_gpus, supported_precision, usable_accelerator
 from vmr_zoo.training.layers import Layers
 from vmr_zoo.training.messages import BriefParser, ModelHelp, quiet_lightning
 from vmr_zoo.training.optimizers import override_optimizers
@@ -173,7 +173,9 @@ class RecipeCLI(LightningCLI):
     def choose_device(self) -> None:
         """Scoring takes minutes on a CPU, so it does without a recipe's GPU. The config keeps what was asked for."""
         insists = self.command == "fit" or self.layers.is_chosen("trainer.accelerator")
-        self.accelerator = usable_accelerator(self.config.trainer.accelerator, insists)
+        wanted, devices, strategy = (self.config.trainer[name] for name in ("accelerator", "devices", "strategy"))
+        self._forks = forks_onto_gpus(wanted, devices, strategy)
+        self.accelerator = "cuda" if self._forks else usable_accelerator(wanted, insists, devices)
 
     def choose_checkpoint(self) -> None:
         """Its model and features replace the recipe's, but not the user's choices."""
@@ -236,7 +238,7 @@ class RecipeCLI(LightningCLI):
         if trainer.precision in MIXED and is_recipes and start and not (start.fine_tuning or start.precision in MIXED):
             log.info(f"{start.path} records no training in mixed precision, so the run uses 32-true.")
             trainer.precision = self.config_init.trainer.precision = "32-true"
-        supported = supported_precision(trainer.precision, self.accelerator)
+        supported = trainer.precision if self._forks else supported_precision(trainer.precision, self.accelerator)
         if supported != trainer.precision and not self.layers.is_flagged("trainer.precision"):
             log.info(f"This machine has no fast {trainer.precision}, so the run uses {supported}.")
             trainer.precision = self.config_init.trainer.precision = supported

@@ -1,5 +1,6 @@
 """`best.ckpt` and `last.ckpt`, each of which is whole whenever a run is killed."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from vmr_zoo.training.writing import CheckpointWriter, Replacing
 
 LOSS = "val/loss"
 """The one monitor for which lower is better. A weakly supervised model logs it, and it needs no windows."""
+
+log = logging.getLogger(__name__)
 
 
 class BestCheckpoint(ModelCheckpoint):
@@ -60,10 +63,14 @@ class BestCheckpoint(ModelCheckpoint):
         score = state_dict["best_model_score"]
         if score is None or not (self.earlier_run and (self.earlier_run / runs.BEST).is_file()):
             return
-        for name in (runs.BEST, *result_files("val")):
-            if is_first_process() and (self.earlier_run / name).is_file():
+        for name in (runs.BEST, *result_files("val")) if is_first_process() else ():
+            if (self.earlier_run / name).is_file():
                 with atomic(self.run / name) as draft:
                     shutil.copyfile(self.earlier_run / name, draft)
+            elif name == result_files("val")[0]:
+                log.warning(
+                    f"{self.earlier_run} has no {name}. Unless a better epoch follows, `validate` must make it."
+                )
         path = str(Path(str(self.dirpath), runs.BEST))
         moved = dict.fromkeys(["best_model_path", "kth_best_model_path"], path)
         super().load_state_dict(state_dict | moved | {"dirpath": self.dirpath, "best_k_models": {path: score}})
