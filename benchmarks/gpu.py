@@ -33,11 +33,12 @@ class Part(NamedTuple):
 def parts() -> list[Part]:
     step = "benchmarks.steps drnet_qvh --stages fit --device cuda --bf16 --rounds 20"
     has_peer = find_spec("selective_scan_cuda") is not None
-    tests = "pytest -m gpu -ra --tb=short --numprocesses auto --maxprocesses 8 --dist worksteal"
+    tests = "pytest -m gpu -v -ra --tb=short --numprocesses auto --maxprocesses 8 --dist worksteal"
     layer = "benchmarks --device cuda --bf16 --parts lengths --peers"
     return [
-        Part("Kernel parity, and a short fit of each model", 180, tests),
-        Part("A step of drnet_qvh", 225, step),
+        Part("Kernel parity", 90, f"{tests} tests/ops"),
+        Part("A short fit of each model", 190, f"{tests} --ignore tests/ops"),
+        Part("A step of drnet_qvh", 230, step),
         Part("The same with --compile", 400, f"{step} --compile"),
         *[Part("The same on mamba-ssm's kernels", 435, f"{step} --backend mamba_ssm")] * has_peer,
         Part("One long video", 460, layer + " mamba-ssm" * has_peer),

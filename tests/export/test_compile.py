@@ -115,6 +115,7 @@ def test_each_objective_is_one_graph_and_has_its_gradients(trainable_model, batc
     theirs = gradients(plain, map(padded, full))
     model.compile_steps(backend=backend, fullgraph=True)
     ours = gradients(model, full)
+    assert not model._compiler._given_up
     assert len(graphs) == len(model.optimised_parts()) and len(ours) == 6 * len(graphs)
     assert max((x - y).norm() / y.norm() for x, y in zip(ours, theirs, strict=True)) < 0.05
 
@@ -133,6 +134,28 @@ def test_the_flag_trains_and_scores_as_without_it(accelerator, vmr_zoo, data_fol
     plain, compiled = (pd.read_csv(f"runs/vms_small/version_{n}/metrics.csv") for n in (0, 1))
     for name in ("train/loss", "val/mIoU"):
         assert compiled[name].dropna().tolist() == pytest.approx(plain[name].dropna().tolist(), rel=0.01)
+
+
+@pytest.mark.slow
+def test_a_model_that_needs_a_graph_for_each_batch_goes_on_without(make_batch, caplog):
+    class Indexing(models.MomentModel):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(12, 1)
+
+        def losses(self, batch):
+            return {"loss": self.layer(batch.video)[batch.video_mask].square().mean()}
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    batches, graphs = [make_batch((clips, 3, [(0, 2)])) for clips in range(4, 12)], []
+    model, plain = (copy.deepcopy(x) for x in 2 * [Indexing()])
+    model.compile_steps(backend=lambda graph, inputs, options: counting(graphs)(graph, inputs), options={"a": 1})
+    for each in (model, plain):
+        Trainer(max_epochs=1, limit_val_batches=0, **QUIET).fit(each, loader(*batches))
+    assert 0 < len(graphs) <= 3 and caplog.text.count("goes on uncompiled") == 1
+    assert_close(model.layer.weight, plain.layer.weight)
 
 
 def test_a_compiler_that_fails_is_one_message(model_named, batch_for):

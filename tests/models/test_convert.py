@@ -277,7 +277,7 @@ def test_a_glove_model_is_scored_from_a_glove_file(original, root, answers, vmr_
     other = f"--data.text_features={file.rename(tmp_path / 'glove.840B.300d.txt')}"
     refused = vmr_zoo("validate", *QUICK, "--ckpt_path=saved", other)
     assert refused.status == 1 and "trained on glove.6B.300d.txt, not on" in refused.err
-    file.write_text("zzz 1 2 3 4 5 6")
+    file.write_text("qqq 1 2 3 4 5 6")
     assert (
         "no word of the queries" in vmr_zoo("validate", *QUICK, "--ckpt_path=saved", f"--data.text_features={file}").err
     )

@@ -69,17 +69,30 @@ def test_a_training_free_model_fits_under_a_gradient_scaler(build, tmp_path):
     assert trainer.global_step == 2
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("recipe", "precision", "compiled"),
-    [*product(["ddcnet_small", "tr_detr_small"], ["bf16-mixed"], [True]), *product(SMALL, MIXED, [False])],
+    ("recipe", "accelerator", "precision", "compiled"),
+    [
+        *(
+            pytest.param(x, "cuda", "bf16-mixed", True, marks=pytest.mark.gpu)
+            for x in ("ddcnet_small", "tr_detr_small")
+        ),
+        *(pytest.param(x, "cuda", y, False, marks=pytest.mark.gpu) for x, y in product(SMALL, MIXED)),
+        *(pytest.param(x, "cpu", "32-true", False, marks=pytest.mark.slow) for x in ("cpl_small", "drnet_clip_small")),
+    ],
 )
-def test_a_short_fit_on_a_gpu_learns(recipe, precision, compiled, vmr_zoo, demo_folder, clip_folder):
-    root = clip_folder() if recipe == "drnet_clip_small" else demo_folder
-    options = ["--config", recipe, "--data.root", root, f"--compile={compiled}"]
-    fit = vmr_zoo("fit", *options, "--trainer.accelerator=cuda", f"--trainer.precision={precision}")
-    assert fit.status == 0 and "back end fails" not in fit.err, fit.err
-    assert pd.read_csv(Path("runs", recipe, "version_0/metrics.csv"))["val/R1@0.5"].max() > 50
+def test_a_short_fit_learns(recipe, accelerator, precision, compiled, vmr_zoo, demo_folder, clip_folder):
+    data = [clip_folder(), "--data.video_features=[clip]"] if recipe == "drnet_clip_small" else [demo_folder]
+    options = ["--config", recipe, "--data.root", *data, f"--compile={compiled}", "--trainer.log_every_n_steps=1"]
+    fit = vmr_zoo("fit", *options, f"--trainer.accelerator={accelerator}", f"--trainer.precision={precision}")
+    assert fit.status == 0 and "back end fails" not in fit.err and "uncompiled" not in fit.err, fit.err
+    metrics = pd.read_csv(Path("runs", recipe, "version_0/metrics.csv"))
+    recall, loss = metrics["val/R1@0.5"], metrics.groupby("epoch")["train/loss"].mean()
+    if recipe == "cpl_small":  # It learns slowly: from 7 to between 37 and 53, by the seed.
+        assert recall.max() > 25 and loss.iloc[-1] < loss.iloc[0] / 2
+    elif recipe == "drnet_clip_small":  # It starts from the right answers, and must keep them.
+        assert recall.min() > 50
+    else:
+        assert recall.max() > 50
 
 
 @pytest.mark.parametrize(

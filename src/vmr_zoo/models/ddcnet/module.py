@@ -234,6 +234,8 @@ class DDCNet(MomentModel):
                 optimizer.zero_grad()
                 self.manual_backward(torch.stack(list(terms.values())).sum())
                 optimizer.step()
+                if self.steps_are_compiled:  # The next CUDA graph frees these gradients, and DDP would still read them.
+                    optimizer.zero_grad()
                 self._step_schedulers("step", self.trainer.lr_scheduler_configs[half : half + 1])
         return {name: x.detach().clone() for name, x in terms.items()}  # The next CUDA graph may write over them.
 
