@@ -58,13 +58,11 @@ def retrieve(checkout: Path, checkpoint: Path, asked: list[tuple]) -> list[float
     return [min(timeit.repeat(x, timer=time.process_time, number=1, repeat=30)) for x in calls]
 
 
-def seconds(checkout: Path, flags: list[str], epochs: int, asked: list[tuple]) -> list[float]:
+def seconds(checkout: Path, flags: list[str], epochs: int | None, asked: list[tuple]) -> list[float]:
     with TemporaryDirectory() as runs, ProcessPoolExecutor(1, get_context("spawn")) as process:
         flags = [*flags, f"--trainer.default_root_dir={runs}", "--trainer.accelerator=cpu"]
-        fit, test = (
-            command(checkout, "fit", *flags, f"--trainer.max_epochs={epochs}"),
-            command(checkout, "test", *flags),
-        )
+        fit = command(checkout, "fit", *flags, *[f"--trainer.max_epochs={epochs}"] * bool(epochs))
+        test = command(checkout, "test", *flags)
         return [fit, test, *process.submit(retrieve, checkout, Path(runs, "version_0/last.ckpt"), asked).result()]
 
 
@@ -73,7 +71,7 @@ def main() -> None:
     parser.add_argument("recipes", nargs="+")
     parser.add_argument("--data", type=Path, required=True, help="a data folder with one video stream")
     parser.add_argument("--against", type=Path, required=True, help="another checkout of this project")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, help="default: the recipe's")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--own-recipes", action="store_true", help="each checkout takes its own")
     options = parser.parse_args()
