@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, cast
 from zlib import crc32
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -62,9 +63,8 @@ class Annotation:
 
     def ratings_at(self, times: Tensor) -> Tensor:
         """The training rating of the rated clip under each of (n,) times."""
-        if not (means := self.training_ratings()):
-            return torch.zeros(len(times))
-        return torch.tensor([means.get(clip, 0.0) for clip in (times / self.rated_clips[1]).long().tolist()])
+        means, clips = self.training_ratings(), (times.numpy() / np.float32(self.rated_clips[1])).astype(int)
+        return torch.from_numpy(np.array([means.get(clip, 0.0) for clip in clips.tolist()], np.float32))
 
     def rating_table(self) -> list[tuple[float, ...]]:
         """(2 s clips, annotators) over the whole video, with 0 for clips that nobody rated."""

@@ -94,8 +94,8 @@ class MomentDataset(Dataset[Sample]):
         is_long = bool(self.video) and (labels.duration > self.whole_up_to or shown.vid in self.crops)
         key = "video", shown.vid, shown.duration, self.preprocessing, is_long
         video, clip_spans, *unpooled = self.cache.get(key, lambda: self._video(shown, is_long))
-        # Another record's video is stretched to the duration that the labels refer to.
-        clip_spans = clip_spans * (labels.duration / shown.duration)
+        if labels.duration != shown.duration:  # Another record's video is stretched to that of the labels.
+            clip_spans = clip_spans * (labels.duration / shown.duration)
         shared = self.preprocessing.shared(text, self._pooled(query))
         sample = Sample(replace(labels, query=query.query), video, text, clip_spans, *shared, *unpooled)
         if (size := self.crops.get(shown.vid)) is None or not self.has_targets:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -133,10 +134,14 @@ def clip_mismatch(clips: int, clip_seconds: float, duration: float, slack: float
 
 
 def collate(samples: Sequence[Sample]) -> Batch:
+    """It calls torch for whole batches alone. Each call gives up the GIL, which a loader's thread must win back."""
     annotations = [sample.annotation for sample in samples]
     video, video_mask = _pad([sample.video for sample in samples])
     text, text_mask = _pad([sample.text for sample in samples])
-    windows, window_mask = _pad([torch.tensor(x.windows).reshape(-1, 2) for x in annotations])
+    windows, window_mask = _pad([torch.from_numpy(np.array(x.windows, np.float32).reshape(-1, 2)) for x in annotations])
+    clip_spans, clip_mask = _pad([sample.clip_spans for sample in samples])
+    centres = zip(samples, clip_spans.mean(-1).unbind(), strict=True)
+    ratings = [x.annotation.ratings_at(times) if x.ratings is None else x.ratings for x, times in centres]
     vectors = [sample.sentence_vector for sample in samples if sample.sentence_vector is not None]
     return Batch(
         annotations=annotations,
@@ -145,10 +150,10 @@ def collate(samples: Sequence[Sample]) -> Batch:
         text=text,
         text_mask=text_mask,
         duration=torch.tensor([x.duration for x in annotations], dtype=torch.float32),
-        clip_spans=_pad([sample.clip_spans for sample in samples])[0],
+        clip_spans=clip_spans,
         windows=windows,
         window_mask=window_mask,
-        ratings=_pad([_clip_ratings(sample) for sample in samples])[0],
+        ratings=_pad(ratings)[0] * clip_mask,
         same_video=torch.tensor([[a.vid == b.vid for b in annotations] for a in annotations]),
         sentence_vector=torch.stack(vectors) if vectors else None,
         shared_columns=samples[0].shared_columns,
@@ -158,9 +163,5 @@ def collate(samples: Sequence[Sample]) -> Batch:
 
 def _pad(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
     """The rows stacked in float32 and padded with 0, and their mask."""
-    padded = pad_sequence([row.float() for row in rows], batch_first=True)
+    padded = pad_sequence([x if x.dtype == torch.float32 else x.float() for x in rows], batch_first=True)
     return padded, torch.arange(padded.shape[1]) < torch.tensor([len(row) for row in rows])[:, None]
-
-
-def _clip_ratings(sample: Sample) -> Tensor:
-    return sample.annotation.ratings_at(sample.clip_spans.mean(-1)) if sample.ratings is None else sample.ratings
