@@ -130,7 +130,7 @@ def test_the_flag_trains_and_scores_as_without_it(accelerator, vmr_zoo, data_fol
     graphs.clear()
     for flag in ([], ["--compile"]):
         assert (fit := vmr_zoo("fit", *options, *flag)).status == 0, fit.err
-        assert graphs["unique_graphs"] == 2 * len(flag)
+        assert graphs["unique_graphs"] == 4 * len(flag)  # Losses and answers, each at 32 and at 48 clips.
     plain, compiled = (pd.read_csv(f"runs/vms_small/version_{n}/metrics.csv") for n in (0, 1))
     for name in ("train/loss", "val/mIoU"):
         assert compiled[name].dropna().tolist() == pytest.approx(plain[name].dropna().tolist(), rel=0.01)

@@ -182,7 +182,10 @@ def test_the_command_that_an_agent_builds_runs(path, benchmark_files, data_folde
     agent = object.__new__(wandb_agent.Agent)
     vars(agent).update(_sweep_command=content["command"], _run_processes={})
     vars(agent).update(dict.fromkeys(["_function", "_in_jupyter", "_forward_signals"]))
-    arguments = {name: {"value": value} for name, value in (trial | {"trainer.max_epochs": 1}).items()}
+    arguments = {
+        name: {"value": value}
+        for name, value in (trial | {"trainer.max_epochs": 1, "trainer.accelerator": "cpu"}).items()
+    }
     agent._command_run({"run_id": "trial", "program": None, "args": arguments})
     assert agent._run_processes["trial"].wait() == 0
 
