@@ -4,7 +4,7 @@ The batches, their number, the validation and the checkpoints have their real si
 well as last.ckpt. The features are random, and 320 videos serve all queries. The first epoch fills the cache, and is
 left out. The waits are those that Lightning's profiler sees.
 
-**The model's computing is replaced by a stand-in, the same for both checkouts,** since a real step takes 25 s on a CPU.
+**The model's computing is replaced by a stand-in, the same for both checkouts,** since a real step takes 20 s on a CPU.
 With `--step busy` it is 2,140 tiny operators amid Python, for 49 ms, as the host spends a GPU's step. It then competes
 with the other threads for the GIL, which shows as longer steps and not as a wait, so compare the whole epochs too. With
 `--step idle` it sleeps, as a host that waits for its GPU. The loader's thread is on, as on a GPU, but nothing is
