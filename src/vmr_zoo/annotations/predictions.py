@@ -1,6 +1,7 @@
 """Prediction files. They are written in the QVHighlights submission format, and read in others too."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from os import PathLike
@@ -68,6 +69,7 @@ def write_predictions(path: str | PathLike[str], results: Iterable[tuple[Annotat
                 "qid": annotation.qid,
                 "query": annotation.query,
                 "vid": annotation.vid,
+                **({} if math.isnan(annotation.duration) else {"duration": annotation.duration}),
                 WINDOWS: answer.moments,
                 **({} if answer.saliency is None else {SALIENCY: answer.saliency}),
                 **({} if answer.corpus is None else {CORPUS: answer.corpus}),
