@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from vmr_zoo.components.freezing import is_frozen
 from vmr_zoo.errors import InputError, require, require_positive
 from vmr_zoo.files import numbered_lines
 from vmr_zoo.tokens import FUNCTION_WORDS, tokenize, word_key, word_keys
@@ -39,11 +40,12 @@ class WordEmbedding(nn.Module):
     """Sentences to word vectors. The vocabulary is part of the state dict, so it travels with the weights.
 
     Within a `MomentModel`, the vocabulary is built from the training queries when training starts.
+    Fine-tuning lets it grow.
 
     Args:
         size: The most words to know; the commonest are taken. All others share one more vector.
         dim: The vectors' width.
-        glove: A GloVe text file of that width, to start the vectors from. It is read by `build` alone.
+        glove: A GloVe text file of that width, to start the vectors from. Only `build` and `grow` read it.
         max_words: Words past this many are ignored.
 
     Attributes:
@@ -68,24 +70,57 @@ class WordEmbedding(nn.Module):
 
     def build(self, sentences: Iterable[str]) -> None:
         """Choose the vocabulary, and copy its GloVe vectors."""
-        sentences = list(sentences)
-        require(2 * len(_unspaced(sentences)) <= len(sentences), f"Most training queries have no spaces. {_ONE_WORD}")
-        self._warn_of_unspaced(sentences)
-        counts = Counter(word for sentence in sentences for word in tokenize(sentence))
+        counts = self._counts(sentences)
         require(bool(counts), "The training queries hold no words to build a vocabulary from.")
-        words = sorted(counts, key=lambda word: (-counts[word], word))[: self.size]
+        words = [*counts][: self.size]
         vectors = read_glove(Path(self.glove).expanduser(), set(words), self.dim) if self.glove else {}
         require(
             bool(vectors or not self.glove),
             f"{self.glove} has no word of the queries. Give a GloVe text file, unzipped.",
         )
         self._know(words)
-        with torch.no_grad():
-            # Training may meet no unknown word, and an untrained vector should say nothing.
-            self.table.weight[UNKNOWN] = 0
-            for word, vector in vectors.items():
-                self.table.weight[self.vocabulary[word]] = vector
+        self._start_from(vectors)
+        self.table.weight.data[UNKNOWN] = 0  # Training may meet no unknown word, and its vector should say nothing.
         log.info(f"Vocabulary: {len(words)} words of the training queries, {len(vectors)} with a GloVe vector.")
+
+    def grow(self, sentences: Iterable[str]) -> None:
+        """Give the commonest new words the free rows. Known words keep their ids and their vectors."""
+        counts, known = self._counts(sentences), len(self.vocabulary)
+        if not (new := [word for word in counts if word not in self.vocabulary]):
+            return
+        glove = Path(self.glove).expanduser() if self.glove else None
+        has_glove = glove is not None and glove.is_file()
+        is_fixed = is_frozen(self) or not (self.table.weight.requires_grad or has_glove)
+        if words := new[: 0 if is_fixed else self.size - known]:
+            if glove and not has_glove:
+                log.warning(f"{glove} is gone, so new words start from random vectors. Name it with --model.glove.")
+            vectors = read_glove(glove, set(words), self.dim) if glove and has_glove else {}
+            self._know([*self.vocabulary, *words])
+            self._start_from(vectors)
+            log.info(f"Vocabulary: {known} known words and {len(words)} new ones, {len(vectors)} with a GloVe vector.")
+        if unknown := new[len(words) :]:
+            causes = ["are frozen"] if is_frozen(self) else []
+            if is_fixed and not causes:
+                causes.append("are not trained, so new words need --model.glove FILE")
+            if known + len(new) > self.size and not is_frozen(self):
+                causes.append(f"need more rows. Give --model.vocabulary_size {known + len(new)}")
+            log.warning(
+                f"{sum(counts[x] for x in unknown)} of the {counts.total()} tokens of the training queries stay "
+                f'unknown, such as "{unknown[0]}". The word vectors {", and ".join(causes)}.'
+            )
+
+    def _counts(self, sentences: Iterable[str]) -> Counter[str]:
+        """The commonest word comes first."""
+        sentences = list(sentences)
+        require(2 * len(_unspaced(sentences)) <= len(sentences), f"Most training queries have no spaces. {_ONE_WORD}")
+        self._warn_of_unspaced(sentences)
+        counts = Counter(word for sentence in sentences for word in tokenize(sentence))
+        return Counter(dict(sorted(counts.items(), key=lambda x: (-x[1], x[0]))))
+
+    @torch.no_grad()
+    def _start_from(self, vectors: dict[str, Tensor]) -> None:
+        for word, vector in vectors.items():
+            self.table.weight[self.vocabulary[word]] = vector
 
     def forward(self, sentences: Sequence[str]) -> Words:
         """A sentence with no words counts as one unknown word."""
@@ -115,8 +150,12 @@ class WordEmbedding(nn.Module):
         """The words as UTF-8 bytes: tools that handle state dicts expect tensors alone."""
         return torch.tensor(list(" ".join(words).encode()), dtype=torch.uint8)
 
+    @staticmethod
+    def from_state(state: Tensor) -> list[str]:
+        return bytes(state.tolist()).decode().split()
+
     def set_extra_state(self, state: Tensor) -> None:
-        self._know(bytes(state.tolist()).decode().split())
+        self._know(self.from_state(state))
 
     def _warn_of_unspaced(self, sentences: Sequence[str]) -> None:
         if not self._warned and (found := _unspaced(sentences)):

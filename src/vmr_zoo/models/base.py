@@ -21,11 +21,13 @@ from torch.optim import Optimizer
 
 from vmr_zoo.components.cues import TakesCosine
 from vmr_zoo.components.denoiser import Denoised
+from vmr_zoo.components.freezing import freeze_named, hold_statistics
 from vmr_zoo.components.plugins import DenoiserPlugin
 from vmr_zoo.components.words import WordEmbedding
 from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.arrays import as_features
 from vmr_zoo.data.crops import whole_up_to
+from vmr_zoo.data.dataset import MomentDataset, dataset_of
 from vmr_zoo.data.matcher import Matcher
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
@@ -283,6 +285,27 @@ class MomentModel(LightningModule):
             if not embedding.vocabulary:
                 embedding.build(record.query for record in records)
 
+    def adapt(self, dataset: MomentDataset) -> None:
+        """Renew what earlier training learned at a glance: here, each vocabulary grows by the new words.
+
+        Training calls it before `prepare`, unless it resumes. What is frozen stays as it is.
+        """
+        for embedding in self.word_embeddings.values():
+            if embedding.vocabulary:
+                embedding.grow(record.query for record in dataset.annotations)
+
+    def freeze_parts(self, *names: str) -> None:
+        """Keep these modules as they are through training, with their vocabulary and statistics, as `--freeze` does.
+
+        Args:
+            names: As `named_modules()` gives them, such as "network.embedding".
+        """
+        freeze_named(self, names)
+
+    def train(self, mode: bool = True) -> Self:
+        hold_statistics(super().train(mode))
+        return self
+
     def optimised_parts(self) -> list[nn.Module]:
         """The modules that each get an optimiser of their own."""
         return [self]
@@ -310,12 +333,21 @@ class MomentModel(LightningModule):
         return [cls for cls in CALLBACKS if not any(isinstance(x, cls) for x in present)]
 
     def on_fit_start(self) -> None:
+        if not self.training:  # As `vmr_zoo.load` leaves it. Lightning would train it with no dropout.
+            self.train()
         if data := self.datamodule:
+            if not self.trainer.ckpt_path:
+                self.adapt(data.dataset("train"))
             self.prepare(data.dataset("train").annotations)
         require(
             all(x.vocabulary for x in self.word_embeddings.values()),
             "The model has no vocabulary. Train on a MomentDataModule, or first call model.prepare(training_records).",
         )
+
+    def on_train_start(self) -> None:
+        """A bare data loader shows its data only now."""
+        if not (self.datamodule or self.trainer.ckpt_path) and (dataset := dataset_of(self.trainer.train_dataloader)):
+            self.adapt(dataset)
 
     def on_train_epoch_start(self) -> None:
         """Seed each epoch, so that a resumed run draws what the whole one would have."""

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.components.words import WordEmbedding
+from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.optimizers import ScheduledAdamW
@@ -97,6 +98,10 @@ class FixedSpan(TrainingFreeModel):
             gain = (gain - gain[:, best, None]).relu()
         start, end = self.relative_spans[0].tolist()
         log.info(f"The best span for {objective} on the training labels is [{start:.3g}, {end:.3g}] of the video.")
+
+    def adapt(self, dataset: MomentDataset) -> None:
+        self.relative_spans.zero_()
+        self.prepare(dataset.annotations)
 
     def forward(self, batch: Batch) -> Prediction:
         if not torch.compiler.is_compiling():  # A graph cannot branch on a value.

@@ -1,9 +1,12 @@
 """The base of models that compare a sentence with clips in a space that they share."""
 
+import logging
+
 import torch
 from torch import Tensor
 
 from vmr_zoo.components.alignment import Aligned
+from vmr_zoo.components.freezing import is_frozen
 from vmr_zoo.components.span_lattice import SpanLattice
 from vmr_zoo.components.zero_shot import EXACTNESS, Centring, best_clips_mean
 from vmr_zoo.data.dataset import MomentDataset
@@ -17,6 +20,8 @@ from vmr_zoo.types import Batch, Prediction
 VOTING = part(Voting, exactness=EXACTNESS)
 
 _BANK = 1000  # Queries. More would hardly move a mean.
+
+log = logging.getLogger(__name__)
 
 
 class SharedSpaceModel(MomentModel):
@@ -38,6 +43,12 @@ class SharedSpaceModel(MomentModel):
     def video_scores(self, matches: Tensor, mask: Tensor) -> Tensor:
         """From (..., clips) dot products to (...) scores, which compare across videos and across queries."""
         return best_clips_mean(matches, mask)
+
+    def adapt(self, dataset: MomentDataset) -> None:
+        super().adapt(dataset)
+        if self.centring.fitted and not is_frozen(self.centring):
+            self.fit_bank(dataset)
+            log.info("The bank is rebuilt from the training data.")
 
     def fit_bank(self, dataset: MomentDataset) -> None:
         """Learn the mean sentence and the mean clip from a sample of the queries. It reads no window."""

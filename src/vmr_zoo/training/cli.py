@@ -137,6 +137,8 @@ class RecipeCLI(LightningCLI):
         parser.add_argument("--monitor", default="val/mAP", help="The score that chooses best.ckpt.")
         parser.add_argument("--format_version", type=int, default=CONFIG_VERSION, help="Of this config file.")
         parser.add_argument("--init_from", type=str | None, help="A checkpoint or saved model that `fit` starts from.")
+        freeze = "Modules that `fit` keeps as they are, such as '[network.embedding]'."
+        parser.add_argument("--freeze", type=list[str] | None, help=freeze)
         add_trust_option(parser, default=SUPPRESS)  # `Layers` reads it.
         strict = "Allow the zoo's parts alone, whatever a config or a flag names."
         parser.add_argument("--strict", type=bool, nargs="?", const=True, default=False, help=strict)
@@ -160,6 +162,8 @@ class RecipeCLI(LightningCLI):
             super().parse_arguments(parser, args)
         require(0 <= (seed := self.config.seed_everything) < 2**32, f"The seed must be in 0 to 2**32 - 1, not {seed}.")
         self.layers.check_order()
+        require(self.command == "fit" or not self.layers.is_flagged("freeze"), "--freeze is for fit.")
+        self.config.freeze = self.config.freeze and sorted(set(self.config.freeze))
 
     def instantiate_classes(self) -> None:
         """Building waits for `prepare`. Only the paths are settled here."""
@@ -199,8 +203,9 @@ class RecipeCLI(LightningCLI):
 
     def choose_settings(self) -> None:
         """A flag must suit the checkpoint's parts, if there is one, and need not suit the recipe's."""
-        settings = self.start.model_settings(self.layers) if self.start else self.layers.model_settings()
-        self.settings = checked(self.layers.model_class, settings, "--model.")
+        layers = self.layers
+        settings = self.start.model_settings(layers, self.config.data) if self.start else layers.model_settings()
+        self.settings = checked(layers.model_class, settings, "--model.")
 
     def build_data(self) -> MomentDataModule:
         try:
@@ -211,17 +216,24 @@ class RecipeCLI(LightningCLI):
         return self.datamodule
 
     def build_model(self) -> None:
-        """Features are opened only for a model that takes their width, and was not trained without them."""
-        cls, stored = self.layers.model_class, self.start.stored.settings if self.start else {}
-        widths = {x: stored.get(x, 1) and getattr(self.datamodule, x) for x in WIDTHS if x in parameters(cls)}
+        """Features are opened only for a model that takes their width."""
+        cls, data = self.layers.model_class, self.datamodule
+        if self.start:
+            widths = self.start.widths(cls, data, self.config.data)
+        else:
+            widths = {x: getattr(data, x) for x in WIDTHS if x in parameters(cls)}
         try:
             self.model = construct(cls, self.settings | widths)
         except ValueError as error:  # Such as torch's refusal of a dropout rate.
             raise InputError(str(error)) from error
         if self.config.compile:
             self.model.compile_steps()
+        if self.command == "fit" and (names := self.config.freeze):
+            self.model.freeze_parts(*names)
+            if not self.start:
+                log.warning(f"With no --init_from, the frozen {', '.join(names)} will keep untrained weights.")
         if self.start:
-            self.model.metadata = self.start.stored.metadata  # It bears on what the model needs.
+            self.model.metadata = self.start.metadata(self.model)  # It bears on what the model needs.
         self.datamodule.needs = self.model.needs
         self.datamodule.setup(self.command)
 
@@ -277,6 +289,8 @@ class RecipeCLI(LightningCLI):
         """Make the run's folder and its trainer, and write its config."""
         config, hparams = self.config.clone(), self.model.hparams
         config.format_version = CONFIG_VERSION
+        if not config.freeze:
+            config.pop("freeze")  # A report then groups the run with those of releases that had no such flag.
         if self.command == "fit":
             config.ckpt_path = None  # A resumed run's config repeats the whole of it.
         # A plug-in stays as it was asked for, with the path of any checkpoint that it takes its weights from.

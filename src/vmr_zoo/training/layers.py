@@ -105,9 +105,18 @@ class Layers:
                 self.layers.append(_layer(None, [("model", class_path(cls))]))
 
     @property
+    def recipe(self) -> Layer | None:
+        return next((x for x in self.layers if x.config), None)
+
+    @property
     def chosen(self) -> list[Layer]:
-        recipe = next((x for x in self.layers if x.config), None)
-        return [x for x in self.layers if x is not recipe]
+        return [x for x in self.layers if x is not self.recipe]
+
+    @property
+    def repeats_fine_tuning(self) -> bool:
+        """Whether the recipe is the config of such a run, and so holds what became of its checkpoint's settings."""
+        recipe = self.recipe
+        return bool(recipe and recipe.is_stored and recipe.values.get("init_from")) and not self.is_chosen("init_from")
 
     def is_flagged(self, key: str) -> bool:
         """Whether a flag sets `key`, or something below it."""
@@ -141,13 +150,17 @@ class Layers:
     def model_class(self) -> type[MomentModel]:
         return _model_class(self.model_path)
 
+    @property
+    def recipe_class(self) -> type[MomentModel]:
+        """The first that is named."""
+        return _model_class(next((x.model_path for x in self.layers if x.model_path), self.model_path))
+
     def model_settings(self, stored: Settings | None = None) -> Settings:
         """What all layers make of the model's settings, or what those that the user chose make of `stored` ones."""
         if stored is not None:
             cls, settings, layers = self.model_class, stored, self.chosen
         else:
-            first = next((x.model_path for x in self.layers if x.model_path), self.model_path)
-            cls, settings, layers = _model_class(first), {}, self.layers
+            cls, settings, layers = self.recipe_class, {}, self.layers
         for layer in layers:
             changes = layer.model_changes
             if layer.model_path:

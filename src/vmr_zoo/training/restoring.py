@@ -8,24 +8,27 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import torch
 from jsonargparse import Namespace
 from torch import Tensor
 
-from vmr_zoo.components import Plugin
+from vmr_zoo.components import InputEmbedding, InputProjection, Plugin
 from vmr_zoo.data import MomentDataModule, leaks
 from vmr_zoo.data.checks import is_training_data, listed, renamed_features, reordering
 from vmr_zoo.data.layout import GLOVE, Layout
 from vmr_zoo.data.provenance import TrainingData, labels_hash
 from vmr_zoo.data.shared_space import shared_candidates
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.imports import in_zoo
 from vmr_zoo.io.checkpoints import Metadata, read_model
 from vmr_zoo.io.migrations import TRAINING
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.callbacks import check_data, check_features
-from vmr_zoo.models.loading import read_partly
-from vmr_zoo.parts import accepted, part_class, unpacked
-from vmr_zoo.settings import WIDTHS, Settings, completed, differences, differing, is_part
+from vmr_zoo.models.loading import class_of, read_partly
+from vmr_zoo.parts import accepted, construct, parameters, part_class, unpacked
+from vmr_zoo.settings import WIDTHS, Settings, carried_over, completed, differences, differing, is_part
 from vmr_zoo.training import runs
+from vmr_zoo.training.fine_tuning import inherited_metadata, take_weights
 from vmr_zoo.training.layers import Layers
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ class StartingPoint:
 
     Attributes:
         training: The settings and hashes of the `fit` that wrote it. None if it was trained from Python.
+        model_class: That of the stored model. In fine-tuning, the run's may be another.
     """
 
     def __init__(self, path: str, layers: Layers, fine_tuning: bool) -> None:
@@ -44,8 +48,10 @@ class StartingPoint:
         if layers.is_flagged("ckpt_path") or layers.is_flagged("init_from"):
             layers.adopt(stored)
         cls = layers.model_class
-        require(stored.name == cls.__name__, f"{path} holds a {stored.name}, but the recipe is for a {cls.__name__}.")
-        self.stored = stored.migrated(cls)
+        is_same = stored.name == cls.__name__
+        require(is_same or fine_tuning, f"{path} holds a {stored.name}, but the recipe is for a {cls.__name__}.")
+        self.model_class = cls if is_same else class_of(stored)
+        self.stored = stored.migrated(self.model_class)
         self.training: dict[str, Any] | None = self.stored.content.get(TRAINING)
 
     @cached_property
@@ -63,10 +69,20 @@ class StartingPoint:
         """That of its training, if a `fit` recorded one."""
         return self.training and self.training["settings"].get("trainer.precision")
 
-    def model_settings(self, layers: Layers) -> Settings:
+    def model_settings(self, layers: Layers, data: Namespace) -> Settings:
         """The stored settings in place of the recipe's, with the changes that the user chose."""
-        cls = layers.model_class
-        saved = {name: x for name, x in accepted(cls, self.stored.settings).items() if name not in WIDTHS}
+        cls, theirs = layers.model_class, self.model_class
+        if self.fine_tuning and layers.repeats_fine_tuning:
+            return layers.model_settings()
+        is_users = issubclass(theirs, layers.recipe_class) and not in_zoo(theirs.__module__)
+        if theirs not in (cls, layers.recipe_class) and not is_users:
+            log.info(f"The checkpoint holds a {theirs.__name__}, so the {cls.__name__} keeps the recipe's settings.")
+            return layers.model_settings()
+
+        saved = {name: x for name, x in self.stored.settings.items() if name not in WIDTHS}
+        saved = accepted(cls, saved) if issubclass(theirs, cls) else carried_over(theirs, cls, saved)
+        if self._gains_text_features(data):
+            saved = _without_glove(saved)
         plugins = plugins_in(saved)  # Each is shown the user's choices alone, and decides what it keeps of its own.
         settings = layers.model_settings(saved | {name: {"class_path": saved[name]["class_path"]} for name in plugins})
         for name, plugin in ((name, x) for name, x in plugins.items() if settings[name]):
@@ -79,7 +95,21 @@ class StartingPoint:
             ours, recipes = completed(cls, settings), completed(cls, layers.model_settings())
             for name, (value, _) in differing(ours, recipes, [x for x in plugins if recipes.get(x)]).items():
                 log.info(f"The checkpoint has {name}={value}, which replaces the recipe's.")
+        if self.fine_tuning:
+            log.info("The model has the checkpoint's settings, except where a flag or an overlay changes them.")
         return settings
+
+    def widths(self, cls: type, data: MomentDataModule, config: Namespace) -> Settings:
+        """The data's. A model that was trained without some features opens none, unless fine-tuning asks for them."""
+        stored = self.stored.settings | ({"text_dim": 1} if self._gains_text_features(config) else {})
+        return {x: stored.get(x, 1) and getattr(data, x) for x in WIDTHS if x in parameters(cls)}
+
+    def metadata(self, model: MomentModel) -> Metadata:
+        return inherited_metadata(self.stored, model) if self.fine_tuning else self.stored.metadata
+
+    def _gains_text_features(self, data: Namespace) -> bool:
+        had_none = self.stored.settings.get("text_dim") == 0
+        return self.fine_tuning and had_none and bool(data.get("init_args.text_features"))
 
     def adopt_features(self, data: Namespace, layers: Layers) -> None:
         """Change the config's `data` to the checkpoint's features, except in the settings that the user chose."""
@@ -88,6 +118,11 @@ class StartingPoint:
         if metadata.trained_on and (metadata.trained_on.is_converted or not self.fine_tuning):
             _adopt_streams(data, metadata.trained_on, layers)
             _adopt_shared_stream(data, metadata, layers)
+        if self._gains_text_features(data) and not (
+            layers.is_chosen("data.text_features") or layers.repeats_fine_tuning
+        ):
+            log.info("The checkpoint has text_features=false, which replaces the recipe's.")
+            data.init_args.text_features = False
 
     def check_needs_no_unit(self, data: MomentDataModule) -> None:
         """Refuse the labels of training without the unit that was named then. Clip numbers would pass for seconds."""
@@ -103,14 +138,16 @@ class StartingPoint:
 
     def restore(self, model: MomentModel, data: MomentDataModule, command: str) -> None:
         """Refuse a model or data that the weights are not for. A trainer loads a checkpoint's, and this any others."""
-        self.stored = self.stored.migrated(type(model), model)
-        self.stored.check_fixed(model)
         if command in ("fit", "validate"):
             self._check_fold(data)
-        if not self.fine_tuning:
+        if self.fine_tuning:
+            self._fine_tune(model)
+        else:
+            self.stored = self.stored.migrated(type(model), model)
+            self.stored.check_fixed(model)
             self._check(model)
-        if self.fine_tuning or not self.stored.is_checkpoint:
-            self._copy_weights(model)
+            if not self.stored.is_checkpoint:
+                self._copy_weights(model)
         if self.is_unfinished and (command != "fit" or self.fine_tuning):
             consequence = "" if self.fine_tuning else " `report` will leave out these scores."
             log.warning(f"The run that wrote {self.path} is unfinished.{consequence}")
@@ -141,17 +178,19 @@ class StartingPoint:
             f"{self.path} was trained on some of this run's validation queries. {remedy}, as its run did.",
         )
 
+    def _fine_tune(self, model: MomentModel) -> None:
+        with torch.random.fork_rng(devices=[]):  # Its own weights are never used.
+            source = construct(self.model_class, accepted(self.model_class, self.stored.settings))
+        self.stored = self.stored.migrated(self.model_class, source)
+        self.stored.check_known(source)
+        take_weights(model, self.stored, source, _borrowed_weights(model))
+
     def _copy_weights(self, model: MomentModel) -> None:
-        """For fine-tuning. Any setting may differ that leaves the weights' shapes alone, and so may the loss."""
-        weights, own = self.stored.weights, model.state_dict()
-        if model.hparams.get("loss") != self.stored.settings.get("loss"):  # Its layers may come or go.
-            weights = {name: x for name, x in weights.items() if name in own or not name.startswith("loss.")}
-            weights = {name: x for name, x in own.items() if name.startswith("loss.")} | weights
         try:
-            model.load_state_dict(weights | _borrowed_weights(model))
-        except RuntimeError:
-            changes = differences(self.stored.settings, dict(model.hparams))
-            raise InputError(f"The weights of {self.path} do not fit: it has {changes}.") from None
+            model.load_state_dict(self.stored.weights)
+        except RuntimeError as error:
+            reason = " ".join(str(error).split())
+            raise InputError(f"The settings in {self.path} do not fit its weights: {reason:.300}") from None
 
 
 def plugins_in(settings: Mapping[str, Any]) -> dict[str, type[Plugin]]:
@@ -186,6 +225,17 @@ def _borrowed_weights(model: MomentModel) -> dict[str, Any]:
     """The weights that this run's plug-ins were told to take from other models."""
     plugins = {name: x for name, x in model.named_modules() if isinstance(x, Plugin) and x.checkpoint}
     return {key: x for name, plugin in plugins.items() for key, x in plugin.state_dict(prefix=f"{name}.").items()}
+
+
+def _without_glove(settings: Settings) -> Settings:
+    """For inputs that read text features in place of their own words, and would refuse it."""
+    result = dict(settings)
+    for name, part in ((name, x) for name, x in settings.items() if is_part(x)):
+        arguments = _without_glove(unpacked(part)[1])
+        if arguments.get("glove") and issubclass(part_class(part), InputEmbedding | InputProjection):
+            arguments["glove"] = None
+        result[name] = {"class_path": part["class_path"], "init_args": arguments}
+    return result
 
 
 def _adopt_streams(data: Namespace, trained: TrainingData, layers: Layers) -> None:

@@ -52,6 +52,13 @@ def check_resumable(start: StartingPoint, settings: Namespace) -> None:
     if start.training:
         for name in ("seed_everything", "init_from"):
             settings[name] = start.training["settings"][name]
+        frozen = start.training["settings"].get("freeze")
+        require(
+            settings.freeze in (None, frozen or []),
+            f"{start.path} was trained with --freeze '{listed(frozen or [])}', which a resumed run keeps. Leave out "
+            "--freeze, or start a new run with --init_from.",
+        )
+        settings.freeze = frozen
         for name in ("optimizer", "lr_scheduler"):
             theirs = start.training["settings"].get(name)
             require(

@@ -230,7 +230,8 @@ class DDCNet(MomentModel):
 
     def _update(self, half: int, objective: Callable[[Batch], dict[str, Tensor]], batch: Batch) -> dict[str, Tensor]:
         with self.toggled_optimizer(optimizer := cast(list[LightningOptimizer], self.optimizers())[half]):
-            if terms := self.run(objective, batch):
+            terms = self.run(objective, batch)
+            if any(x.requires_grad for x in terms.values()):  # This half may be frozen.
                 optimizer.zero_grad()
                 self.manual_backward(torch.stack(list(terms.values())).sum())
                 optimizer.step()

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from vmr_zoo.components import DenoiserPlugin, InputEmbedding
 from vmr_zoo.components.denoiser import Denoised
+from vmr_zoo.components.freezing import freeze
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import guarded
 from vmr_zoo.io.checkpoints import StoredModel
@@ -83,7 +84,8 @@ class NoiseMask(DenoiserPlugin):
                 self.load_state_dict(trained.weights_of(self, "network."))
             except (KeyError, RuntimeError):
                 raise InputError(f"The weights of {checkpoint} do not fit the settings given beside it.") from None
-        self.requires_grad_(not self.frozen)
+        if self.frozen:
+            freeze(self)
         self.denoiser.fill.requires_grad_(False)  # The network blanks its own clips.
 
     def forward(self, batch: Batch) -> Denoised:

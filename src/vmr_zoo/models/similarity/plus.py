@@ -9,6 +9,7 @@ import torch
 from vmr_zoo.components.span_lattice import SpanLattice
 from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring, Variation, span_logits
 from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data.dataset import MomentDataset
 from vmr_zoo.data.samples import Needs
 from vmr_zoo.errors import InputError, require_positive
 from vmr_zoo.models.shared_space import VOTING, SharedSpaceModel
@@ -70,6 +71,12 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
             logits = span_logits(lattice, found, varying.boundaries())
             prediction = self.ranked(batch, lattice, logits, self.video_scores(products, mask))
         return replace(prediction, saliency=found.curve)
+
+    def adapt(self, dataset: MomentDataset) -> None:
+        if not self.bank:  # A checkpoint may have brought one.
+            for mean in self.centring.buffers():
+                mean.zero_()
+        super().adapt(dataset)
 
     def on_test_start(self) -> None:
         self.take_bank(self.datamodule)

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vmr_zoo.components.freezing import is_frozen
 from vmr_zoo.types import Batch
 
 FOLDS = 3
@@ -50,9 +51,15 @@ class Presence(nn.Module):
         super().__init__()
         self.register_buffer("sums", torch.zeros(2, 3))  # For own and other videos: of 1, the score, and its square.
 
+    def forget(self) -> None:
+        if not is_frozen(self):
+            self.sums.zero_()
+
     @torch.no_grad()
     def observe(self, scores: Tensor, same_video: Tensor) -> None:
         """From the (sentences, videos) scores of a batch."""
+        if is_frozen(self):
+            return
         kinds = torch.stack([torch.eye(len(scores), device=scores.device), (~same_video).float()]).flatten(1)
         powers = torch.stack([torch.ones_like(scores), scores, scores.square()], dim=-1).flatten(0, 1)
         self.sums.mul_(_MEMORY).add_(kinds @ powers)
