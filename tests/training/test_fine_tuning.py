@@ -171,12 +171,13 @@ def test_words_give_way_to_text_features_only_when_asked(saved, opened, tmp_path
     assert not model.word_embeddings and all_within(unequal(model, theirs), "network.embedding.text.features")
 
 
-def test_text_features_give_way_to_words(saved, opened):
+def test_text_features_give_way_to_words(saved, opened, caplog):
     theirs = saved()
     new = unequal(opened("--data.text_features=false"), theirs)
     assert modules(new) == {
         f"network.embedding.{x}" for x in ("words", "words.table", "text.features.0", "text.features.2")
     }
+    assert re.search(r"Loaded [5-9]\d\.\d% .*word tables aside", caplog.text)  # The table has 2.4 million.
 
 
 def test_equal_names_and_shapes_in_another_class_are_no_fit(saved, opened, own_classes):

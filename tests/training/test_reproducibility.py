@@ -193,8 +193,9 @@ def test_a_run_resumed_on_other_data_inherits_no_best_score(tiny, tmp_path):
 def test_an_overlay_is_never_undone_by_a_checkpoint(tiny, repository):
     tiny("fit")
     overlay = "--config", repository / "recipes/ablations/drnet_b1.yaml"
-    for command, *flags in [("test",), ("fit", "--init_from=runs/drnet_small/version_0/best.ckpt")]:
-        assert "cross_attention=True (here False)" in tiny(command, *overlay, *flags, status=1).err
+    assert "cross_attention=True (here False)" in tiny("test", *overlay, status=1).err
+    tiny("fit", *overlay, "--init_from=runs/drnet_small/version_0/best.ckpt")
+    assert {x.split(".")[2] for x in weights(0).keys() - weights(1).keys()} == {"attention"}
 
 
 @pytest.mark.slow

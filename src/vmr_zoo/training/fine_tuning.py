@@ -55,16 +55,15 @@ def take_weights(model: MomentModel, stored: StoredModel, source: MomentModel, b
     _check_frozen(model, new, stored)
     model.load_state_dict(own | taken)
 
-    ours, before = _sizes(model, own), _sizes(source, theirs)
     left = [x for x in theirs if x not in taken]
     if not (new or left or borrowed):
         log.info("Loaded all of the model's weights.")
         return
-    log.info(f"Loaded {_summary(taken, ours, 'model')}.")
+    log.info(f"Loaded {_summary(taken, model, own, 'model')}.")
     if new:
-        log.info(f"New are {_summary(new, ours, 'model')}.")
+        log.info(f"New are {_summary(new, model, own, 'model')}.")
     if left:
-        log.info(f"Left out are {_summary(left, before, 'checkpoint')}.")
+        log.info(f"Left out are {_summary(left, source, theirs, 'checkpoint')}.")
 
 
 # Which layers fit
@@ -205,8 +204,11 @@ def _modules(names: Collection[str], sizes: Mapping[str, int]) -> dict[str, int]
     return dict(found.most_common())
 
 
-def _summary(names: Collection[str], sizes: Mapping[str, int], whose: str) -> str:
-    modules = _modules(names, sizes)
+def _summary(names: Collection[str], model: MomentModel, weights: Weights, whose: str) -> str:
+    """The share leaves out the weights with a row for each word, most of which may be unused."""
+    sizes, word_counts = _sizes(model, weights), _word_counts(model)
+    counted = {name: n for name, n in sizes.items() if n > 0 and not word_counts & {*weights[name].shape[:1]}}
+    share = sum(counted.get(x, 0) for x in names) / max(sum(counted.values()), 1)
+    modules, aside = [*_modules(names, sizes)], ", word tables aside" if word_counts else ""
     more = f" and {len(modules) - _LISTED} more" if len(modules) > _LISTED else ""
-    share = sum(modules.values()) / max(sum(sizes.values()), 1)
-    return f"{share:.1%} of the {whose}'s parameters: {', '.join([*modules][:_LISTED])}{more}"
+    return f"{share:.1%} of the {whose}'s parameters{aside}: {', '.join(modules[:_LISTED])}{more}"
