@@ -10,9 +10,12 @@ from lightning.pytorch.callbacks import Checkpoint, ProgressBar, RichProgressBar
 from lightning.pytorch.loggers import CSVLogger, Logger
 
 from vmr_zoo import __version__
+from vmr_zoo.catalogue import command_options, packaged
+from vmr_zoo.errors import require
 from vmr_zoo.files import atomic
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.training import runs
+from vmr_zoo.training.callbacks.averaging import EMA, check_one_average, check_same_average
 from vmr_zoo.training.callbacks.checkpoints import BestCheckpoint, LastCheckpoint
 from vmr_zoo.training.callbacks.comparison import BaselineComparison
 from vmr_zoo.training.callbacks.predictions import PredictionWriter
@@ -80,6 +83,7 @@ class Run:
         if options.enable_progress_bar is not False and not any(isinstance(x, ProgressBar) for x in callbacks):
             callbacks.append(RichProgressBar(console_kwargs={"stderr": True}))
         if self.command == "fit":
+            self._check_averaging(callbacks)
             monitor, training = self.settings["monitor"], {"settings": self.settings, **self.hashes._asdict()}
             comparable = earlier if self.keeps_best else None
             if earlier and start and (history := history_of(start, self.hashes, self.settings)):
@@ -98,6 +102,16 @@ class Run:
                 PredictionWriter(self.folder, "val" if self.command == "validate" else "test", self.corpus)
             )
         return [*callbacks, RunRecord(self.folder, self.arguments, self.hashes, training, bool(earlier), fit)]
+
+    def _check_averaging(self, callbacks: list[Callback]) -> None:
+        require(
+            ("--config", str(packaged()["ema"])) not in command_options(self.arguments[1:])
+            or any(isinstance(x, EMA) for x in callbacks),
+            "A later trainer.callbacks replaces the callback of --config ema. Add yours with trainer.callbacks+.",
+        )
+        check_one_average(callbacks)
+        if self.start and self.config.ckpt_path:
+            check_same_average(callbacks, self.start.stored.content)
 
     def write_config(self, text: str) -> None:
         with atomic(self.folder / runs.CONFIG) as draft:

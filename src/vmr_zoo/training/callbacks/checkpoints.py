@@ -15,6 +15,7 @@ from vmr_zoo.files import atomic
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
+from vmr_zoo.training.callbacks.averaging import check_same_average
 from vmr_zoo.training.results import result_files, write_results
 from vmr_zoo.training.writing import CheckpointWriter, Replacing
 
@@ -90,6 +91,11 @@ class LastCheckpoint(ModelCheckpoint):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         with _deferred(trainer, "epoch_end"):
             super().on_train_epoch_end(trainer, pl_module)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """For a trainer of `from_recipe`, which learns of its checkpoint only now."""
+        if trainer.state.fn == "fit":
+            check_same_average(trainer.callbacks, checkpoint)  # type: ignore[attr-defined]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Forget the earlier run's file, which is not ours to replace."""
