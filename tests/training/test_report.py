@@ -61,10 +61,10 @@ def test_seeds_that_two_rows_share_are_drawn_together():
 def stored_run(repository, vmr_zoo):
     """Copies a released test run, with changes to its record and the same score for each of its first queries."""
 
-    def copy(folder, score, queries=None, seed=0, labels=None, **facts):
+    def copy(folder, score, queries=None, seed=0, labels=None, settings=(), **facts):
         run = Path(shutil.copytree(repository / "tests/released/74614ac/runs/drnet/version_1", folder))
         record = json.loads((run / "run.json").read_text()) | facts
-        record["training"]["settings"] |= {"seed_everything": seed, "recipe": run.parent.name}
+        record["training"]["settings"] |= {"seed_everything": seed, "recipe": run.parent.name, **dict(settings)}
         record["annotations"]["test"] = labels or record["annotations"]["test"]
         (run / "run.json").write_text(json.dumps(record))
         pd.read_csv(path := run / "test_queries.csv")[:queries].assign(mAP=score).to_csv(path, index=False)
@@ -99,6 +99,47 @@ def test_every_format_marks_scores_on_training_videos(form, stored_run, vmr_zoo,
         out = vmr_zoo("report", *source, f"--format={form}").out
         assert out.lower().count("scored on training videos") == 1
     assert {"markdown": "| **40.00** |\n| c | 90.00† |", "latex": r"c & 90.00$^{\dagger}$"}.get(form, "") in out
+
+
+@pytest.mark.parametrize("form", ["terminal", "markdown", "csv", "latex"])
+def test_every_format_marks_pseudo_labels_and_the_row_stays_a_rival(form, stored_run, vmr_zoo):
+    stored_run("runs/a/version_0", 30)
+    stored_run("runs/b/version_0", 90, pseudo_labels=True)
+    rows = [{"name": x, "results": f"runs/{x}"} for x in "ab"]
+    Path("t.yaml").write_text(json.dumps({"datasets": {"A": {"metrics": ["mAP"]}}, "rows": rows}))
+    for source in ("runs", "t.yaml"):
+        out = vmr_zoo("report", source, f"--format={form}").out
+        assert out.lower().count("trained on pseudo-labels") == 1
+    assert {"markdown": "**90.00**", "latex": r"\textbf{90.00}"}.get(form, "") in out
+
+
+def test_a_list_of_parts_shows_what_tells_the_rows_apart(stored_run):
+    def part(name, **arguments):
+        return {"class_path": name if "." in name else f"vmr_zoo.data.{name}", "init_args": {"p": 1, **arguments}}
+
+    expected = {
+        "None": None,
+        "[Crop(least=0.5)]": [part("Crop", least=0.5)],
+        "[Crop(least=0.2), vmr_zoo.data.Speed, Crop]": [part("Crop", least=0.2), part("Speed"), part("Crop", least=1)],
+        "[own.Speed, OneOf(parts=[Drop(n=1)])]": [part("own.Speed"), part("OneOf", parts=[part("Drop", n=1)])],
+        "[OneOf(parts=[Drop(n=2)])]": [part("OneOf", parts=[part("Drop", n=2)])],
+    }
+    for number, value in enumerate(expected.values()):
+        stored_run(f"runs/a/version_{number}", 30, started=str(number), settings={"data.transforms": value})
+        config = Path(f"runs/a/version_{number}/config.yaml")  # What a scoring run was given does not count.
+        config.write_text(config.read_text().replace("    batch_size:", "    transforms: null\n    batch_size:"))
+        assert "transforms" in config.read_text()
+    groups = grouped([Path("runs")], "test")
+    assert [x.label for x in groups] == [f"a data.transforms={x}" for x in expected]
+    for wanted in (["Crop"], ["Crop(least=0.5)"], expected["[Crop(least=0.5)]"]):
+        assert [x.has("data.transforms", wanted) for x in groups] == [False, True, False, False, False]
+
+
+def test_a_row_may_have_been_trained_on_several_roots(stored_run):
+    for number, root in enumerate(["/a", ["/a", {"root": "/b", "weight": 2}]]):
+        stored_run(f"runs/a/version_{number}", 30, started=str(number), settings={"data.root": root})
+    labels = ["a trained_on=/a", "a trained_on=[/a, {root: /b, weight: 2}]"]
+    assert vmr_zoo_report("runs")["run"].tolist() == labels
 
 
 def test_a_checkpoint_that_was_chosen_on_the_test_split_is_marked(stored_run, report):

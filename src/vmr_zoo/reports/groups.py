@@ -13,11 +13,13 @@ import pandas as pd
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import resolve, strictly
+from vmr_zoo.reports.lists import shown
 from vmr_zoo.settings import flattened, merged, within
 from vmr_zoo.training import runs
 from vmr_zoo.training.results import read_query_scores
 
 _SEED, _FOLD, _DOMAIN, _CHECKPOINT = "seed_everything", "data.fold", "data.domain", "checkpoint"
+_CALLBACKS = "trainer.callbacks"
 # Settings that change no score, by the start of their names.
 _INCIDENTAL = (
     *("ckpt_path", "config", "format_version", "strict", "compile", "corpus", "verbose", "wandb."),
@@ -25,11 +27,13 @@ _INCIDENTAL = (
     *("trainer.default_root_dir", "trainer.log", "trainer.enable_", "trainer.profiler", "trainer.num_sanity"),
 )
 # For these, what counts is how the checkpoint was trained. The last is a plug-in's.
-_AS_TRAINED = re.compile(r"(data\.(batch_size|min_batches|folds?|train_labels)|model\..+\.checkpoint)$")
+_AS_TRAINED = re.compile(
+    r"(data\.(batch_size|min_batches|folds?|train_labels|min_score|transforms|weights)(\..+)?|model\..+\.checkpoint)$"
+)
 # A label leaves out a hash that differs only where these settings do, as other data has other labels.
 _OF_LABELS = ("train_labels", "val_labels", "test_labels")
 _EXPLAINED_BY = {
-    "labels": ("data.root", _DOMAIN, *(f"data.{name}" for name in _OF_LABELS)),
+    "labels": ("data.root", "data.min_score", _DOMAIN, *(f"data.{name}" for name in _OF_LABELS)),
     "features": ("data.root", "data.video_features", "data.text_features", *_OF_LABELS),
     "code": ("modules",),
     "weights": ("init_from",),
@@ -50,7 +54,7 @@ class Group(NamedTuple):
     records: Sequence[dict[str, Any]] = ()  # Each run's `run.json`.
     seed_values: Sequence[Any] = ()
     settings: Mapping[str, Any] = {}
-    notes: Sequence[str] = ()  # Why its scores are not those of a fair test.
+    notes: Sequence[str] = ()  # What a reader must know of its scores, such as why they are no fair test.
 
     @classmethod
     def of_files(cls, label: str, files: Sequence[Path]) -> "Group":
@@ -69,7 +73,11 @@ class Group(NamedTuple):
         return repr([x for x in self.settings.items() if not _follows_domain(x[0])])
 
     def has(self, name: str, value: Any) -> bool:
-        """Whether a setting has this value. One of a zoo's model may go by its short name."""
+        """Whether a setting has this value. A short name counts, and so does a list as the label shows it."""
+        if isinstance(setting := self.settings.get(name), list):
+            text = f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)
+            is_as_shown = text == shown(setting) or f" {name}={text} " in f"{self.label} "
+            return is_as_shown or setting == value or _equal(setting, value)
         if name in self.settings or not name.startswith("model."):
             return _equal(self.settings.get(name, ...), value)
         own = {key.removeprefix("model."): x for key, x in self.settings.items() if key.startswith("model.")}
@@ -197,6 +205,7 @@ def _notes(run: Path, split: str) -> list[str]:
         SEEN: record.get("seen_videos", {}).get(split),
         "checkpoint chosen on the scored queries": chosen and Path(runs.settings(run)["ckpt_path"]).name != runs.LAST,
         PART: record.get("partial"),
+        "trained on pseudo-labels": record.get("pseudo_labels"),
     }
     return [note for note in applies if applies[note]]
 
@@ -253,8 +262,10 @@ def _labels(groups: list[dict[str, Any]]) -> list[str]:
     labels, names = [], [x.get("recipe") or x["model"].rpartition(".")[-1] for x in groups]
     for title, group in zip(names, groups, strict=True):
         peers = [x for name, x in zip(names, groups, strict=True) if name == title]
-        shown = [name for name in group if name != "modules" and _varies(name, _alike(name, group, peers))]
-        short = {_short_name(name, group): group[name] for name in shown}
+        varying = [name for name in group if name != "modules" and _varies(name, _alike(name, group, peers))]
+        short = {_short_name(name, group): shown(group[name], [x.get(name) for x in peers]) for name in varying}
+        if isinstance(group.get(_CALLBACKS), str) and _CALLBACKS in short:  # One that was given alone.
+            short[_CALLBACKS] = group[_CALLBACKS].rpartition(".")[2]
         labels.append(" ".join([title, *(f"{name}={short[name]}" for name in sorted(short))]))
     return labels
 

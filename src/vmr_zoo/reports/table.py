@@ -57,7 +57,8 @@ def report(
     Returns:
         Rows numbered from 1, with the columns `run`, `seeds`, each metric and its `sd` over seeds, any costs, and
         the `difference` with the `low` and `high` ends of its 95% interval. What is not known is NaN. A `note` says
-        why a row's scores are not those of a fair test. Any means over domains come last.
+        why a row's scores are not those of a fair test, or that it was trained on pseudo-labels. Any means over
+        domains come last.
     """
     paths = [Path(x).expanduser() for x in ([roots] if isinstance(roots, str | PathLike) else roots)]
     require(bool(paths), "Give prediction files, or folders of runs.")
