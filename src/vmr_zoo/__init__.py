@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         UniVTG,
         load,
     )
+    from vmr_zoo.reports.ensemble.combining import ensemble
     from vmr_zoo.reports.paper.table import paper_table
     from vmr_zoo.reports.table import report
     from vmr_zoo.training.recipes import create_model, from_recipe
@@ -51,6 +52,7 @@ __all__ = [
     "SimilarityPlus",
     "UniVTG",
     "create_model",
+    "ensemble",
     "evaluate",
     "from_recipe",
     "load",
@@ -62,6 +64,7 @@ __all__ = [
 _HOMES = {
     "InputError": "errors",
     "Moment": "types",
+    "ensemble": "reports.ensemble.combining",
     "evaluate": "metrics",
     "create_model": "training.recipes",
     "from_recipe": "training.recipes",

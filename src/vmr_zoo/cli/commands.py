@@ -16,7 +16,7 @@ from vmr_zoo.catalogue import command_options, find_config, packaged
 from vmr_zoo.cli.loading import loading
 from vmr_zoo.cli.models import add_convert_command, add_export_command
 from vmr_zoo.cli.plot import add_plot_command
-from vmr_zoo.cli.scores import add_evaluate_command, add_report_command
+from vmr_zoo.cli.scores import add_ensemble_command, add_evaluate_command, add_report_command
 from vmr_zoo.cli.video import add_video_commands
 from vmr_zoo.errors import InputError, require
 
@@ -107,6 +107,7 @@ def _parser() -> ArgumentParser:
     demo.set_defaults(run=_demo)
 
     add_evaluate_command(commands)
+    add_ensemble_command(commands)
     add_convert_command(commands)
     add_export_command(commands)
     add_video_commands(commands)

@@ -1,11 +1,11 @@
-"""The commands that print scores: `evaluate` for one file, and `report` for many."""
+"""The commands for predictions: `evaluate` scores one file, `report` compares many, and `ensemble` joins them."""
 
 import json
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.cli.units import add_units
+from vmr_zoo.cli.units import add_prediction_unit, add_units
 from vmr_zoo.errors import require
 from vmr_zoo.imports import add_trust_option, trusting
 
@@ -46,6 +46,21 @@ def _evaluate(options: Namespace) -> None:
         print_columns(bins, ["queries", "R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5", "mIoU", "mAP"])
     else:
         print_all_scores(scores)
+
+
+def add_ensemble_command(commands: Any) -> None:
+    ensemble = commands.add_parser("ensemble", help="make one prediction file from several, of any models")
+    ensemble.add_argument("files", type=Path, nargs="+", metavar="FILE", help="predictions for the same queries")
+    ensemble.add_argument("--out", type=Path, required=True, metavar="FILE", help="a new file, in JSON Lines")
+    add_prediction_unit(ensemble, several_files=True)
+    ensemble.set_defaults(run=_ensemble)
+
+
+def _ensemble(options: Namespace) -> None:
+    from vmr_zoo.reports.ensemble.combining import ensemble
+
+    ensemble(options.files, options.out, prediction_unit=options.prediction_unit)
+    print(options.out)
 
 
 def add_report_command(commands: Any) -> None:

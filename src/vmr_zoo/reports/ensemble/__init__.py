@@ -1,0 +1,1 @@
+"""One prediction file from several."""
