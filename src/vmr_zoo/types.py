@@ -1,9 +1,9 @@
 """What flows between the readers, the models and the metrics. All times are in seconds."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 from zlib import crc32
 
 import numpy as np
@@ -11,9 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vmr_zoo.errors import require
 from vmr_zoo.tokens import word_keys
 
-__all__ = ["Annotation", "Answer", "Batch", "CorpusMoment", "Moment", "Prediction"]
+if TYPE_CHECKING:
+    from vmr_zoo.data.samples import Preprocessing
+
+__all__ = ["Annotation", "Answer", "Batch", "CorpusMoment", "Moment", "Prediction", "Sample"]
 
 RATED_CLIP_SECONDS = 2.0
 """QVHighlights rates highlights on clips of this length, and its submission format scores the same clips."""
@@ -145,41 +149,98 @@ class Answer(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """One query with its prepared features, as a data set gives it."""
+    """One query with its prepared features, as a data set gives it and a transform changes it.
+
+    Attributes:
+        annotation: The sentence, the duration and the windows.
+        video: (clips, video_dim).
+        text: (words, text_dim), or (1, 0) if no text features are read.
+        clip_spans: (clips, 2). The clips are equally long, and start at 0.
+        sentence_vector: (width,), as in `Batch`.
+        shared_columns: As in `Batch`.
+        unpooled: The clips at their own resolution, of a video that may be read in chunks.
+        ratings: (clips,). Where it is given, as it always is to a transform, it replaces the annotation's ratings.
+        preprocessing: What was done to the raw features.
+    """
 
     annotation: Annotation
-    video: Tensor  # (clips, video_dim)
-    text: Tensor  # (words, text_dim)
-    clip_spans: Tensor  # (clips, 2), in seconds
-    sentence_vector: Tensor | None = None  # (width,)
+    video: Tensor
+    text: Tensor
+    clip_spans: Tensor
+    sentence_vector: Tensor | None = None
     shared_columns: tuple[int, int] | None = None
-    unpooled: Tensor | None = None  # The clips at their own resolution, of a video that may be read in chunks
-    ratings: Tensor | None = None  # (clips,), of a crop, whose clips the annotation's ratings would not fit
+    unpooled: Tensor | None = None
+    ratings: Tensor | None = None
+    preprocessing: "Preprocessing | None" = None
 
     @property
     def all_clips(self) -> Tensor:
         return self.video if self.unpooled is None else self.unpooled
 
     @property
+    def covered(self) -> float:
+        """The seconds that the clips cover, which may differ from the duration by a clip or two."""
+        return self.clip_spans[-1, 1].item()
+
+    @property
     def clip_seconds(self) -> float:
         """The length of each of `all_clips`."""
-        return self.clip_spans[-1, 1].item() / len(self.all_clips)
+        return self.covered / len(self.all_clips)
 
-    def cropped(self, first: int, size: int, max_clips: int | None) -> Self:
-        """So many of `all_clips` as a video of their own, pooled to `max_clips`, with their part of the labels."""
+    def ratings_at(self, times: Tensor) -> Tensor:
+        """The rating at each of (n,) times."""
+        if self.ratings is None:
+            return self.annotation.ratings_at(times)
+        return self.ratings[(times * (len(self.ratings) / self.covered)).long().clamp(max=len(self.ratings) - 1)]
+
+    def cropped(self, first: int, size: int, max_clips: int | None = None) -> Self:
+        """So many clips as a video of their own, pooled to `max_clips`, with their part of the labels."""
+        require(
+            0 <= first < first + size <= len(self.all_clips),
+            f"A video of {len(self.all_clips)} clips has no {size} clips from clip {first} on.",
+        )
         whole, seconds = self.annotation, self.clip_seconds
         video, offset = pool_clips(self.all_clips[first : first + size], max_clips), first * seconds
         duration = size * seconds if first + size < len(self.all_clips) else max(whole.duration - offset, seconds)
         shifted = ((max(start - offset, 0), min(end - offset, duration)) for start, end in whole.windows)
-        windows = tuple((start, end) for start, end in shifted if start < end)
         spans = even_spans(len(video), size * seconds)
+        return self._showing(video, spans, duration, shifted, self.ratings_at(offset + spans.mean(-1)))
+
+    def resampled(self, count: int) -> Self:
+        """The video at another speed, as so many clips. Each is the old one that lay under its centre."""
+        whole, clips = self.annotation, len(self.all_clips)
+        taken, scale = (2 * torch.arange(count) + 1) * clips // (2 * count), count / clips
+        spans, ratings = even_spans(count, scale * self.covered), self.ratings_at((taken + 0.5) * self.clip_seconds)
+        windows = ((scale * start, scale * end) for start, end in whole.windows)
+        return self._showing(self.all_clips[taken], spans, scale * whole.duration, windows, ratings)
+
+    def between(self, before: Tensor, after: Tensor) -> Self:
+        """With (clips, video_dim) others on each side, which lie in no window and have a rating of 0."""
+        whole, seconds, covered = self.annotation, self.clip_seconds, self.covered
+        video, offset = torch.cat([before, self.all_clips, after]), len(before) * seconds
+        duration, windows = offset + whole.duration, whole.windows
+        if len(after):  # A window that runs past the video's own clips must not reach into the others.
+            duration = len(video) * seconds
+            windows = tuple((a if a < covered else covered - seconds, min(b, covered)) for a, b in windows)
+        own = self.ratings_at((torch.arange(len(self.all_clips)) + 0.5) * seconds)
+        spans, ratings = even_spans(len(video), len(video) * seconds), F.pad(own, (len(before), len(after)))
+        return self._showing(video, spans, duration, ((offset + a, offset + b) for a, b in windows), ratings)
+
+    def pooled(self, most: int) -> Self:
+        """With its clips averaged, if they are more than `most`."""
+        if len(self.video) <= most:
+            return self
+        spans = even_spans(most, self.covered)
         return self._replace(
-            annotation=Annotation(whole.qid, whole.vid, whole.query, duration, windows, split=whole.split),
-            video=video,
-            clip_spans=spans,
-            unpooled=None,
-            ratings=whole.ratings_at(offset + spans.mean(-1)),
+            video=pool_clips(self.video, most), clip_spans=spans, ratings=self.ratings_at(spans.mean(-1))
         )
+
+    def _showing(
+        self, video: Tensor, spans: Tensor, duration: float, windows: Iterable[tuple[float, float]], ratings: Tensor
+    ) -> Self:
+        whole, kept = self.annotation, tuple((start, end) for start, end in windows if start < end)
+        annotation = Annotation(whole.qid, whole.vid, whole.query, duration, kept, split=whole.split)
+        return self._replace(annotation=annotation, video=video, clip_spans=spans, unpooled=None, ratings=ratings)
 
 
 def pool_clips(clips: Tensor, most: int | None) -> Tensor:
@@ -215,6 +276,7 @@ class Batch:
         video_keys: (batch,), a hash of each video's id.
         gate: (batch, clips, 1), 0 for the clips that a noise mask in front of the network has dropped, if there is one.
         samples: What the batch was made of, on the host, if a video of it may have to be read in chunks.
+        preprocessing: What was done to the raw features, if that is known. A model that is trained on it does the same.
     """
 
     annotations: list[Annotation]
@@ -234,6 +296,7 @@ class Batch:
     gate: Tensor | None = None
     samples: list[Sample] | None = None
     video_keys: Tensor | None = None
+    preprocessing: "Preprocessing | None" = None
     _keyed: list[str] | None = field(default=None, repr=False)  # The sentences that `word_keys` are those of.
 
     def __post_init__(self) -> None:

@@ -10,9 +10,9 @@ from lightning import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 
 from vmr_zoo import InputError, UniVTG
-from vmr_zoo.data import MomentDataModule, datamodule
-from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data import MomentDataModule, base
 from vmr_zoo.data.loader import PrefetchingLoader, _side_stream
+from vmr_zoo.data.mixed import dataset_of
 from vmr_zoo.data.samples import collate
 
 QUIET = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def collators(monkeypatch):
     """The threads that have collated."""
     found = set()
-    monkeypatch.setattr(datamodule, "collate", lambda x: found.add(threading.current_thread()) or collate(x))
+    monkeypatch.setattr(base, "collate", lambda x: found.add(threading.current_thread()) or collate(x))
     return found
 
 

@@ -21,7 +21,7 @@ OVERLAYS = {
 
 
 def test_no_overlay_goes_untested(repository):
-    elsewhere = {"ddp", "denoise", "ema", "wandb"}
+    elsewhere = {"augment", "ddp", "denoise", "ema", "wandb"}
     assert {path.stem for path in (repository / "recipes/overlays").iterdir()} == {*OVERLAYS, *elsewhere}
 
 

@@ -35,6 +35,7 @@ _REMEDY = f"Give an object with qid and {WINDOWS} for each query, one per line o
 class PredictionFile(NamedTuple):
     answers: list[Answer]
     windowless: bool  # It leaves out the moments within each query's video. An empty list of them is an answer.
+    durations: list[float]  # Of each answer's video. NaN where the file gives none.
 
 
 def read_predictions(path: str | PathLike[str]) -> list[Answer]:
@@ -47,18 +48,22 @@ def read_predictions(path: str | PathLike[str]) -> list[Answer]:
 
 
 def parse_predictions(path: Path) -> PredictionFile:
-    windowless = []
+    windowless, durations = [], []
 
     def answer(row: dict[str, Any]) -> Answer:
+        seconds = row.get("duration")
+        durations.append(
+            float(seconds) if isinstance(seconds, int | float) and 0 < seconds <= limits.SECONDS else math.nan
+        )
         if WINDOWS in row or (row.get(SALIENCY) is None and row.get(CORPUS) is None):
             return _answer(row)
         windowless.append(row.get("qid"))
         return _answer(row | {WINDOWS: []})
 
-    answers = parse_rows(path, _query_objects(path), answer)
+    answers = parse_rows(path, query_objects(path), answer)
     if 0 < len(windowless) < len(answers):
         raise InputError(f"{path} has no {WINDOWS} for qid {windowless[0]}. Give them for all queries or none.")
-    return PredictionFile(answers, bool(windowless))
+    return PredictionFile(answers, bool(windowless), durations)
 
 
 def write_predictions(path: str | PathLike[str], results: Iterable[tuple[Annotation, Answer]]) -> None:
@@ -107,7 +112,7 @@ def _corpus_moments(rows: list[Any], qid: int | str) -> list[CorpusMoment]:
     return [CorpusMoment(x[0], *y) for x, y in zip(rows, _moments([x[1:] for x in rows], qid, form), strict=True)]
 
 
-def _query_objects(path: Path) -> Iterator[Row]:
+def query_objects(path: Path) -> Iterator[Row]:
     """Each query's object, with the keys of the QVHighlights format.
 
     The first object shows what the file calls things. One with a video and a sentence but no id gets its location.

@@ -14,16 +14,22 @@ from vmr_zoo.data.benchmarks import (
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.glove import glove_features
 from vmr_zoo.data.synthetic import write_synthetic_data
+from vmr_zoo.data.transforms import Crop, DropWords, Speed, Splice, Transform
 
 __all__ = [
     "ActivityNetCaptions",
     "CharadesCD",
     "CharadesCNM",
     "CharadesSTA",
+    "Crop",
+    "DropWords",
     "MomentDataModule",
     "QVHighlights",
+    "Speed",
+    "Splice",
     "TACoS",
     "TVSum",
+    "Transform",
     "YouTubeHighlights",
     "glove_features",
     "read_annotations",

@@ -144,6 +144,7 @@ class Survey:
 
     Args:
         unseen: The splits that must have no training video.
+        splits: Those to read.
 
     Attributes:
         splits: The records of each split that could be read.
@@ -153,14 +154,16 @@ class Survey:
         notes: What would not, but may spoil its result.
     """
 
-    def __init__(self, data: "MomentDataModule", unseen: Collection[str] = ("val", "test")) -> None:
+    def __init__(
+        self, data: "MomentDataModule", unseen: Collection[str] = ("val", "test"), splits: Sequence[str] = SPLITS
+    ) -> None:
         self.unseen = unseen
         self.splits: dict[str, list[Annotation]] = {}
         self.clips: dict[str, int] = {}
         self.features: list[str] = []
         self.notes: list[str] = []
         self.audit = Audit(deep=True)
-        for split in SPLITS:
+        for split in splits:
             absent = split == "test" and not data.layout.labels[split].present(data.root)
             with self._noting(self.notes if absent else self.audit.problems):
                 self.splits[split] = data.annotations(split)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from vmr_zoo.annotations.charades import UNNUMBERED
 from vmr_zoo.data import downloads
 from vmr_zoo.data.datamodule import MomentDataModule
-from vmr_zoo.data.splits import hold_out
+from vmr_zoo.data.splits import OWN_TRAIN, hold_out
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP, Annotation, HighlightAnnotation
 
@@ -36,7 +36,13 @@ class CharadesSTA(MomentDataModule):
     def annotations(self, split: str) -> list[Annotation]:
         if split == "test" or "val" in self.layout.labels:  # The user has named a val split.
             return super().annotations(split)
-        train, val = hold_out(super().annotations("train"), 0.05)
+        train, val = hold_out(records := super().annotations("train"), 0.05)
+        if self.has_pseudo_labels:  # The held-out videos and their labels stay those of the published file.
+            problem = f"{self.root} has no published train split to validate on. Give --data.val_labels."
+            require(OWN_TRAIN in self._labels.sources, problem)
+            val = hold_out(self._labels.read(OWN_TRAIN)[1], 0.05)[1]
+            held = {x.vid for x in val}
+            train = [x for x in records if x.vid not in held]
         # No published text features cover the four reversed spans, and no answer could match them.
         return {"train": train, "val": [x for x in val if all(start < end for start, end in x.windows)]}[split]
 
@@ -63,7 +69,9 @@ class CharadesCD(MomentDataModule):
     default_max_clips = 200
     layout = downloads.CHARADES_CD["ood"]
 
-    def __init__(self, root: str | Path, *, test_split: Literal["ood", "iid"] = "ood", **kwargs: Any) -> None:
+    def __init__(
+        self, root: str | Path | list[Any], *, test_split: Literal["ood", "iid"] = "ood", **kwargs: Any
+    ) -> None:
         require(test_split in ("ood", "iid"), f'test_split must be "ood" or "iid", not {test_split!r}.')
         self.layout = downloads.CHARADES_CD[test_split]
         super().__init__(root, **kwargs)
@@ -92,7 +100,7 @@ class HighlightDataModule(MomentDataModule):
     domains: ClassVar[tuple[str, ...]]
     scores_whole_videos = True
 
-    def __init__(self, root: str | Path, *, domain: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, root: str | Path | list[Any], *, domain: str | None = None, **kwargs: Any) -> None:
         """
         Args:
             domain: The one to train and score on. It must be given.

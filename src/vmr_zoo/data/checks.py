@@ -8,6 +8,7 @@ from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.glove import GloVeStore
 from vmr_zoo.data.layout import GLOVE, GLOVE_FILE
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import Features, TrainingData, labels_hash, sample_hashes
 from vmr_zoo.data.samples import Preprocessing, clip_mismatch
 from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
@@ -101,7 +102,8 @@ def is_training_data(trained: TrainingData, data: MomentDataModule) -> bool:
 
 def _has_probed_queries(trained: TrainingData, data: MomentDataModule) -> bool:
     """Another data set has other sentences under the same qids."""
-    return bool(trained.text and trained.seen(x for x in data.all_records if str(x.qid) in trained.text.probes))
+    probed = {qid for probes in trained.text.all_probes for qid in probes} if trained.text else set()
+    return bool(trained.seen(x for x in data.all_records if str(x.qid) in probed))
 
 
 def preprocessing_differences(theirs: Preprocessing, ours: Preprocessing) -> Iterator[str]:
@@ -110,7 +112,7 @@ def preprocessing_differences(theirs: Preprocessing, ours: Preprocessing) -> Ite
             yield f"The model was trained with {before}, but this data has {now}."
 
 
-def training_split_differences(trained: TrainingData, data: MomentDataModule) -> Iterator[str]:
+def training_split_differences(trained: TrainingData, data: Data) -> Iterator[str]:
     """For a run that resumes."""
     mixed = "have changed since the checkpoint, so this run mixes two versions of the data."
     if trained.labels != labels_hash(data.annotations("train")):
@@ -128,10 +130,12 @@ def _positions(trained: Sequence[Features], name: str, store: FeatureStore) -> l
 
 def same_values(trained: Features, store: FeatureStore) -> bool | None:
     """None if the store has none of the probed arrays, as another data set's has not."""
-    with suppress(InputError):  # A run that needs a damaged file will say so.
-        if found := sample_hashes(store, trained.probes):
-            return found.items() <= trained.probes.items()
-    return None
+    verdicts = []
+    for probes in trained.all_probes:
+        with suppress(InputError):  # A run that needs a damaged file will say so.
+            if found := sample_hashes(store, probes):
+                verdicts.append(found.items() <= probes.items())
+    return max(verdicts, default=None)
 
 
 def _text(name: str | None) -> str:
@@ -166,7 +170,7 @@ def converted_differences(
         name = (trained.text and trained.text.name) or CLIP_TEXT
         yield f"The model was trained on the text features {name}, but reads {data.text_name or 'the usual ones'} here."
 
-    videos = {x.vid: x.duration for x in data.dataset(data.splits(stage)[-1]).annotations}
+    videos = {x.vid: x.duration for x in data.dataset(data.splits(stage)[0]).annotations}
     seconds, store = prepared.clip_seconds or 0, data.video_streams[0].store
     sample = list(videos)[:: len(videos) // _SAMPLED_VIDEOS + 1] if seconds else []
     problems = [(vid, x) for vid in sample if (x := clip_mismatch(store.shape(vid)[0], seconds, videos[vid]))]
@@ -174,11 +178,11 @@ def converted_differences(
         yield f"The model was trained on clips of {seconds:g} s, but video {' '.join(problems[0])}"
 
 
-def after_training(trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule) -> Preprocessing:
+def after_training(trained: TrainingData | None, prepared: Preprocessing, data: Data) -> Preprocessing:
     """That of the data. A converted model that goes on with the features of its original keeps their encoder."""
     ours = data.preprocessing
     if prepared.token_features and trained and not ours.encoder:
-        known = _same_streams(trained, data) and _same_text(trained, data)
+        known = all(_same_streams(trained, x) and _same_text(trained, x) for x in data.members)
         return replace(ours, token_features=True, encoder=prepared.encoder if known else None)
     return ours
 

@@ -1,11 +1,10 @@
 """Cropping long training videos, so that their moments keep their resolution."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch.utils.data import DistributedSampler
 
 from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation, Sample
@@ -22,6 +21,11 @@ _LONG_MOMENT = 100.0  # Seconds, assumed under weak supervision.
 def whole_up_to(usual: float, longest: float) -> float:
     """The seconds that a model reads in one pass, from its training videos'. A few far longer ones taught it little."""
     return STRETCH * min(longest, 2 * usual)
+
+
+def usual_and_longest(lengths: Sequence[float]) -> tuple[float, float]:
+    """The usual length is the 90th percentile."""
+    return sorted(lengths)[int(0.9 * len(lengths))], max(lengths)
 
 
 def crop_sizes(
@@ -61,11 +65,3 @@ def random_crop(sample: Sample, size: int, max_clips: int | None, seed: int | No
         start, end = windows[int(which * len(windows))]
         low, high = sorted(min(max(x, 0), last) for x in (math.ceil(end / seconds) - size, int(start / seconds)))
     return sample.cropped(low + int(where * (high - low + 1)), size, max_clips)
-
-
-class SeedingSampler(DistributedSampler[tuple[int, int]]):
-    """Gives each index with a seed, so that a crop is the same in any worker, and in a resumed run."""
-
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        seeds = np.random.SeedSequence([self.seed, self.epoch]).generate_state(len(self.dataset))  # type: ignore[arg-type]
-        return ((index, int(seeds[index])) for index in super().__iter__())  # type: ignore[misc]

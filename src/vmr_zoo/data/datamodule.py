@@ -1,46 +1,41 @@
 """The DataModule for a data folder, which the benchmarks build on."""
 
 import math
-import multiprocessing
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
-
-import torch
-from lightning import LightningDataModule
-from torch.utils.data import DataLoader, DistributedSampler
 
 from vmr_zoo.annotations.checks import check_labels
 from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, check_blank_clips, check_clip_lengths
-from vmr_zoo.data.crops import SeedingSampler, check_pooling, crop_sizes, whole_up_to
+from vmr_zoo.data.base import BaseDataModule
+from vmr_zoo.data.crops import check_pooling, crop_sizes, usual_and_longest, whole_up_to
 from vmr_zoo.data.dataset import FeatureCache, MomentDataset
 from vmr_zoo.data.features import video_store
-from vmr_zoo.data.layout import DATA_FOLDER, Layout
-from vmr_zoo.data.loader import PrefetchingLoader
+from vmr_zoo.data.layout import DATA_FOLDER, Layout, label_path
 from vmr_zoo.data.provenance import Origin, content_keys, digest, sample_hashes
-from vmr_zoo.data.samples import Needs, Preprocessing, collate
+from vmr_zoo.data.samples import Needs, Preprocessing
 from vmr_zoo.data.shared_space import are_related, with_shared_space
 from vmr_zoo.data.splits import SplitFiles, check_qids, check_split, fold_of, of_other_videos, repaired
 from vmr_zoo.data.streams import AUDIO, Stream, canonical_name, pooled_sentences, text_stream
+from vmr_zoo.data.transforms import Transform, build_transforms
 from vmr_zoo.errors import InputError, require, require_positive
-from vmr_zoo.internals import epochs_done
-from vmr_zoo.types import Annotation, Batch, HighlightAnnotation, Sample
-
-_STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
+from vmr_zoo.types import Annotation, HighlightAnnotation
 
 FeatureSamples = tuple[list[dict[str, str]], dict[str, str] | None]
 
 
-class MomentDataModule(LightningDataModule):
+class MomentDataModule(BaseDataModule):
     """A data folder: `train`, `val` and `test` label files of any kind, with `video` and `text` features.
 
     Args:
-        root: The data folder.
+        root: The data folder, or a list of several to train and score on together. In that list, a dictionary with a
+            `root` changes other arguments for that data set alone. It may also name a `class_path`, or say
+            `scored: false` for a data set that is only trained on.
         video_features: The video streams to join, each a folder or an HDF5 file under `root`, or a name
             that the benchmark knows. By default `video`, or the benchmark's default streams.
         text_features: The folder or HDF5 file of text features under `root`. The default is `text`, or the benchmark's
@@ -66,7 +61,7 @@ class MomentDataModule(LightningDataModule):
         resample: The streams in `video_features` that have a different rate from the rest, as audio may. Their steps
             are averaged or repeated to fit the other streams' clips.
         train_labels: A label file to read in place of the default one for the train split. The path is relative to
-            `root`, or absolute.
+            `root`, or else to the current folder. A file of predictions gives pseudo-labels: each query's best moment.
         val_labels: A label file to read in place of the default one for the val split.
         test_labels: A label file to read in place of the default one for the test split.
         shared_stream: The stream in `video_features` that shares an embedding space with the sentence, as CLIP's does.
@@ -81,6 +76,10 @@ class MomentDataModule(LightningDataModule):
             large batches also takes enough steps on little data.
         prefetch: Whether a thread makes the next batches during a trainer's step, and moves them to a CUDA device. By
             default it does, unless the trainer computes on the CPU. The results are the same.
+        transforms: What changes each training sample, in this order: "Crop", "Speed", "Splice", "DropWords", or any
+            `Transform` as a part or an object.
+        min_score: With pseudo-labels, the least score of a moment that is trained on. The others' queries are left out.
+        weights: With several roots, each one's share of the training samples. By default every query counts once.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
@@ -95,10 +94,11 @@ class MomentDataModule(LightningDataModule):
     default_clip_seconds: ClassVar[float | None] = None
     default_max_clips: ClassVar[int | None] = None
     scores_whole_videos: ClassVar[bool] = False  # By its protocol, however long they are.
+    scored_names: Sequence[str] = ()  # As in `Mixture`.
 
     def __init__(
         self,
-        root: str | Path,
+        root: str | Path | list[Any],
         video_features: list[str] | None = None,
         text_features: bool | str | None = None,
         clip_seconds: float | None = None,
@@ -122,17 +122,17 @@ class MomentDataModule(LightningDataModule):
         crop: bool | None = None,
         min_batches: int | None = None,
         prefetch: bool | None = None,
+        transforms: Any = None,
+        min_score: float | None = None,
+        weights: list[float] | None = None,
     ) -> None:
-        super().__init__()
-        require(batch_size > 0, f"batch_size must be positive, but is {batch_size}.")
-        require(num_workers >= 0, f"num_workers must not be negative, but is {num_workers}.")
-        require_positive(clip_seconds=clip_seconds, max_clips=max_clips, min_batches=min_batches)
+        super().__init__(batch_size, num_workers, min_batches, prefetch)
+        assert not isinstance(root, list)  # See `__new__`.
+        require(weights is None, "weights are for several data sets, as in --data.root '[A, B]'.")
+        require_positive(clip_seconds=clip_seconds, max_clips=max_clips)
         require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
         require(folds > 1, f"folds must be at least 2, but is {folds}.")
         require(fold is None or 0 <= fold < folds, f"Of {folds} folds, fold is from 0 to {folds - 1}, not {fold}.")
-        self.batch_size, self.num_workers, self.needs = batch_size, num_workers, Needs()
-        self.min_batches, self.prefetch = min_batches, prefetch
-        self.seed = self._first_epoch = 0
         self.root = Path(root).expanduser()
         self.video_names = list(video_features or self.layout.streams_at(self.root))
         self.resample = set(resample or ())
@@ -145,7 +145,8 @@ class MomentDataModule(LightningDataModule):
             shared_stream in (None, *self.video_names),
             f"shared_stream must be one of the streams {self.video_names}, but is {shared_stream!r}.",
         )
-        self.shared_stream = shared_stream
+        self.label_unit = label_unit
+        self.shared_stream, self.transforms = shared_stream, build_transforms(transforms)
         self.video_sources = [self.layout.stream(x) for x in self.video_names]
         self.text_source = self.layout.text_at(self.root, text_features)
         is_default = not isinstance(text_features, str) or text_features in (
@@ -164,11 +165,31 @@ class MomentDataModule(LightningDataModule):
         self.seen_videos: dict[str, set[str]] = defaultdict(set)
         self._content_keys: dict[str, str | None] = {}
         self._even_clips = self.layout is DATA_FOLDER and not uneven_clips
-        self.layout = self.layout.with_labels({"train": train_labels, "val": val_labels, "test": test_labels})
-        self._labels = SplitFiles(self.root, self.layout.labels, label_unit)
+        own_train, files = self.layout.labels["train"], {"train": train_labels, "val": val_labels, "test": test_labels}
+        self.named_splits = {split: label_path(self.root, file) for split, file in files.items() if file}
+        self.layout = self.layout.with_labels(self.named_splits)
+        self._labels = SplitFiles(self.root, self.layout.labels, label_unit, own_train, min_score)
+        require(
+            fold is None or not self.has_pseudo_labels,
+            "A fold would validate on pseudo-labels. Leave out --data.fold.",
+        )
         self._cache = FeatureCache(cache_gb * 1e9)
         self._datasets: dict[tuple[str, Needs], MomentDataset] = {}
         self._samples: dict[tuple[str, Needs], FeatureSamples] = {}
+
+    @property
+    def members(self) -> Sequence["MomentDataModule"]:
+        """As in `Mixture`."""
+        return (self,)
+
+    def reading(self, split: str) -> Sequence["MomentDataModule"]:
+        """As in `Mixture`."""
+        return (self,)
+
+    @property
+    def has_pseudo_labels(self) -> bool:
+        """Whether the train split is a file of predictions."""
+        return self._labels.is_pseudo
 
     def annotations(self, split: str) -> list[Annotation]:
         """The records of "train", "val" or "test", as published."""
@@ -276,88 +297,6 @@ class MomentDataModule(LightningDataModule):
             self._datasets[split, self.needs] = self._build(split)
         return self._datasets[split, self.needs]
 
-    def setup(self, stage: str) -> None:
-        if self.trainer:
-            self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
-        if stage == "fit":
-            self.needs = self.needs._replace(
-                trained=None, whole_up_to=math.inf if self.needs.whole_up_to == math.inf else 0
-            )
-        if stage == "fit" and self.trainer:
-            self._first_epoch = epochs_done(self.trainer)
-            self.seed = self.trainer.strategy.broadcast(int(torch.randint(2**31, ())))
-        for split in self.splits(stage):
-            self.dataset(split)
-
-    @staticmethod
-    def splits(stage: str) -> tuple[str, ...]:
-        """The splits that "fit", "validate", "test" or "predict" reads."""
-        return _STAGE_SPLITS[stage]
-
-    def state_dict(self) -> dict[str, int]:
-        return {"seed": self.seed, "epoch": epochs_done(self.trainer) if self.trainer else 0}
-
-    def load_state_dict(self, state_dict: dict[str, int]) -> None:
-        self.seed, self._first_epoch = state_dict["seed"], state_dict["epoch"]
-
-    def train_dataloader(self) -> DataLoader[Sample]:
-        return self._loader("train")
-
-    def val_dataloader(self) -> DataLoader[Sample]:
-        return self._loader("val")
-
-    def test_dataloader(self) -> DataLoader[Sample]:
-        return self._loader("test")
-
-    def predict_dataloader(self) -> DataLoader[Sample]:
-        return self._loader("test")
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        """Lightning would wait for each copy, unless a batch is a bare tensor."""
-        return batch.to(device, non_blocking=device.type == "cuda")
-
-    def _loader(self, split: str) -> DataLoader[Sample]:
-        if self.trainer and self.trainer.state.fn in ("validate", "test", "predict"):
-            # A checkpoint may have been restored since `setup`.
-            self.needs = getattr(self.trainer.lightning_module, "needs", self.needs)
-        dataset = self.dataset(split).epoch()
-        if self.num_workers and split != "test" and multiprocessing.get_start_method() == "fork":
-            dataset.preload()  # Workers share only what is there when they start.
-        sampler: DistributedSampler[Any] | None = None
-        if (trainer := self.trainer) and (split == "train" or trainer.world_size > 1):
-            sampler = (SeedingSampler if dataset.crops else DistributedSampler)(
-                dataset, trainer.world_size, trainer.global_rank, shuffle=split == "train", seed=self.seed
-            )
-            sampler.set_epoch(self._first_epoch)  # Workers start to fetch before Lightning has restored the epoch.
-        size = self.batch_size if split == "train" else dataset.batch_size(self.batch_size)
-        if split == "train" and self.min_batches:
-            size = min(size, max(len(sampler or dataset) // self.min_batches, 2))  # A contrast takes two queries.
-        return self._loader_class(dataset)(
-            dataset,
-            batch_size=size,
-            shuffle=split == "train" and sampler is None,
-            sampler=sampler,
-            generator=torch.Generator() if self.trainer else None,  # Or it would draw on the model's random numbers.
-            num_workers=self.num_workers,
-            collate_fn=collate,
-            pin_memory=trainer.strategy.root_device.type == "cuda" if trainer else torch.cuda.is_available(),
-            persistent_workers=self.num_workers > 0,
-        )
-
-    def _loader_class(self, dataset: MomentDataset) -> Callable[..., DataLoader[Sample]]:
-        if not (trainer := self.trainer) or trainer.state.stage is None:  # The loader is not for a running trainer.
-            return DataLoader
-        device = trainer.strategy.root_device
-        # Without the zoo's sampler a crop has no seed, and a user's data set may draw random numbers too.
-        is_seeded = not trainer.overfit_batches and type(dataset) is MomentDataset  # type: ignore[attr-defined]
-        if not (is_seeded and (device.type != "cpu" if self.prefetch is None else self.prefetch)):
-            return DataLoader
-        # A user's own hooks expect the batch on the host.
-        hooks = {type(x).on_before_batch_transfer for x in (self, trainer.lightning_module)}
-        is_ours = type(self).transfer_batch_to_device is MomentDataModule.transfer_batch_to_device
-        may_move = is_ours and hooks == {LightningDataModule.on_before_batch_transfer}
-        return partial(PrefetchingLoader, device=device if may_move else None)
-
     def _build(self, split: str) -> MomentDataset:
         records = self._training_records() if split == "train" else self._records(split)
         streams = self.video_streams if self.needs.video else []
@@ -375,7 +314,7 @@ class MomentDataModule(LightningDataModule):
         if streams:
             vids = [*dict.fromkeys(x.vid for x in records)]
             self.check_features(vids[:: len(vids) // SAMPLED_VIDEOS + 1])
-        return MomentDataset(
+        dataset = MomentDataset(
             records,
             queries=of_other_videos(records, seed=0) if self.shuffle_queries and split != "train" else records,
             videos=of_other_videos(records, seed=1) if self.shuffle_videos and split != "train" else records,
@@ -391,7 +330,14 @@ class MomentDataModule(LightningDataModule):
             whole_up_to=math.inf if split == "train" else self._whole_up_to(),
             crops=self.crops(records, clips) if split == "train" else {},
             has_targets=self.needs.windows,
+            has_pseudo_labels=split == "train" and self.has_pseudo_labels,
         )
+        return replace(dataset, transforms=self._useful_transforms(dataset)) if split == "train" else dataset
+
+    def _useful_transforms(self, dataset: MomentDataset) -> list[Transform]:
+        reasons = [(x, x.why_idle(dataset)) for x in self.transforms]
+        self._labels.say(f"The transform {type(x).__name__} is left out, since {why}." for x, why in reasons if why)
+        return [x for x, why in reasons if not why]
 
     def crops(self, records: list[Annotation], clips: dict[str, int]) -> dict[str, int]:
         """The clips of a crop, for each training video that needs one. `clips` are those of the whole videos."""
@@ -407,7 +353,7 @@ class MomentDataModule(LightningDataModule):
         if self.scores_whole_videos:
             return math.inf
         train = self._datasets.get(("train", self.needs))
-        return self.needs.whole_up_to or (whole_up_to(*train.training_lengths()) if train else 0)
+        return self.needs.whole_up_to or (whole_up_to(*usual_and_longest(train.lengths)) if train else 0)
 
     def check_features(self, vids: list[str]) -> None:
         """Refuse these videos if they are padded, and splits with clips of different lengths. Warn of blank videos."""

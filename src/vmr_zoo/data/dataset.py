@@ -1,23 +1,29 @@
 """The queries of one split, with their features."""
 
 import math
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
+from numpy.random import Generator
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
 from vmr_zoo.data.crops import MOST_CLIPS, random_crop
 from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.samples import CLIP_TOLERANCE, NO_FEATURES, Preprocessing
+from vmr_zoo.data.transforms import Transform, transformed
+from vmr_zoo.tokens import tokenize
 from vmr_zoo.types import Annotation, HighlightAnnotation, Sample, pool_clips
 
 Entry = tuple[Tensor, ...]
 
 _FEWEST_SAMPLES = 512
+_DRAWS = 1000  # Of other videos, for one sample.
 
 
 class FeatureCache:
@@ -64,6 +70,7 @@ class MomentDataset(Dataset[Sample]):
         whole_up_to: A video of more seconds than these comes with its unpooled clips, to be read in chunks.
         crops: The clips of a crop, for the long videos of a train split.
         has_targets: False for weak supervision. With nothing to crop around, the model chooses its crop itself.
+        transforms: Those of a train split.
     """
 
     annotations: Sequence[Annotation]
@@ -81,13 +88,21 @@ class MomentDataset(Dataset[Sample]):
     whole_up_to: float = math.inf
     crops: Mapping[str, int] = field(default_factory=dict)
     has_targets: bool = True
+    has_pseudo_labels: bool = False
+    transforms: Sequence[Transform] = ()
 
     def __len__(self) -> int:
         return len(self.annotations)
 
     def __getitem__(self, item: int | tuple[int, int]) -> Sample:
-        """An index may come with the seed of its crop."""
+        """An index may come with the seed of its crop and its transforms."""
         index, seed = item if isinstance(item, tuple) else (item, None)
+        sample = self._whole(index)
+        if self.has_targets and (size := self.crops.get(self.videos[index].vid)):
+            sample = random_crop(sample, size, self.preprocessing.max_clips, seed)
+        return transformed(sample, self.transforms, seed, partial(self._others, index)) if self.transforms else sample
+
+    def _whole(self, index: int) -> Sample:
         labels, query, shown = self.annotations[index], self.queries[index], self.videos[index]
         text_key = "text", query.qid, self.text_dim, self.preprocessing.scale_text
         (text,) = self.cache.get(text_key, lambda: self._text(query))
@@ -97,10 +112,30 @@ class MomentDataset(Dataset[Sample]):
         if labels.duration != shown.duration:  # Another record's video is stretched to that of the labels.
             clip_spans = clip_spans * (labels.duration / shown.duration)
         shared = self.preprocessing.shared(text, self._pooled(query))
-        sample = Sample(replace(labels, query=query.query), video, text, clip_spans, *shared, *unpooled)
-        if (size := self.crops.get(shown.vid)) is None or not self.has_targets:
-            return sample
-        return random_crop(sample, size, self.preprocessing.max_clips, seed)
+        record, clips = replace(labels, query=query.query), unpooled[0] if unpooled else None
+        return Sample(record, video, text, clip_spans, *shared, clips, preprocessing=self.preprocessing)
+
+    def _others(self, index: int, rng: Generator) -> Iterator[Sample]:
+        showing = self.videos_by_sentence[tuple(tokenize(self.annotations[index].query))]
+        for other in (int(rng.integers(len(self))) for _ in range(_DRAWS)):
+            if self.videos[other].vid not in showing:
+                yield self._whole(other)
+
+    @cached_property
+    def videos_by_sentence(self) -> dict[tuple[str, ...], set[str]]:
+        vids = defaultdict(set)
+        for x in self.annotations:
+            vids[tuple(tokenize(x.query))].add(x.vid)
+        return vids
+
+    @property
+    def parts(self) -> Sequence["MomentDataset"]:
+        """As in `MixedDataset`."""
+        return (self,)
+
+    def untransformed(self) -> Self:
+        """For what is fitted to the training data as it is."""
+        return replace(self, transforms=())
 
     def batch_size(self, usual: int) -> int:
         """For scoring: fewer queries where the videos are so long that a usual batch would fill the memory."""
@@ -109,11 +144,11 @@ class MomentDataset(Dataset[Sample]):
             longest = min(longest, self.preprocessing.max_clips or longest)
         return max(min(usual, usual * MOST_CLIPS // longest), 1)
 
-    def training_lengths(self) -> tuple[float, float]:
-        """In seconds, of the videos or their crops: the 90th percentile, and the longest."""
+    @property
+    def lengths(self) -> list[float]:
+        """In seconds, of the videos or their crops."""
         durations = {x.vid: x.duration for x in self.annotations}
-        lengths = [x * self.crops[vid] / self.clips[vid] if vid in self.crops else x for vid, x in durations.items()]
-        return sorted(lengths)[int(0.9 * len(lengths))], max(lengths)
+        return [x * self.crops[vid] / self.clips[vid] if vid in self.crops else x for vid, x in durations.items()]
 
     def epoch(self) -> Self:
         """The samples of a training epoch. A few long videos each give several crops, up to as many as they hold."""
@@ -131,7 +166,7 @@ class MomentDataset(Dataset[Sample]):
         for index in range(len(self)):
             if self.cache.full:
                 break
-            self[index]
+            self._whole(index)
 
     def _text(self, query: Annotation) -> Entry:
         if self.text and query.qid in self.textless:
@@ -176,9 +211,3 @@ def _within_ratings(
             return features, preprocessing
         return features[:count], replace(preprocessing, clip_seconds=seconds)
     return features[: max(math.ceil(record.duration / preprocessing.clip_seconds - 0.5), 1)], preprocessing
-
-
-def dataset_of(loader: Any) -> MomentDataset | None:
-    """That of a trainer's data loader, if it is the zoo's."""
-    dataset = getattr(loader, "dataset", None)
-    return dataset if isinstance(dataset, MomentDataset) else None

@@ -75,12 +75,10 @@ class Layout:
     is_published: bool = False
     other_streams: Sequence[str] = ()
 
-    def with_labels(self, files: Mapping[str, str | None]) -> Self:
+    def with_labels(self, files: Mapping[str, str]) -> Self:
         """With these files, by split, in place of the default ones."""
-        origin = "A label file is named from the root, or by an absolute path."
-        named = {
-            x: Source(f"the {x} split", [str(Path(file).expanduser())], origin) for x, file in files.items() if file
-        }
+        origin = "A label file is named from the root, from the current folder, or by an absolute path."
+        named = {x: Source(f"the {x} split", [file], origin) for x, file in files.items()}
         return replace(self, labels={**self.labels, **named})
 
     def stream(self, name: str) -> Source:
@@ -102,6 +100,12 @@ class Layout:
         if choice == GLOVE:
             return _GLOVE
         return text_features([choice], OWN_DATA) if isinstance(choice, str) and choice else self.text
+
+
+def label_path(root: Path, file: str | Path) -> str:
+    """As it is looked for from the root. One that lies in the current folder alone becomes absolute."""
+    path = Path(file).expanduser()
+    return str(path.absolute() if path.exists() and not (root / path).exists() else path)
 
 
 OWN_DATA = "docs/data.md describes the layout."

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 from vmr_zoo.data.checks import is_training_data, same_values
 from vmr_zoo.data.datamodule import MomentDataModule
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import TrainingData, content_keys, labels_hash
 from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation
@@ -17,9 +18,10 @@ def seen_videos(trained: TrainingData, data: MomentDataModule, records: Sequence
     vids, files = {x.vid for x in records}, [*data.label_files, records]
     seen = trained.copies(data.content_keys(vids)) if trained.contents else set()
     known = [x for file in files if labels_hash(file) == trained.labels for x in file]
-    if not trained.contents and _shares_ids(trained, data):
-        known += [x for file in files for x in trained.seen(file)]
+    if (trained.vids or not trained.contents or trained.changed_features) and _shares_ids(trained, data):
         seen |= trained.named(vids)
+        if not trained.contents or trained.changed_features:
+            known += [x for file in files for x in trained.seen(file)]
     if trained.queries or data.fold is not None:  # A run may have trained on just a part of its file.
         known = trained.seen(known)
     return seen | (vids & {x.vid for x in known})
@@ -31,30 +33,38 @@ def _shares_ids(trained: TrainingData, data: MomentDataModule) -> bool:
     return same is not False or is_training_data(trained, data)
 
 
-def check_split(trained: TrainingData, data: MomentDataModule, split: str, whose: str = "the model") -> None:
+def check_split(trained: TrainingData, data: Data, split: str, whose: str = "the model") -> None:
     """Refuse a split that is about to be scored, or note in `data.seen_videos` what the user has allowed."""
-    records = [x for x in data.dataset(split).annotations if x.is_labelled or split == "val"]
-    seen = seen_videos(trained, data, records)
-    require(not seen or data.allow_seen_videos, _problem(seen, records, f"{split} split", whose) + _FLAG)
-    data.seen_videos[split] |= seen
+    for member in data.reading(split):
+        records = [x for x in member.dataset(split).annotations if x.is_labelled or split == "val"]
+        seen = seen_videos(trained, member, records)
+        problem = _problem(seen, records, f"{split} split", whose)
+        require(not seen or member.allow_seen_videos, _where(data, member) + problem + _FLAG)
+        member.seen_videos[split] |= seen
 
 
-def check_test_labels(trained: TrainingData, data: MomentDataModule, whose: str = "the model") -> None:
+def check_test_labels(trained: TrainingData, data: Data, whose: str = "the model") -> None:
     """Refuse before training what `test` would refuse after it. The test split need not exist yet."""
-    if not data.allow_seen_videos:
-        seen = seen_videos(trained, data, records := [x for x in data.unchecked("test") if x.is_labelled])
-        require(not seen, _problem(seen, records, "test split", whose) + _FLAG)
+    for member in (x for x in data.reading("test") if not x.allow_seen_videos):
+        seen = seen_videos(trained, member, records := [x for x in member.unchecked("test") if x.is_labelled])
+        require(not seen, _where(data, member) + _problem(seen, records, "test split", whose) + _FLAG)
 
 
-def check_dataset(trained: TrainingData, dataset: MomentDataset) -> None:
+def check_dataset(trained: TrainingData, dataset: SplitDataset) -> None:
     """For a bare data loader, which tells nothing of the other splits."""
-    records = [x for x in dataset.annotations if x.is_labelled]
-    if trained.contents and dataset.video:
-        seen = trained.copies(content_keys(dataset.video[0], {x.vid for x in records}))
-    else:
-        seen = trained.named(x.vid for x in records) | {x.vid for x in trained.seen(records)}
-    remedy = "give the trainer a DataModule with allow_seen_videos=True."
-    require(not seen, _problem(seen, records, "data loader", "the model") + remedy)
+    for part in dataset.parts:
+        records = [x for x in part.annotations if x.is_labelled]
+        seen, by_content = trained.named(x.vid for x in records), bool(trained.contents and part.video)
+        if by_content:
+            seen |= trained.copies(content_keys(part.video[0], {x.vid for x in records}))
+        if trained.changed_features or not by_content:
+            seen |= {x.vid for x in trained.seen(records)}
+        remedy = "give the trainer a DataModule with allow_seen_videos=True."
+        require(not seen, _problem(seen, records, "data loader", "the model") + remedy)
+
+
+def _where(data: Data, member: MomentDataModule) -> str:
+    return "" if member is data else f"{member.root}: "
 
 
 def _problem(seen: Collection[str], records: Sequence[Annotation], source: str, whose: str) -> str:

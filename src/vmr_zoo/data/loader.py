@@ -1,18 +1,41 @@
-"""Making batches, and moving them to a GPU, while the step before them runs."""
+"""Drawing an epoch's samples, making its batches, and moving them to a GPU while the step before them runs."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from vmr_zoo.types import Batch, Sample
 
 _AHEAD = 2  # Batches.
+
+
+class SeedingSampler(DistributedSampler[tuple[int, int]]):
+    """Gives each index with a seed, so that its crop and transforms are the same in any worker, and in a resumed run.
+
+    Args:
+        sizes: Those of the data set's parts.
+        weights: Each part's share of an epoch. A part is read whole as often as that allows, and the rest is drawn.
+    """
+
+    def __init__(self, *arguments: Any, sizes: Sequence[int], weights: Sequence[float] | None, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.sizes, self.weights = sizes, weights
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        source, indices = np.random.SeedSequence([self.seed, self.epoch]), np.arange(sum(self.sizes))
+        seeds = source.generate_state(len(indices))
+        if self.weights:
+            rng, parts = np.random.default_rng(source), np.split(indices, np.cumsum(self.sizes)[:-1])
+            counts = np.diff(np.rint(np.cumsum([0, *self.weights]) / sum(self.weights) * len(indices))).astype(int)
+            indices = np.concatenate([np.resize(rng.permutation(x), n) for x, n in zip(parts, counts, strict=True)])
+        return ((int(indices[place]), int(seeds[place])) for place in super().__iter__())
 
 
 class PrefetchingLoader(DataLoader[Sample]):

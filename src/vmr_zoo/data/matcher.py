@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
 from vmr_zoo.data.samples import collate
 from vmr_zoo.data.shared_space import above_chance, is_significant
 from vmr_zoo.spans import intersection
@@ -36,18 +36,18 @@ class Matcher:
     weight: Tensor
 
     @classmethod
-    def fitted(cls, dataset: MomentDataset, has_text_features: bool = True, earlier: Self | None = None) -> Self | None:
+    def fitted(cls, dataset: SplitDataset, has_text_features: bool = True, earlier: Self | None = None) -> Self | None:
         """None if the queries are too few, or if it does no better than chance on those that are held out.
 
         Args:
             earlier: That of the model which is being fine-tuned. It stays unless a new one beats it, or it fails here.
         """
         order = sorted(range(len(dataset)), key=lambda n: dataset.annotations[n].vid)[:: len(dataset) // _MOST + 1]
-        if not dataset.video or len(order) < (_FEWEST // _HELD_OUT if earlier else _FEWEST):
+        if not dataset.parts[0].video or len(order) < (_FEWEST // _HELD_OUT if earlier else _FEWEST):
             return earlier
-        moments, sentences = [], []
+        moments, sentences, dataset = [], [], dataset.untransformed()
         for start in range(0, len(order), _AT_ONCE):
-            batch = collate([dataset[(n, n) if dataset.crops else n] for n in order[start : start + _AT_ONCE]])
+            batch = collate([dataset[n, n] for n in order[start : start + _AT_ONCE]])
             moments.append(_mean_clip(batch))
             sentences.append(_sentence(batch, has_text_features))
         video, text = torch.cat(moments), torch.cat(sentences)

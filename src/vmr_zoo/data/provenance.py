@@ -6,7 +6,7 @@ must not change.
 
 import json
 from base64 import b64encode
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from hashlib import sha256
@@ -23,6 +23,8 @@ from vmr_zoo.types import Annotation
 if TYPE_CHECKING:
     from vmr_zoo.data.datamodule import MomentDataModule
     from vmr_zoo.data.dataset import MomentDataset
+    from vmr_zoo.data.mixed import SplitDataset
+    from vmr_zoo.data.mixture import Data
 
 SAMPLED_ARRAYS, SAMPLED_VALUES = 256, 2**23
 _PROBES, _KEY_LENGTH = 8, 8
@@ -72,12 +74,22 @@ class Features:
         width: 0 if a converted model's options do not tell it.
         probes: The hashes of a few arrays by id, which tell these features under any name.
         rows: Of text features, the most in a sample of the arrays: 1 for sentence vectors. 0 if it is not known.
+        other_probes: Those of each further data set that the model was trained on, which may use the same ids.
     """
 
     name: str | None
     width: int
     probes: dict[str, str] = field(default_factory=dict, repr=False)
     rows: int = 0
+    other_probes: list[dict[str, str]] = field(default_factory=list, repr=False)
+
+    @property
+    def all_probes(self) -> list[dict[str, str]]:
+        return [self.probes, *self.other_probes]
+
+    def with_probes(self, others: Iterable[dict[str, str]]) -> Self:
+        distinct = {digest(x): x for x in (*self.all_probes, *others)}
+        return replace(self, other_probes=[*distinct.values()][1:])
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,8 @@ class TrainingData:
         queries: A short hash of each query's video and sentence, joined. They include those of earlier training.
         vids: Likewise for the ids of a benchmark's videos, which mean the same wherever they occur.
         contents: Likewise for the first stream of any other data set's videos.
+        changed_features: Whether earlier training read another first stream, so that `contents` cannot tell its videos.
+        pseudo_labels: Whether any of the training was on a model's predictions.
     """
 
     video: tuple[Features, ...]
@@ -100,39 +114,71 @@ class TrainingData:
     queries: str = field(default="", repr=False)
     vids: str = field(default="", repr=False)
     contents: str = field(default="", repr=False)
+    changed_features: bool = False
+    pseudo_labels: bool = False
 
     @classmethod
-    def of(cls, data: "MomentDataModule", earlier: Self | None = None) -> Self:
-        video, text = data.feature_samples("train")
+    def of(cls, data: "Data", earlier: Self | None = None) -> Self:
+        records = [x for member in data.members for x in member.dataset("train").annotations]
+        whole = cls._united([*map(cls._of_member, data.members)], earlier, records)
+        return replace(whole, labels=labels_hash(data.annotations("train")), features=data.features_hash("train"))
+
+    @classmethod
+    def of_dataset(cls, dataset: "SplitDataset", earlier: Self | None = None) -> Self:
+        """As far as a bare data loader tells. Its streams go by the names of their folders."""
+        records = [x for part in dataset.parts for x in part.annotations]
+        return replace(cls._united([*map(cls._of_part, dataset.parts)], earlier, records), labels=labels_hash(records))
+
+    @classmethod
+    def _of_member(cls, data: "MomentDataModule") -> Self:
+        (video, text), dataset = data.feature_samples("train"), data.dataset("train")
         streams = zip(data.video_names, data.preprocessing.stream_dims or (), video, strict=False)
-        records, earlier = data.dataset("train").annotations, earlier or cls((), None, "")
-        vids, published = {x.vid for x in records}, data.layout.is_published
+        vids, published = {x.vid for x in dataset.annotations}, data.layout.is_published
         return cls(
             video=tuple(Features(name, width, _probes(sample)) for name, width, sample in streams),
-            text=None if text is None else _text(data.text_name, data.dataset("train"), text),
-            labels=labels_hash(data.annotations("train")),
-            features=data.features_hash("train"),
-            queries=_joined(earlier.queries, map(_key, records)),
-            vids=_joined(earlier.vids, map(_id_key, vids) if published else ()),
-            contents=_joined(earlier.contents, () if published else data.content_keys(vids).values()),
+            text=None if text is None else _text(data.text_name, dataset, text),
+            labels="",
+            vids=_joined(map(_id_key, vids) if published else ()),
+            contents=_joined(() if published else data.content_keys(vids).values()),
+            pseudo_labels=data.has_pseudo_labels,
         )
 
     @classmethod
-    def of_dataset(cls, dataset: "MomentDataset", earlier: Self | None = None) -> Self:
-        """As far as a bare data loader tells. Its streams go by the names of their folders."""
-        records, earlier = dataset.annotations, earlier or cls((), None, "")
-        vids, streams = (
-            {x.vid for x in records},
-            zip(dataset.video, dataset.preprocessing.stream_dims or (), strict=False),
-        )
-        text = sample_hashes(dataset.text, (x.qid for x in records)) if dataset.text else None
+    def _of_part(cls, dataset: "MomentDataset") -> Self:
+        vids = {x.vid for x in dataset.annotations}
+        streams = zip(dataset.video, dataset.preprocessing.stream_dims or (), strict=False)
+        text = sample_hashes(dataset.text, (x.qid for x in dataset.annotations)) if dataset.text else None
         return cls(
             video=tuple(Features(canonical_name(x.path.stem), n, _probes(sample_hashes(x, vids))) for x, n in streams),
             text=None if text is None else _text(None, dataset, text),
-            labels=labels_hash(records),
-            queries=_joined(earlier.queries, map(_key, records)),
-            vids=earlier.vids,
-            contents=_joined(earlier.contents, content_keys(dataset.video[0], vids).values() if dataset.video else ()),
+            labels="",
+            contents=_joined(content_keys(dataset.video[0], vids).values() if dataset.video else ()),
+            pseudo_labels=dataset.has_pseudo_labels,
+        )
+
+    @classmethod
+    def _united(cls, parts: Sequence[Self], earlier: Self | None, records: Sequence[Annotation]) -> Self:
+        """The first part's features, with all that any part or the earlier training has seen."""
+        first, earlier = parts[0], earlier or cls((), None, "")
+        # The same queries with other values are features that were extracted again, and replace the old.
+        is_again = 2 * len(earlier.seen(records)) >= len(records)
+
+        def probed(ours: Sequence[Features], theirs: Iterable[Features | None]) -> Features:
+            same = [x for x in theirs if x and (x.name, x.width) == (ours[0].name, ours[0].width)]
+            before = [probes for x in same for probes in (x.other_probes if is_again else x.all_probes)]
+            return ours[0].with_probes([*(x.probes for x in ours), *before])
+
+        streams = [(x.video[0].name, x.video[0].width) for x in (first, earlier) if x.video]
+        everything = [*parts, earlier]
+        return cls(
+            video=tuple(probed(x, earlier.video) for x in zip(*(x.video for x in parts), strict=True)),
+            text=first.text and probed([x.text for x in parts if x.text], [earlier.text]),
+            labels="",
+            queries=_joined([*_parted(earlier.queries), *map(_key, records)]),
+            vids=_joined(key for x in everything for key in _parted(x.vids)),
+            contents=_joined(key for x in everything for key in _parted(x.contents)),
+            changed_features=earlier.changed_features or len({*streams}) > 1,
+            pseudo_labels=any(x.pseudo_labels for x in everything),
         )
 
     @property
@@ -168,8 +214,8 @@ def _parted(joined: str) -> Iterator[str]:
     return (joined[start : start + _KEY_LENGTH] for start in range(0, len(joined), _KEY_LENGTH))
 
 
-def _joined(earlier: str, keys: Iterable[str]) -> str:
-    return "".join(sorted({*_parted(earlier), *keys}))
+def _joined(keys: Iterable[str]) -> str:
+    return "".join(sorted({*keys}))
 
 
 def _short(identity: bytes) -> str:

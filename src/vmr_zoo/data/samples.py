@@ -1,8 +1,9 @@
 """From one query's raw features to a sample, and from samples to a batch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from vmr_zoo.errors import InputError
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation, Batch, Sample, even_spans, pool_clips
 
 CLIP_TOLERANCE = 2
@@ -18,6 +19,16 @@ CLIP_TOLERANCE = 2
 
 NO_FEATURES = torch.zeros(1, 0)
 """One step of width 0 stands for features that the data lacks or the model does not read."""
+
+_ALIKE = "Give the trainer one DataModule with all the roots, which prepares them alike."
+_MUST_AGREE = {
+    "stream_dims": ("the widths of their video streams", "Use the same streams, in the same order."),
+    "fingerprint": ("their encoder", "Extract them with one encoder."),
+    "max_clips": ("max_clips", "Give one value as --data.max_clips."),
+    "shared_stream": ("the stream that shares the sentence's space", "Name it with --data.shared_stream."),
+    "pooled_sentence": ("having a pooler_output", "Store the text features of all of them alike."),
+    **{name: (name, _ALIKE) for name in ("scale_text", "scale_video", "clip_limit")},
+}
 
 
 class Needs(NamedTuple):
@@ -76,7 +87,8 @@ class Preprocessing:
     def __call__(self, annotation: Annotation, video: Tensor, text: Tensor, pooled: Tensor | None = None) -> Sample:
         video, text = self.trimmed(annotation, video), self.text(text)
         clips, spans = self.scaled(video), self.clip_spans(annotation, video)
-        return Sample(annotation, pool_clips(clips, self.max_clips), text, spans, *self.shared(text, pooled), clips)
+        video = pool_clips(clips, self.max_clips)
+        return Sample(annotation, video, text, spans, *self.shared(text, pooled), clips, preprocessing=self)
 
     def shared(self, words: Tensor, pooled: Tensor | None) -> tuple[Tensor | None, tuple[int, int] | None]:
         """A sample's `sentence_vector` and `shared_columns`, from its prepared words or a (1, width) pooled vector."""
@@ -103,6 +115,16 @@ class Preprocessing:
         streams = features.split(list(self.stream_dims), -1) if self.stream_dims and features.numel() else [features]
         return torch.cat([F.normalize(stream, dim=-1) for stream in streams], dim=-1)
 
+    def as_in(self, batch: Batch) -> Self:
+        """For a batch that the user has built. Features that it holds unscaled must reach the model so later too."""
+        video, text = batch.video.float(), batch.text.float()
+        is_scaled = partial(torch.allclose, atol=1e-2)
+        return replace(
+            self,
+            scale_video=self.scale_video and is_scaled(self.scaled(video), video),
+            scale_text=self.scale_text and is_scaled(self.text(text), text),
+        )
+
     def text(self, features: Tensor) -> Tensor:
         return F.normalize(features, dim=-1) if self.scale_text else features
 
@@ -118,6 +140,22 @@ class Preprocessing:
         if problem := clip_mismatch(clips, self.clip_seconds, duration):
             raise InputError(f"Video {annotation.vid} {problem} Check the duration, and clip_seconds.")
         return clips * self.clip_seconds
+
+
+def in_common(named: Mapping[str, Preprocessing]) -> Preprocessing:
+    """That of a model which reads all these data sets. It refuses those that no one model can."""
+    first, *others = named.values()
+    if not others:
+        return first
+    for name, (what, remedy) in _MUST_AGREE.items():
+        values = {source: getattr(x, name) for source, x in named.items() if name != "fingerprint" or x.fingerprint}
+        shown = " and ".join(f"{named[x].encoder if name == 'fingerprint' else y} in {x}" for x, y in values.items())
+        require(len({*values.values()}) < 2, f"The data sets must agree in {what}, but have {shown}. {remedy}")
+    if any(x.fingerprint != first.fingerprint for x in others):
+        first = replace(first, encoder=None, fingerprint=None)
+    if any(x.clip_seconds != first.clip_seconds for x in others):
+        first = replace(first, clip_seconds=None)
+    return replace(first, related=min((x.related for x in named.values() if x.related is not None), default=None))
 
 
 def clips_fit(clips: Any, clip_seconds: Any, duration: Any, slack: float = 0) -> Any:
@@ -136,6 +174,8 @@ def clip_mismatch(clips: int, clip_seconds: float, duration: float, slack: float
 def collate(samples: Sequence[Sample]) -> Batch:
     """It calls torch for whole batches alone. Each call gives up the GIL, which a loader's thread must win back."""
     annotations = [sample.annotation for sample in samples]
+    kinds = {id(x.preprocessing): (x.annotation.vid, x.preprocessing) for x in samples if x.preprocessing}
+    prepared = in_common({f"video {vid}": x for vid, x in kinds.values()}) if kinds else None
     video, video_mask = _pad([sample.video for sample in samples])
     text, text_mask = _pad([sample.text for sample in samples])
     windows, window_mask = _pad([torch.from_numpy(np.array(x.windows, np.float32).reshape(-1, 2)) for x in annotations])
@@ -158,6 +198,7 @@ def collate(samples: Sequence[Sample]) -> Batch:
         sentence_vector=torch.stack(vectors) if vectors else None,
         shared_columns=samples[0].shared_columns,
         samples=[*samples] if any(x.unpooled is not None for x in samples) else None,
+        preprocessing=prepared,
     )
 
 

@@ -11,34 +11,60 @@ from pathlib import Path
 
 from vmr_zoo.annotations.checks import usable_windows
 from vmr_zoo.annotations.labels import LabelFile, parse_labels
+from vmr_zoo.annotations.pseudo_labels import holds_predictions, read_pseudo_labels
 from vmr_zoo.data.layout import Source
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_first_process
 from vmr_zoo.types import Annotation
 
 SPLITS = ("train", "val", "test")
+OWN_TRAIN = "own train"
 
 
 log = logging.getLogger(__name__)
 
 
 class SplitFiles:
-    """The splits' label files, each of which is parsed once, and warned of once."""
+    """The splits' label files, each of which is parsed once, and warned of once.
 
-    def __init__(self, root: Path, sources: Mapping[str, Source], unit: str | None = None) -> None:
-        self.root, self.sources, self.unit = root, sources, unit
-        self._parsed: dict[Path, LabelFile] = {}
+    Args:
+        own_train: The data set's own train split. Beside pseudo-labels, it can be read as the split `OWN_TRAIN`.
+    """
+
+    def __init__(
+        self, root: Path, sources: Mapping[str, Source], unit: str | None, own_train: Source, min_score: float | None
+    ) -> None:
+        self.root, self.sources, self.unit, self.min_score = root, {**sources}, unit, min_score
+        found = sources["train"].present(root)
+        self.is_pseudo = bool(found) and holds_predictions(root / found[0])
+        if self.is_pseudo and own_train.present(root) and own_train is not sources["train"]:
+            self.sources[OWN_TRAIN] = own_train
+        require(
+            min_score is None or self.is_pseudo or not found,
+            "min_score chooses among pseudo-labels. Give a file of predictions as --data.train_labels.",
+        )
+        self._parsed: dict[tuple[Path, bool], LabelFile] = {}
         self._said: set[str] = set()
 
     def read(self, split: str) -> tuple[Path, list[Annotation]]:
         path = self.sources[split].find(self.root)
-        if path not in self._parsed:
-            self._parsed[path] = parse_labels(path, need_durations=True, unit=self.unit)
-        return path, [*self._parsed[path].records]
+        is_pseudo = split == "train" and self.is_pseudo
+        if (path, is_pseudo) not in self._parsed:
+            self._parsed[path, is_pseudo] = self._parse(path, is_pseudo)
+        return path, [*self._parsed[path, is_pseudo].records]
+
+    def _parse(self, path: Path, is_pseudo: bool) -> LabelFile:
+        if is_pseudo:
+            return LabelFile(read_pseudo_labels(path, self.min_score, self._own_train), [])
+        require(not holds_predictions(path), f"{path} holds predictions, which can serve as --data.train_labels alone.")
+        return parse_labels(path, need_durations=True, unit=self.unit)
+
+    def _own_train(self) -> list[Annotation]:
+        return self.read(OWN_TRAIN)[1] if OWN_TRAIN in self.sources else []
 
     def warn(self, path: Path, others: Iterable[str] = ()) -> None:
         """Log a file's own warnings, and `others`. Reading does not, as a run also opens splits that it never uses."""
-        self.say((*self._parsed[path].warnings, *others))
+        self.say((*(x.warnings if (x := self._parsed.get((path, False))) else ()), *others))
 
     def say(self, warnings: Iterable[str]) -> None:
         for warning in warnings:

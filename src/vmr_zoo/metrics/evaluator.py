@@ -14,7 +14,7 @@ from vmr_zoo.errors import require
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.metrics.highlights import HighlightMAP, HitAtOne
 from vmr_zoo.metrics.rejection import PresenceAUROC, RejectionAccuracy
-from vmr_zoo.metrics.scoring import HEADLINE, score
+from vmr_zoo.metrics.scoring import HEADLINE, by_dataset, score
 from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.spans import iou
 from vmr_zoo.types import Annotation, Answer, Batch, Prediction
@@ -38,6 +38,7 @@ class Evaluator(Metric):
     Attributes:
         reported: The names of the standard scores that `compute` gives, where they apply.
         split: What a warning calls the queries, such as "val".
+        datasets: Those whose queries' ids begin with `NAME/`. Each also gets its own scores, such as `NAME/mAP`.
     """
 
     is_differentiable = False
@@ -47,6 +48,7 @@ class Evaluator(Metric):
         super().__init__(sync_on_compute=False, compute_with_cache=False)
         self.reported: Sequence[str] = HEADLINE
         self.split = "scored"
+        self.datasets: Sequence[str] = ()
         self._added: dict[str, Metric] = {}
         self._queries: list[_Query] = []
 
@@ -97,8 +99,13 @@ class Evaluator(Metric):
         if len(labelled) < len(results):
             count = f"{len(results) - len(labelled)} of {len(results)}"
             warnings.warn(f"{count} {self.split} queries have no window. The scores are the others'.", stacklevel=1)
+        for prefix, own in by_dataset(labelled, self.datasets).items():
+            values |= {prefix + name: x for name, x in self._scores(own).items()}
+        return values
+
+    def _scores(self, labelled: Results) -> dict[str, float]:
         scores = score(labelled)
-        values |= {name: value for name in self.reported if (value := scores.get(name)) is not None}
+        values = {name: value for name in self.reported if (value := scores.get(name)) is not None}
         return values | {name: _computed(metric, labelled) for name, metric in self._added.items()}
 
     def reset(self) -> None:

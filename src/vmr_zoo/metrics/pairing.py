@@ -44,7 +44,7 @@ def read_answers(predictions: Predictions) -> list[Answer]:
     """For queries that need no labels."""
     if not isinstance(predictions, str | PathLike):
         return [*_by_qid(predictions, Answer).values()]
-    answers, windowless = parse_predictions(Path(predictions))
+    answers, windowless, _ = parse_predictions(Path(predictions))
     require(bool(answers) and not windowless, f"{predictions} holds no pred_relevant_windows.")
     return answers
 
@@ -86,7 +86,7 @@ def pair_all(
     names = names or ["The list of answers"] * len(methods)
     for method, name, unit in zip(methods, names, unit_of_each(units, len(methods)), strict=True):
         if isinstance(method, str | PathLike):
-            (given, windowless), name = parse_predictions(Path(method)), method
+            (given, windowless, _), name = parse_predictions(Path(method)), method
             answers = _by_qid(given, Answer)
         else:
             answers, windowless = _by_qid(method, Answer), False

@@ -105,6 +105,14 @@ def score(
     return means(per_query)
 
 
+def by_dataset(
+    results: Sequence[tuple[Annotation, Answer]], names: Sequence[str]
+) -> dict[str, list[tuple[Annotation, Answer]]]:
+    """All the results under "", and under `NAME/` those of each data set of a mixture, whose ids begin so."""
+    prefixes = "", *(f"{name}/" for name in names)
+    return {x: own for x in prefixes if (own := [y for y in results if str(y[0].qid).startswith(x)])}
+
+
 def after_rejection(
     results: Sequence[tuple[Annotation, Answer]], min_score: float | None
 ) -> list[tuple[Annotation, Answer]]:

@@ -22,6 +22,15 @@ def print_columns(
     _print(corner, list(columns), {row: [scores[row] for scores in columns.values()] for row in rows})
 
 
+def print_scores_by_dataset(scores: Mapping[str, float], split: str, names: Sequence[str]) -> None:
+    """Those that a trainer has logged, with a further column for each data set of a mixture."""
+    prefixes = {name: f"{split}/{name}/" for name in names}
+    rows = [x for x in scores if not x.startswith(tuple(prefixes.values()))]
+    own = {name: {x: scores.get(x.replace(f"{split}/", y, 1)) for x in rows} for name, y in prefixes.items()}
+    own = {name: column for name, column in own.items() if any(x is not None for x in column.values())}
+    print_columns({"all queries" if own else "score": scores, **own}, rows)
+
+
 def print_all_scores(scores: Scores) -> None:
     """Moment scores by length bucket, then highlight scores by level or by domain, where there are any."""
     suffixes = ["", *(f"-{bucket}" for bucket in BUCKETS)]

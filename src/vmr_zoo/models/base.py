@@ -24,11 +24,11 @@ from vmr_zoo.components.denoiser import Denoised
 from vmr_zoo.components.freezing import freeze_named, hold_statistics
 from vmr_zoo.components.plugins import DenoiserPlugin
 from vmr_zoo.components.words import WordEmbedding
-from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.arrays import as_features
 from vmr_zoo.data.crops import whole_up_to
-from vmr_zoo.data.dataset import MomentDataset, dataset_of
 from vmr_zoo.data.matcher import Matcher
+from vmr_zoo.data.mixed import SplitDataset, dataset_of
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import NO_FEATURES, Needs, Preprocessing, collate
 from vmr_zoo.errors import InputError, require
@@ -269,10 +269,10 @@ class MomentModel(LightningModule):
         return {name: x for name, x in self.named_modules() if isinstance(x, WordEmbedding)}
 
     @property
-    def datamodule(self) -> MomentDataModule | None:
+    def datamodule(self) -> Data | None:
         """The trainer's DataModule, if it is one of the zoo's."""
         data = getattr(self.trainer, "datamodule", None)
-        return data if isinstance(data, MomentDataModule) else None
+        return data if isinstance(data, Data) else None
 
     def prepare(self, records: Sequence[Annotation]) -> None:
         """Learn what the training records tell at a glance: here, the vocabulary of each `WordEmbedding`.
@@ -285,7 +285,7 @@ class MomentModel(LightningModule):
             if not embedding.vocabulary:
                 embedding.build(record.query for record in records)
 
-    def adapt(self, dataset: MomentDataset) -> None:
+    def adapt(self, dataset: SplitDataset) -> None:
         """Renew what earlier training learned at a glance: here, each vocabulary grows by the new words.
 
         Training calls it before `prepare`, unless it resumes. What is frozen stays as it is.
@@ -337,7 +337,7 @@ class MomentModel(LightningModule):
             self.train()
         if data := self.datamodule:
             if not self.trainer.ckpt_path:
-                self.adapt(data.dataset("train"))
+                self.adapt(data.dataset("train").untransformed())
             self.prepare(data.dataset("train").annotations)
         require(
             all(x.vocabulary for x in self.word_embeddings.values()),
@@ -347,7 +347,7 @@ class MomentModel(LightningModule):
     def on_train_start(self) -> None:
         """A bare data loader shows its data only now."""
         if not (self.datamodule or self.trainer.ckpt_path) and (dataset := dataset_of(self.trainer.train_dataloader)):
-            self.adapt(dataset)
+            self.adapt(dataset.untransformed())
 
     def on_train_epoch_start(self) -> None:
         """Seed each epoch, so that a resumed run draws what the whole one would have."""
@@ -420,6 +420,7 @@ class MomentModel(LightningModule):
     def _log_scores(self, split: str) -> None:
         self.evaluator.gather(self.trainer.world_size)
         self.evaluator.reported, self.evaluator.split = self.reported_metrics, split
+        self.evaluator.datasets = self.datamodule.scored_names if self.datamodule else ()
         for name, value in self.evaluator.compute().items():
             self.log(f"{split}/{name}", value, prog_bar=name in ("R1@0.5", "mAP", TVSUM_MAP, YOUTUBE_MAP))
 

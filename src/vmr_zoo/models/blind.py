@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vmr_zoo.components.masking import masked_mean
 from vmr_zoo.components.words import WordEmbedding
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models.base import MomentModel
 from vmr_zoo.models.optimizers import ScheduledAdamW
@@ -99,7 +99,7 @@ class FixedSpan(TrainingFreeModel):
         start, end = self.relative_spans[0].tolist()
         log.info(f"The best span for {objective} on the training labels is [{start:.3g}, {end:.3g}] of the video.")
 
-    def adapt(self, dataset: MomentDataset) -> None:
+    def adapt(self, dataset: SplitDataset) -> None:
         self.relative_spans.zero_()
         self.prepare(dataset.annotations)
 

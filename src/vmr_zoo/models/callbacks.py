@@ -11,10 +11,12 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from vmr_zoo.data import MomentDataModule, checks, leaks
-from vmr_zoo.data.dataset import MomentDataset, dataset_of
+from vmr_zoo.data.crops import usual_and_longest
 from vmr_zoo.data.matcher import Matcher
+from vmr_zoo.data.mixed import SplitDataset, dataset_of, require_one_loader
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import TrainingData
-from vmr_zoo.data.samples import Preprocessing, collate
+from vmr_zoo.data.samples import Preprocessing, collate, in_common
 from vmr_zoo.data.shared_space import are_related
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.internals import is_logging_step
@@ -43,36 +45,68 @@ class DataChecks(Callback):
             check_leaks(model, data, "fit", validates=trainer.limit_val_batches != 0)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        require_one_loader(trainer.train_dataloader)
         model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
-        if dataset and isinstance(dataset.annotations[0], HighlightAnnotation):  # Before a loss meets no windows.
-            batch = collate([dataset[0]]).to(model.device)
-            with model.evaluating():
-                check_saliency(batch, model(batch))
+        for part in dataset.untransformed().parts if dataset else ():
+            if part and isinstance(part.annotations[0], HighlightAnnotation):  # Before a loss meets no windows.
+                batch = collate([part[0]]).to(model.device)
+                with model.evaluating():
+                    check_saliency(batch, model(batch))
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Unlike in `setup`, the trainer has restored any checkpoint by now."""
         model, stage = cast("MomentModel", pl_module), trainer.state.fn.value  # type: ignore[union-attr]
+        require_one_loader(loader := _scored_loader(trainer))
         if stage == "fit":
             return
         if data := model.datamodule:
             check_data(model, data, stage)
             check_leaks(model, data, stage)
-        elif dataset := dataset_of(getattr(trainer, f"{'val' if stage == 'validate' else stage}_dataloaders")):
-            names = [store.path.stem for store in dataset.video]
-            if model.trained_on and (problem := checks.misplaced(model.trained_on, names, dataset.video)):
-                raise InputError(problem)
-            for problem in checks.other_scaling(model.preprocessing, dataset.preprocessing):
-                raise InputError(f"{problem} Give the trainer the DataModule, which prepares them as the model needs.")
+        elif dataset := dataset_of(loader):
+            _check_order(model.trained_on, dataset)
+            _check_prepared(model, dataset.preprocessing)
             if model.trained_on and model.needs_checkpoint and stage != "predict":
                 leaks.check_dataset(model.trained_on, dataset)
-            if model.preprocessing.stream_dims:
-                model.warn_once(checks.preprocessing_differences(model.preprocessing, dataset.preprocessing))
 
     on_predict_start = on_validation_start = on_test_start
+
+    def on_test_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, *_: Any, **__: Any) -> None:
+        """A data set of the user's own tells its preparation only in its batches."""
+        model = cast("MomentModel", pl_module)
+        if not (model.datamodule or trainer.sanity_checking) and (prepared := getattr(batch, "preprocessing", None)):
+            _check_prepared(model, prepared)
+
+    on_predict_batch_start = on_validation_batch_start = on_test_batch_start
+
+
+def _scored_loader(trainer: Trainer) -> Any:
+    return (
+        trainer.test_dataloaders
+        if trainer.testing
+        else trainer.predict_dataloaders
+        if trainer.predicting
+        else trainer.val_dataloaders
+    )
+
+
+def _check_order(trained: TrainingData | None, dataset: SplitDataset) -> None:
+    for part in dataset.parts:
+        if trained and (problem := checks.misplaced(trained, [x.path.stem for x in part.video], part.video)):
+            raise InputError(problem)
+
+
+def _check_prepared(model: "MomentModel", prepared: Preprocessing) -> None:
+    for problem in checks.other_scaling(model.preprocessing, prepared):
+        raise InputError(f"{problem} Give the trainer the DataModule, which prepares them as the model needs.")
+    if model.preprocessing.stream_dims:
+        model.warn_once(checks.preprocessing_differences(model.preprocessing, prepared))
 
 
 class Provenance(Callback):
     """Records in the model what it is trained on, and how that was prepared, for `retrieve()` and later checks."""
+
+    _is_opaque = False
+    _of_batches: Preprocessing | None = None
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         model = cast("MomentModel", pl_module)
@@ -84,7 +118,10 @@ class Provenance(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """For a bare data loader, which the trainer has opened by now."""
         model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
+        self._is_opaque, self._of_batches = not (model.datamodule or dataset), None
         if dataset and not model.datamodule:
+            _ = dataset.preprocessing  # It refuses parts that disagree.
+            _check_order(TrainingData.of_dataset(dataset.parts[0]), dataset)
             model.trained_on = TrainingData.of_dataset(dataset, model.trained_on)
             if model.needs_checkpoint and trainer.enable_validation and (val := dataset_of(trainer.val_dataloaders)):
                 leaks.check_dataset(model.trained_on, val)
@@ -92,16 +129,21 @@ class Provenance(Callback):
             self._record(model, dataset.preprocessing, dataset)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        """A data set of the user's own shows its lengths only in its batches."""
+        """A data set of the user's own shows its lengths and its preparation only in its batches."""
         model = cast("MomentModel", pl_module)
-        if isinstance(batch, Batch) and not (model.datamodule or dataset_of(trainer.train_dataloader)):
-            model.longest_video = max(model.longest_video or 0, *(x.duration for x in batch.annotations))
+        if not (self._is_opaque and isinstance(batch, Batch)):
+            return
+        model.longest_video = max(model.longest_video or 0, *(x.duration for x in batch.annotations))
+        prepared = batch.preprocessing or self._of_batches or model.preprocessing.as_in(batch)
+        if prepared != self._of_batches:
+            both = {"an earlier batch": self._of_batches or prepared, "a later one": prepared}
+            model.preprocessing = self._of_batches = in_common(both)
 
     @staticmethod
-    def _record(model: "MomentModel", prepared: Preprocessing, dataset: MomentDataset) -> None:
-        usual, model.longest_video = dataset.training_lengths()
-        if model.compares_features and prepared.related is None and len(dataset.video) == 1 and dataset.text:
-            related = are_related(dataset.video[0], dataset.pooled or dataset.text, dataset.annotations)
+    def _record(model: "MomentModel", prepared: Preprocessing, dataset: SplitDataset) -> None:
+        (usual, model.longest_video), first = usual_and_longest(dataset.lengths), dataset.parts[0]
+        if model.compares_features and prepared.related is None and len(first.video) == 1 and first.text:
+            related = are_related(first.video[0], first.pooled or first.text, first.annotations)
             prepared = replace(prepared, related=related)
         model.preprocessing = replace(prepared, chunk_seconds=usual)
         model.matcher = Matcher.fitted(dataset, model.text_dim > 0, model.matcher) if model.needs_checkpoint else None
@@ -167,27 +209,34 @@ def check_precision(trainer: Trainer) -> None:
     )
 
 
-def check_data(model: "MomentModel", data: MomentDataModule, stage: str) -> None:
+def check_data(model: "MomentModel", data: Data, stage: str) -> None:
     """Refuse features that the model would misread, and warn once of every other difference from its training.
 
     Args:
         stage: "validate", "test" or "predict", "fit" to resume, or "fine-tune", which may learn any order.
     """
     trained, prepared = model.trained_on, model.preprocessing
+    split = "train" if stage == "fine-tune" else data.splits(stage)[0]
+    model.warn_once([x for member in data.reading(split) for x in _differences(trained, prepared, member, stage)])
+    if trained and trained.is_converted:
+        return
+    if stage != "fine-tune" and prepared.stream_dims:
+        model.warn_once(checks.preprocessing_differences(prepared, data.preprocessing))
+    if trained and stage == "fit":
+        model.warn_once(checks.training_split_differences(trained, data))
+
+
+def _differences(
+    trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule, stage: str
+) -> list[str]:
     problem = checks.reordering(trained, prepared, data)
     if problem and stage != "fine-tune":
         raise InputError(problem)
     if stage != "fine-tune":
         check_features(trained, prepared, data)
     if trained and trained.is_converted and not problem:
-        model.warn_once(checks.converted_differences(trained, prepared, data, stage))
-        return
-    found = [problem] if problem else [*checks.renamed_features(trained, data)] if trained else []
-    if stage != "fine-tune" and prepared.stream_dims:
-        found += checks.preprocessing_differences(prepared, data.preprocessing)
-    if trained and stage == "fit":
-        found += checks.training_split_differences(trained, data)
-    model.warn_once(found)
+        return [*checks.converted_differences(trained, prepared, data, stage)]
+    return [problem] if problem else [*checks.renamed_features(trained, data)] if trained else []
 
 
 def check_features(trained: TrainingData | None, prepared: Preprocessing, data: MomentDataModule) -> None:
@@ -204,7 +253,7 @@ def check_features(trained: TrainingData | None, prepared: Preprocessing, data: 
         raise InputError(f"{problem} {remedy}")
 
 
-def check_leaks(model: "MomentModel", data: MomentDataModule, stage: str, validates: bool = True) -> None:
+def check_leaks(model: "MomentModel", data: Data, stage: str, validates: bool = True) -> None:
     """Refuse to score a model on its training videos. In "fit", those include the ones that it is about to see."""
     if not model.needs_checkpoint:
         return

@@ -42,7 +42,7 @@ def padded(batch: Batch) -> Batch:
 
     names = "video", "video_mask", "clip_spans", "ratings", "text", "text_mask", "windows", "window_mask"
     changes: dict[str, Any] = {name: longer(getattr(batch, name)) for name in names}
-    return replace(batch, word_keys=longer(batch.sentence_keys()), samples=None, **changes)
+    return replace(batch, word_keys=longer(batch.sentence_keys()), samples=None, preprocessing=None, **changes)
 
 
 @dataclass

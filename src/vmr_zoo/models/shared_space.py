@@ -9,7 +9,7 @@ from vmr_zoo.components.alignment import Aligned
 from vmr_zoo.components.freezing import is_frozen
 from vmr_zoo.components.span_lattice import SpanLattice
 from vmr_zoo.components.zero_shot import EXACTNESS, Centring, best_clips_mean
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
 from vmr_zoo.data.samples import Needs, collate
 from vmr_zoo.errors import require
 from vmr_zoo.models.base import MomentModel
@@ -44,15 +44,15 @@ class SharedSpaceModel(MomentModel):
         """From (..., clips) dot products to (...) scores, which compare across videos and across queries."""
         return best_clips_mean(matches, mask)
 
-    def adapt(self, dataset: MomentDataset) -> None:
+    def adapt(self, dataset: SplitDataset) -> None:
         super().adapt(dataset)
         if self.centring.fitted and not is_frozen(self.centring):
             self.fit_bank(dataset)
             log.info("The bank is rebuilt from the training data.")
 
-    def fit_bank(self, dataset: MomentDataset) -> None:
+    def fit_bank(self, dataset: SplitDataset) -> None:
         """Learn the mean sentence and the mean clip from a sample of the queries. It reads no window."""
-        videos, sentences = {}, []
+        videos, sentences, dataset = {}, [], dataset.untransformed()
         for index in range(0, len(dataset), len(dataset) // _BANK + 1):
             clips, sentence = self._shared_space(collate([dataset[index]]))
             videos[dataset.annotations[index].vid] = clips.mean(1)

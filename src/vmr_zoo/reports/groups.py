@@ -36,6 +36,7 @@ _EXPLAINED_BY = {
     "labels": ("data.root", "data.min_score", _DOMAIN, *(f"data.{name}" for name in _OF_LABELS)),
     "features": ("data.root", "data.video_features", "data.text_features", *_OF_LABELS),
     "code": ("modules",),
+    "source": ("data.transforms",),
     "weights": ("init_from",),
 }
 

@@ -48,6 +48,10 @@ def rescored(
 
     `units` has each prediction file's, if the user has named it. A run's predictions are seconds.
     """
+    if any("/" in x for x in metrics):
+        whole = [x.rpartition("/")[2] for x in metrics]
+        groups = rescored(groups, whole, split, annotations, subset, min_score, label_unit, units)
+        return [x._replace(seeds=[_with_datasets(table, metrics) for table in x.seeds]) for x in groups]
     by = [kind for kind in EDGES if any(x.endswith(tuple(bin_names(kind))) for x in metrics)]
     if annotations is not None:
         return _against(annotations, groups, split, subset, by, min_score, label_unit, units or {})
@@ -56,6 +60,15 @@ def rescored(
     need = "subset, min_score and label_unit need the labels. Give them as annotations."
     require(not subset and min_score is None and label_unit is None, need)
     return [x if all(name in y for y in x.seeds for name in metrics) else _against_own(x, split, by) for x in groups]
+
+
+def _with_datasets(table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """A metric such as `NAME/mAP` counts the queries of one data set of a mixture, whose ids begin with `NAME/`."""
+    for dataset, _, name in (x.rpartition("/") for x in metrics):
+        is_own = table.index.get_level_values("vid").str.startswith(f"{dataset}/")
+        if dataset and name in table and is_own.any():
+            table = table.assign(**{f"{dataset}/{name}": table[name].where(is_own)})
+    return table
 
 
 def check_metrics(metrics: Sequence[str], groups: Sequence[Group]) -> None:

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch.utils.data import DataLoader
 
-from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.samples import Needs, collate
 from vmr_zoo.models import FixedSpan, MomentModel, SimilarityPlus
 from vmr_zoo.postprocessing.answers import answers
@@ -16,7 +16,7 @@ from vmr_zoo.types import Answer, Batch
 
 
 @contextmanager
-def reading_for(data: MomentDataModule, needs: Needs) -> Iterator[None]:
+def reading_for(data: Data, needs: Needs) -> Iterator[None]:
     before, data.needs = data.needs, needs
     try:
         yield
@@ -24,7 +24,7 @@ def reading_for(data: MomentDataModule, needs: Needs) -> Iterator[None]:
         data.needs = before
 
 
-def blind(data: MomentDataModule, split: str) -> tuple[FixedSpan, MomentDataset]:
+def blind(data: Data, split: str) -> tuple[FixedSpan, SplitDataset]:
     """The recipe `fixed_span`, and the split as it reads it."""
     model = FixedSpan()
     with reading_for(data, model.needs):
@@ -32,7 +32,7 @@ def blind(data: MomentDataModule, split: str) -> tuple[FixedSpan, MomentDataset]
         return model, data.dataset(split)
 
 
-def training_free(data: MomentDataModule, split: str) -> tuple[SimilarityPlus, MomentDataset]:
+def training_free(data: Data, split: str) -> tuple[SimilarityPlus, SplitDataset]:
     """The recipe `similarity_plus`, and the split as it reads it. Data with no shared space is refused."""
     with reading_for(data, Needs(windows=False, shared_space=True, pooling=False, whole_up_to=math.inf)):
         dataset = data.dataset(split)
@@ -41,13 +41,13 @@ def training_free(data: MomentDataModule, split: str) -> tuple[SimilarityPlus, M
         return model, dataset
 
 
-def batches(dataset: MomentDataset, size: int, device: torch.device) -> Iterator[Batch]:
+def batches(dataset: SplitDataset, size: int, device: torch.device) -> Iterator[Batch]:
     loader = DataLoader(dataset, dataset.batch_size(size), collate_fn=collate, generator=torch.Generator())
     return (batch.to(device) for batch in loader)
 
 
 @torch.no_grad()
-def answered(model: MomentModel, dataset: MomentDataset, batch_size: int) -> list[Answer]:
+def answered(model: MomentModel, dataset: SplitDataset, batch_size: int) -> list[Answer]:
     """With no trainer. The model must be in evaluation mode."""
     parts = (x for batch in batches(dataset, batch_size, model.device) for x in model.read(batch))
     return [x for part in parts for x in answers(*part)]

@@ -2,15 +2,19 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from logging.handlers import BufferingHandler
 from math import inf
 
 from vmr_zoo.annotations.checks import usable_windows
+from vmr_zoo.data import MomentDataModule, leaks
 from vmr_zoo.data.audit import Survey
+from vmr_zoo.data.mixture import Mixture
+from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Needs
+from vmr_zoo.data.splits import SPLITS
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.scoring import EDGES
 from vmr_zoo.metrics.tables import print_columns
@@ -34,10 +38,34 @@ def check(cli: RecipeCLI) -> None:
     data.needs = Needs(*reads, shared_space=issubclass(cls, SharedSpaceModel | Similarity))
     data.needs = data.needs._replace(whole_up_to=0 if cls.needs_checkpoint else inf)
     scored = ("test",) if cli.config.trainer.limit_val_batches == 0 else ("val", "test")
+    unseen, settings = scored if cls.needs_checkpoint else (), flattened(completed(cls, cli.settings))
     with _heard() as warnings:
-        survey = Survey(data, unseen=scored if cls.needs_checkpoint else ())
-    settings = flattened(completed(cls, cli.settings))
-    limits = data.max_clips or inf, settings.get("inputs.max_words") or settings.get("max_words") or inf
+        for member in data.members:
+            if member is not data:
+                print(f"{member.root}:")
+            splits = [x for x in SPLITS if member in data.reading(x)]
+            max_words = settings.get("inputs.max_words") or settings.get("max_words") or inf
+            _report(Survey(member, unseen, splits), member, max_words)
+        if isinstance(data, Mixture):
+            _check_together(data, unseen)
+    if warnings:
+        print(f"Nothing would stop a run, but there are warnings: {len(warnings)}, given above.")
+    else:
+        print("No problem was found.")
+
+
+def _check_together(data: Mixture, unseen: Collection[str]) -> None:
+    """Refuse what only shows between the data sets: features that disagree, and one's training videos in another."""
+    data.setup("fit")
+    trained = TrainingData.of(data)
+    if "val" in unseen:
+        leaks.check_split(trained, data, "val")
+    if "test" in unseen:
+        leaks.check_test_labels(trained, data)
+
+
+def _report(survey: Survey, data: MomentDataModule, max_words: float) -> None:
+    limits = data.max_clips or inf, max_words
     no_moments = any(x.has_no_moment for records in survey.splits.values() for x in records)
     if counts := {split: _counts(x, survey.clips, *limits, no_moments) for split, x in survey.splits.items()}:
         rows = [name for name in next(iter(counts.values())) if all(name in x for x in counts.values())]
@@ -47,10 +75,6 @@ def check(cli: RecipeCLI) -> None:
     _print_list("Missing files", survey.audit.missing)
     _print_list("Problems", survey.problems)
     require(not survey.problems, f"{data.root} has problems: {len(survey.problems)}, listed above.")
-    if warnings:
-        print(f"Nothing would stop a run, but there are warnings: {len(warnings)}, given above.")
-    else:
-        print("No problem was found.")
 
 
 @contextmanager

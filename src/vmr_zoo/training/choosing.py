@@ -7,20 +7,20 @@ from typing import Any
 
 from jsonargparse import Namespace
 
-from vmr_zoo.data import MomentDataModule
 from vmr_zoo.data.checks import is_training_data
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.errors import InputError
 from vmr_zoo.io.checkpoints import read_model
 from vmr_zoo.training import runs
 from vmr_zoo.training.layers import Layers
 
-SELECTORS = ("seed_everything", "data.fold", "data.train_labels")
+SELECTORS = ("seed_everything", "data.fold", "data.train_labels", "data.min_score", "data.transforms", "data.weights")
 """They change no test score, so a user who gives one to `test` means the run that was trained with it."""
 
 log = logging.getLogger(__name__)
 
 
-def default_checkpoint(config: Namespace, layers: Layers, build_data: Callable[[], MomentDataModule]) -> str | None:
+def default_checkpoint(config: Namespace, layers: Layers, build_data: Callable[[], Data]) -> str | None:
     """That of the run whose config was given, or the one that a config names, or else the recipe's newest."""
     wanted = {
         name: config.get(name.replace("data.", "data.init_args.")) for name in SELECTORS if layers.is_chosen(name)
@@ -45,9 +45,9 @@ def beside_config(config: Path, wanted: dict[str, Any]) -> Path | None:
 def newest_checkpoint(
     root: Path,
     recipe: str | None,
-    data: tuple[str, str | None],
+    data: tuple[str, Any],
     wanted: dict[str, Any],
-    build_data: Callable[[], MomentDataModule],
+    build_data: Callable[[], Data],
 ) -> Path:
     """The `best.ckpt` of the recipe's newest finished run, on this DataModule and root. A fold's comes last.
 
@@ -91,12 +91,13 @@ def newest_checkpoint(
 
 
 def _has_lost_its_data(settings: dict[str, Any]) -> bool:
-    return not Path(settings.get("data.root") or "").exists()
+    root = settings.get("data.root") or ""
+    return isinstance(root, str) and not Path(root).exists()
 
 
-def _was_trained_on(checkpoint: Path, data: MomentDataModule) -> bool:
+def _was_trained_on(checkpoint: Path, data: Data) -> bool:
     trained = read_model(checkpoint).metadata.trained_on if checkpoint.is_file() else None
-    return bool(trained and is_training_data(trained, data))
+    return bool(trained and all(is_training_data(trained, x) for x in data.members))
 
 
 def _has(settings: dict[str, Any], wanted: dict[str, Any]) -> bool:

@@ -14,12 +14,14 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from vmr_zoo.data import MomentDataModule, QVHighlights
+from vmr_zoo.data.mixture import Data, with_absolute_paths
+from vmr_zoo.data.transforms import transform_settings
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import add_trust_option, guarded, resolve, strictly
 from vmr_zoo.internals import keep_batch_counts_whole, vetting_imports
 from vmr_zoo.io.migrations import CONFIG_VERSION
 from vmr_zoo.metrics.scoring import HEADLINE
-from vmr_zoo.metrics.tables import print_columns
+from vmr_zoo.metrics.tables import print_scores_by_dataset
 from vmr_zoo.models import MomentModel
 from vmr_zoo.models.callbacks import check_leaks, check_precision
 from vmr_zoo.ops.memory import keeping_freed_memory
@@ -53,7 +55,7 @@ class RecipeCLI(LightningCLI):
     """
 
     model: MomentModel
-    datamodule: MomentDataModule
+    datamodule: Data
 
     def __init__(self, command: str, flags: Sequence[str]) -> None:
         self.command, self.flags, self.layers = command, list(flags), Layers(flags)
@@ -86,11 +88,12 @@ class RecipeCLI(LightningCLI):
     def open(self) -> None:
         """The steps that write nothing: from the config to the data, and to the model with its weights."""
         with self.layers.trust(), strictly(self.config.strict):
+            self.complete_transforms()
             self.choose_checkpoint()
             with guarded(self.start is not None):
                 self.choose_settings()
                 self.build_data()
-                if self.start and not self.config.data.get("init_args.label_unit"):
+                if self.start:
                     self.start.check_needs_no_unit(self.datamodule)
                 self.build_model()
                 self.restore()
@@ -113,7 +116,7 @@ class RecipeCLI(LightningCLI):
         if self.command in ("validate", "test") and self.trainer.is_global_zero:
             (split,) = self.datamodule.splits(self.command)
             if results and any(f"{split}/{name}" in results[0] for name in self.model.reported_metrics):
-                print_columns({"score": results[0]}, results[0])
+                print_scores_by_dataset(results[0], split, self.datamodule.scored_names)
             else:
                 log.warning(f"Nothing was scored: no query of the {split} split has relevant_windows.")
         return self
@@ -169,8 +172,9 @@ class RecipeCLI(LightningCLI):
         """Building waits for `prepare`. Only the paths are settled here."""
         trainer, data = self.config.trainer, self.config.data
         trainer.default_root_dir = str(Path(trainer.default_root_dir or "runs").expanduser())
-        if root := data.get("init_args.root"):
-            data.init_args.root = str(Path(root).expanduser().resolve())
+        if data.get("init_args.root"):
+            for name, value in with_absolute_paths(vars(data.init_args)).items():
+                data.init_args[name] = value
 
     # The steps
 
@@ -180,6 +184,11 @@ class RecipeCLI(LightningCLI):
         wanted, devices, strategy = (self.config.trainer[name] for name in ("accelerator", "devices", "strategy"))
         self._forks = forks_onto_gpus(wanted, devices, strategy)
         self.accelerator = "cuda" if self._forks else usable_accelerator(wanted, insists, devices)
+
+    def complete_transforms(self) -> None:
+        """With their defaults, which may change, so that runs are stored and found by what they did."""
+        if (given := self.config.data.get("init_args.transforms")) is not None:
+            self.config.data.init_args.transforms = transform_settings(given) or None
 
     def choose_checkpoint(self) -> None:
         """Its model and features replace the recipe's, but not the user's choices."""
@@ -207,7 +216,7 @@ class RecipeCLI(LightningCLI):
         settings = self.start.model_settings(layers, self.config.data) if self.start else layers.model_settings()
         self.settings = checked(layers.model_class, settings, "--model.")
 
-    def build_data(self) -> MomentDataModule:
+    def build_data(self) -> Data:
         try:
             self.config_init = self.parser.instantiate(self.config)
         except ValueError as error:  # jsonargparse buries a constructor's refusal under a dump of all the settings.
@@ -318,7 +327,9 @@ class RecipeCLI(LightningCLI):
             return None
         require(shortlist > 0, f"--corpus is the number of videos to shortlist, and cannot be {shortlist}.")
         require(self.command != "fit", "--corpus is for validate, test and predict.")
-        return CorpusSearch(self.model, self.datamodule, self.datamodule.splits(self.command)[0], shortlist)
+        if not isinstance(data := self.datamodule, MomentDataModule):
+            raise InputError("--corpus searches one data set. Give one --data.root, and the model's --ckpt_path.")
+        return CorpusSearch(self.model, data, data.splits(self.command)[0], shortlist)
 
 
 def _as_given(model: Any) -> Any:

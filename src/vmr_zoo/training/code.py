@@ -15,6 +15,7 @@ from pathlib import Path
 from site import getsitepackages, getusersitepackages
 from typing import Any
 
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.models import MomentModel
 from vmr_zoo.parts import part_class
 from vmr_zoo.settings import is_part
@@ -24,7 +25,7 @@ _DOWNSTREAM = ("cli", "export", "plots", "reports", "video")  # Nothing in them 
 _VERSIONED = {"torch", "lightning", "torchmetrics", "builtins", "abc"}  # A run records their versions.
 
 
-def describe_code(model: MomentModel, data: object) -> dict[str, Any]:
+def describe_code(model: MomentModel, data: Data | None) -> dict[str, Any]:
     """For `run.json`.
 
     Returns:
@@ -32,21 +33,33 @@ def describe_code(model: MomentModel, data: object) -> dict[str, Any]:
         model_commit: That of the repository which holds the model's class.
         modules: The zoo, and the modules outside it that hold the classes in use.
         source: A hash of those, and of a user's files that they import.
+        transforms: Likewise for the user's own transforms, if there are any. Scoring does without them.
     """
-    used = [*map(type, (*model.modules(), data))]
+    members = data.members if data else ()
+    used = [*map(type, (*model.modules(), *members))]
     if is_part(model.hparams.get("optimizer")):
         used.append(part_class(model.hparams["optimizer"]))
-    own = {x for cls in used for x in cls.__mro__ if x.__module__.partition(".")[0] not in {"vmr_zoo", *_VERSIONED}}
+    own, transforms = _users(used), _users([type(x) for member in members for x in member.transforms])
     files = {x for x in _ZOO.rglob("*.py") if x.relative_to(_ZOO).parts[0] not in _DOWNSTREAM}
-    files |= _with_imports({cls.__module__ for cls in own})
-    texts = [x.read_bytes().replace(b"\r\n", b"\n") for x in files if x.is_file()]
-    texts += [text.encode() for cls in own if not _file(cls.__module__) for text in _methods(cls)]
     return {
         "commit": _commit(Path(__file__)) or _installed_commit(),
         "model_commit": _commit(_file(type(model).__module__)),
         "modules": sorted({"vmr_zoo"} | {cls.__module__ for cls in own}),
-        "source": "sha256:" + sha256(b"".join(sorted(sha256(x).digest() for x in texts))).hexdigest(),
+        "source": _hash(own, files),
+        **({"transforms": _hash(transforms, set())} if transforms else {}),
     }
+
+
+def _users(classes: list[type]) -> set[type]:
+    """Those of the classes and their bases that are the user's."""
+    return {x for cls in classes for x in cls.__mro__ if x.__module__.partition(".")[0] not in {"vmr_zoo", *_VERSIONED}}
+
+
+def _hash(classes: set[type], files: set[Path]) -> str:
+    files = files | _with_imports({cls.__module__ for cls in classes})
+    texts = [x.read_bytes().replace(b"\r\n", b"\n") for x in files if x.is_file()]
+    texts += [text.encode() for cls in classes if not _file(cls.__module__) for text in _methods(cls)]
+    return "sha256:" + sha256(b"".join(sorted(sha256(x).digest() for x in texts))).hexdigest()
 
 
 def _file(module: str) -> Path | None:

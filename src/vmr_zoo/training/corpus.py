@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
 from vmr_zoo.errors import InputError
 from vmr_zoo.metrics.corpus import RANKS
 from vmr_zoo.models import MomentModel
@@ -33,13 +33,13 @@ class CorpusSearch:
     def __init__(self, model: MomentModel, data: MomentDataModule, split: str, shortlist: int) -> None:
         self.model, self.dataset, self.batch_size = model, data.dataset(split), data.batch_size
         self.shortlist, self.videos = shortlist, [*{x.vid: n for n, x in enumerate(self.dataset.videos)}.values()]
-        self.encoder: tuple[SharedSpaceModel, MomentDataset] | None = None
+        self.encoder: tuple[SharedSpaceModel, SplitDataset] | None = None
         if shortlist < min(len(self.videos), RANKS[-1]):
             log.warning(f"Each query gets a shortlist of {shortlist} videos, so no recall counts more than those.")
         if shortlist < len(self.videos):
             self.encoder = (model, self.dataset) if isinstance(model, SharedSpaceModel) else self._other(data, split)
 
-    def _other(self, data: MomentDataModule, split: str) -> tuple[SharedSpaceModel, MomentDataset]:
+    def _other(self, data: MomentDataModule, split: str) -> tuple[SharedSpaceModel, SplitDataset]:
         """The dual encoder for a model that is none."""
         remedy = f"--corpus {len(self.videos)} needs no shortlist, and has the model read every video for every query."
         try:
@@ -70,7 +70,7 @@ class CorpusSearch:
         return torch.tensor(self.videos)[best].tolist()
 
     @torch.no_grad()
-    def _scores(self, encoder: SharedSpaceModel, dataset: MomentDataset) -> Tensor:
+    def _scores(self, encoder: SharedSpaceModel, dataset: SplitDataset) -> Tensor:
         """(queries, videos)."""
         size, device, columns = self.batch_size, encoder.device, []
         sentences = torch.cat([encoder.embed(batch).sentence for batch in batches(dataset, size, device)])

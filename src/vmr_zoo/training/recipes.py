@@ -3,12 +3,12 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from os import PathLike
-from typing import Any
+from os import PathLike, fspath
+from typing import Any, cast
 
 from lightning import Trainer
 
-from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.errors import require
 from vmr_zoo.imports import resolve, trusting
 from vmr_zoo.models import MomentModel
@@ -50,24 +50,31 @@ def create_model(
 
 
 def from_recipe(
-    *configs: str | PathLike[str], root: str | PathLike[str] | None = None, settings: Mapping[str, Any] | None = None
-) -> tuple[MomentModel, MomentDataModule, Trainer]:
+    *configs: str | PathLike[str],
+    root: str | PathLike[str] | Sequence[Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> tuple[MomentModel, Data, Trainer]:
     """The model, DataModule and Trainer that `lightning fit` would run. The trainer writes to a new run folder.
 
     Args:
         configs: A recipe, and then any overlays, each by its name or its path.
-        root: The data folder.
+        root: The data folder, or a list of several.
         settings: Settings to change, by the names of their flags, such as `{"model.lr": 1e-3, "trainer.max_epochs":
             2}`.
     """
     flags = [f"--config={config}" for config in configs]
     for name, value in {**({} if root is None else {"data.root": root}), **(settings or {})}.items():
         plain = class_path(value) if isinstance(value, type) else value
-        flags.append(
-            f"--{name}={plain if isinstance(plain, str | PathLike) else json.dumps(plain, default=class_path)}"
-        )
+        flags.append(f"--{name}={plain if isinstance(plain, str | PathLike) else json.dumps(plain, default=_plain)}")
     require("ckpt_path" not in (settings or {}), "To resume, give the ckpt_path to `trainer.fit`.")
     cli = RecipeCLI("fit", flags).prepare()
     # The run's own config is there already.
     warnings.filterwarnings("ignore", rf"(Checkpoint|Experiment logs) directory .*\b{cli.run.folder.name} exists")
     return cli.model, cli.datamodule, cli.trainer
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, PathLike):
+        return fspath(value)
+    require(isinstance(value, type), f"A run's config cannot hold {value!r:.60}. Give part(CLASS, **arguments).")
+    return class_path(cast(type, value))

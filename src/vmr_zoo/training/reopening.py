@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
 from vmr_zoo.training.callbacks.record import Fingerprints
@@ -18,7 +18,7 @@ from vmr_zoo.training.devices import gpu_problem
 from vmr_zoo.training.messages import quiet_lightning
 
 
-def reopen(run: Path, split: str) -> tuple[MomentModel, MomentDataModule]:
+def reopen(run: Path, split: str) -> tuple[MomentModel, Data]:
     """The model is in evaluation mode, and on a GPU if there is one."""
     command = "validate" if split == "val" else "predict" if runs.record(run).get("command") == "predict" else "test"
     device = "cpu" if gpu_problem() else "cuda"

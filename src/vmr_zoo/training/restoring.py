@@ -13,9 +13,10 @@ from jsonargparse import Namespace
 from torch import Tensor
 
 from vmr_zoo.components import InputEmbedding, InputProjection, Plugin
-from vmr_zoo.data import MomentDataModule, leaks
+from vmr_zoo.data import leaks
 from vmr_zoo.data.checks import is_training_data, listed, renamed_features, reordering
 from vmr_zoo.data.layout import GLOVE, Layout
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import TrainingData, labels_hash
 from vmr_zoo.data.shared_space import shared_candidates
 from vmr_zoo.errors import InputError, require
@@ -99,7 +100,7 @@ class StartingPoint:
             log.info("The model has the checkpoint's settings, except where a flag or an overlay changes them.")
         return settings
 
-    def widths(self, cls: type, data: MomentDataModule, config: Namespace) -> Settings:
+    def widths(self, cls: type, data: Data, config: Namespace) -> Settings:
         """The data's. A model that was trained without some features opens none, unless fine-tuning asks for them."""
         stored = self.stored.settings | ({"text_dim": 1} if self._gains_text_features(config) else {})
         return {x: stored.get(x, 1) and getattr(data, x) for x in WIDTHS if x in parameters(cls)}
@@ -124,19 +125,20 @@ class StartingPoint:
             log.info("The checkpoint has text_features=false, which replaces the recipe's.")
             data.init_args.text_features = False
 
-    def check_needs_no_unit(self, data: MomentDataModule) -> None:
+    def check_needs_no_unit(self, data: Data) -> None:
         """Refuse the labels of training without the unit that was named then. Clip numbers would pass for seconds."""
         unit, trained = (
             self.training and self.training["settings"].get("data.label_unit"),
             self.stored.metadata.trained_on,
         )
         require(
-            unit in (None, "seconds") or not (trained and is_training_data(trained, data)),
+            unit in (None, "seconds")
+            or not (trained and any(is_training_data(trained, x) for x in data.members if not x.label_unit)),
             f"{self.path} was trained on these labels with --data.label_unit {unit}. Give that again, or "
             "--data.label_unit seconds if you have converted them.",
         )
 
-    def restore(self, model: MomentModel, data: MomentDataModule, command: str) -> None:
+    def restore(self, model: MomentModel, data: Data, command: str) -> None:
         """Refuse a model or data that the weights are not for. A trainer loads a checkpoint's, and this any others."""
         if command in ("fit", "validate"):
             self._check_fold(data)
@@ -167,7 +169,7 @@ class StartingPoint:
                 f"{self.path} has other weights as its {name.partition('.')[0]}. Leave out that part's checkpoint.",
             )
 
-    def _check_fold(self, data: MomentDataModule) -> None:
+    def _check_fold(self, data: Data) -> None:
         """Refuse to validate on queries that the checkpoint was trained on, in another cut of the same data."""
         if not self.training or self.training["annotations"]["val"] != labels_hash(data.annotations("val")):
             return
@@ -203,21 +205,23 @@ def plugins_in(settings: Mapping[str, Any]) -> dict[str, type[Plugin]]:
     return found
 
 
-def check_plugins(model: MomentModel, data: MomentDataModule, command: str) -> None:
+def check_plugins(model: MomentModel, data: Data, command: str) -> None:
     """Compare the data with that of each model whose weights a plug-in has taken."""
     for path in (x.checkpoint for x in model.modules() if isinstance(x, Plugin) and x.checkpoint):
         source = read_partly(path, WIDTHS)[1].metadata
-        problem = reordering(source.trained_on, source.preprocessing, data)
-        require(not problem, f"{path}: {problem}")
+        for member in data.members:
+            problem = reordering(source.trained_on, source.preprocessing, member)
+            require(not problem, f"{path}: {problem}")
         if trained := source.trained_on:
             try:
-                check_features(trained, source.preprocessing, data)
+                for member in data.members:
+                    check_features(trained, source.preprocessing, member)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
             leaks.check_split(trained, data, data.splits(command)[-1], path)
             if command == "fit":
                 leaks.check_test_labels(trained, data, path)
-            for message in renamed_features(trained, data):
+            for message in {x for member in data.members for x in renamed_features(trained, member)}:
                 log.warning(f"{path}: {message}")
 
 
@@ -242,9 +246,9 @@ def _adopt_streams(data: Namespace, trained: TrainingData, layers: Layers) -> No
     """Change the `data` section of a config to the trained features, if it has them and the user chose no others."""
     layout: Layout = resolve_name(data.class_path).layout
     given = data.get("init_args", {})
-    if not given.get("root"):
+    roots = given.root if isinstance(given.get("root"), list) else [given.get("root")]
+    if not (root := next((Path(x) for x in roots if x and not isinstance(x, dict)), None)):
         return
-    root = Path(given.root)
 
     def adopt(name: str, value: Any, shown: object) -> None:
         if name in given and not layers.is_chosen(f"data.{name}"):

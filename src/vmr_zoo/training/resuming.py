@@ -22,6 +22,8 @@ _OF_TRAINING = (
         "data.min_batches",
         "data.max_clips",
         "data.crop",
+        "data.transforms",
+        "data.weights",
         "data.clip_seconds",
         "trainer.accumulate_grad_batches",
     ),

@@ -61,6 +61,7 @@ def training_hashes(training: dict[str, Any]) -> dict[str, str | None]:
         "train_labels": training["annotations"]["train"],
         "train_features": training["features"]["train"],
         "code": training["code"]["source"],
+        **({"transforms_source": x} if (x := training["code"].get("transforms")) else {}),
     }
 
 

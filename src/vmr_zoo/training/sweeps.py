@@ -103,6 +103,7 @@ def _changes(record: dict[str, Any], flags: list[str]) -> list[str]:
     except InputError:  # The run will say what is wrong.
         return ["its data or its settings"]
     hashes = {"the source code": (record["code"]["source"], now.code["source"])}
+    hashes["the transforms' source code"] = record["code"].get("transforms"), now.code.get("transforms")
     for split in now.annotations:
         hashes[f"the {split} labels"] = record["annotations"][split], now.annotations[split]
         hashes[f"the {split} features"] = record["features"][split], now.features[split]

@@ -8,8 +8,8 @@ import torch
 
 from vmr_zoo.components.span_lattice import SpanLattice
 from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring, Variation, span_logits
-from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.dataset import MomentDataset
+from vmr_zoo.data.mixed import SplitDataset
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.samples import Needs
 from vmr_zoo.errors import InputError, require_positive
 from vmr_zoo.models.shared_space import VOTING, SharedSpaceModel
@@ -72,7 +72,7 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
             prediction = self.ranked(batch, lattice, logits, self.video_scores(products, mask))
         return replace(prediction, saliency=found.curve)
 
-    def adapt(self, dataset: MomentDataset) -> None:
+    def adapt(self, dataset: SplitDataset) -> None:
         if not self.bank:  # A checkpoint may have brought one.
             for mean in self.centring.buffers():
                 mean.zero_()
@@ -83,11 +83,11 @@ class SimilarityPlus(SharedSpaceModel, TrainingFreeModel):
 
     on_validation_start = on_predict_start = on_test_start
 
-    def take_bank(self, data: MomentDataModule | None) -> None:
+    def take_bank(self, data: Data | None) -> None:
         """Fit the means to the data's train split, unless a checkpoint has brought them."""
         if self.centring.fitted or not self.bank or data is None:
             return
-        if not data.layout.labels["train"].search(data.root):
+        if not any(x.layout.labels["train"].search(x.root) for x in data.members):
             log.info("There is no train split to take a bank of sentences and clips from, so none is used.")
             return
         try:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_answers
 from vmr_zoo.annotations.names import plain, quoted
-from vmr_zoo.annotations.predictions import CORPUS, SALIENCY, WINDOWS, _query_objects, parse_predictions
+from vmr_zoo.annotations.predictions import CORPUS, SALIENCY, WINDOWS, parse_predictions, query_objects
 from vmr_zoo.annotations.rows import located, positive_duration
 from vmr_zoo.annotations.unit_checks import MANY, Times
 from vmr_zoo.annotations.units import answers_in_seconds
@@ -41,7 +41,7 @@ class Member(NamedTuple):
     @classmethod
     def read(cls, path: Path, unit: str | None) -> Self:
         require(path.is_file(), f"There is no file {path}. Give prediction files, such as a run's predictions.jsonl.")
-        answers, windowless = parse_predictions(path)
+        answers, windowless, _ = parse_predictions(path)
         require(bool(answers), f"{path} holds no predictions. Leave it out.")
         holds = [] if windowless else [WINDOWS]
         for key, name in {SALIENCY: "saliency", CORPUS: "corpus"}.items():
@@ -50,7 +50,7 @@ class Member(NamedTuple):
             elif len(without) < len(answers):
                 raise InputError(f"{path} has no {key} for qid {without[0]}. Give them for all queries or none.")
         durations, unread = {}, set()
-        for answer, (location, row) in zip(answers, _query_objects(path), strict=True):
+        for answer, (location, row) in zip(answers, query_objects(path), strict=True):
             for value in (x for key, x in row.items() if plain(key) in _DURATIONS and x is not None):
                 with located(path, location):
                     durations[str(answer.qid)] = positive_duration(value)

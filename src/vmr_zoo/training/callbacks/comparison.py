@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from lightning import Callback, LightningModule, Trainer
 
-from vmr_zoo.data import MomentDataModule
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.errors import InputError
-from vmr_zoo.metrics.scoring import Scores, score
+from vmr_zoo.metrics.scoring import Scores, by_dataset, score
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training.baselines import answered, blind, training_free
@@ -52,10 +52,12 @@ class BaselineComparison(Callback):
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """By now the run is recorded as finished, and no other process waits for this one."""
         model, data = cast(MomentModel, pl_module), getattr(trainer, "datamodule", None)
-        if not (trainer.is_global_zero and model.needs_checkpoint and isinstance(data, MomentDataModule)):
+        if not (trainer.is_global_zero and model.needs_checkpoint and isinstance(data, Data)):
             return
         qids = {x.qid for x, _ in model.results if x.is_labelled}
         shown = [x for x in dict.fromkeys([self.monitor, "val/mAP", "val/R1@0.5", "val/R1@0.7"]) if x in self.best]
+        of_each = (x.replace("/", f"/{name}/", 1) for name in data.scored_names for x in shown)
+        shown = [*dict.fromkeys([*shown, *(x for x in of_each if x in self.best)])]
         if not (qids and (rows := [name for name in shown if name != LOSS])):
             return
         baselines = {name: x for name in _BASELINES if (x := _baseline_scores(name, data, qids))}
@@ -72,14 +74,18 @@ class BaselineComparison(Callback):
                 )
 
 
-def _baseline_scores(name: str, data: MomentDataModule, qids: set[int | str]) -> Scores | None:
+def _baseline_scores(name: str, data: Data, qids: set[int | str]) -> Scores | None:
     """On the queries that the model was validated on."""
     try:
         with _quiet():
             model, dataset = _BASELINES[name][1](data, "val")
             dataset = dataset.subset([place for place, x in enumerate(dataset.annotations) if x.qid in qids])
             results = [*zip(dataset.annotations, answered(model.eval(), dataset, data.batch_size), strict=True)]
-        return {f"val/{metric}": x for metric, x in score(results).items()}
+        return {
+            f"val/{prefix}{y}": x
+            for prefix, own in by_dataset(results, data.scored_names).items()
+            for y, x in score(own).items()
+        }
     except Exception as error:  # A user's DataModule may serve its own model alone. That must not fail a finished fit.
         reason = str(error).partition(". ")[0].rstrip(".") if isinstance(error, InputError) else repr(error)
         log.info(f"There is no score of {name} to compare with. {reason}.")

@@ -14,8 +14,8 @@ from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
 
 from vmr_zoo import __version__
-from vmr_zoo.data import MomentDataModule
-from vmr_zoo.data.dataset import dataset_of
+from vmr_zoo.data.mixed import dataset_of
+from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import labels_hash
 from vmr_zoo.files import atomic
 from vmr_zoo.io.migrations import RECORD_VERSION, TRAINING
@@ -35,7 +35,7 @@ class Fingerprints(NamedTuple):
     code: dict[str, Any]
 
     @classmethod
-    def of(cls, model: MomentModel, data: MomentDataModule, command: str) -> Self:
+    def of(cls, model: MomentModel, data: Data, command: str) -> Self:
         annotations = {split: labels_hash(data.annotations(split)) for split in data.splits(command)}
         return cls(annotations, {split: data.features_hash(split) for split in annotations}, describe_code(model, data))
 
@@ -82,7 +82,9 @@ class RunRecord(Callback):
         checkpoint[TRAINING] = self.record["training"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.started, data = time.monotonic(), cast(MomentModel, pl_module).datamodule
+        self.started, model = time.monotonic(), cast(MomentModel, pl_module)
+        data, trained = model.datamodule, model.trained_on
+        learns_here = stage == "fit" or not (trained or model.video_dim)  # A fixed span is fitted on the spot.
         self._write(
             trainer,
             device=device_name(trainer),
@@ -91,6 +93,9 @@ class RunRecord(Callback):
             processes=trainer.world_size,
             parameters=sum(x.numel() for x in pl_module.parameters()),
             seen_videos={split: len(vids) for split, vids in data.seen_videos.items() if vids} if data else {},
+            pseudo_labels=bool(
+                (trained and trained.pseudo_labels) or (learns_here and data and data.has_pseudo_labels)
+            ),
         )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:

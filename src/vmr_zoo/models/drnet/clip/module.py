@@ -14,7 +14,7 @@ from vmr_zoo.components.encoder import JointEncoder
 from vmr_zoo.components.inputs import FeatureProjection
 from vmr_zoo.components.span_lattice import LONGEST
 from vmr_zoo.components.zero_shot import USUAL_LENGTH, Centring
-from vmr_zoo.data.dataset import MomentDataset, dataset_of
+from vmr_zoo.data.mixed import SplitDataset, dataset_of
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.models import names
 from vmr_zoo.models.drnet.clip.adapter import CrossFittedAdapter, Presence, held_out
@@ -151,7 +151,7 @@ class DRNetCLIP(SharedSpaceModel):
             require(count <= len(windows) / 20, message)
             log.warning(message)
 
-    def adapt(self, dataset: MomentDataset) -> None:
+    def adapt(self, dataset: SplitDataset) -> None:
         super().adapt(dataset)
         self.presence.forget()
 

@@ -1,0 +1,55 @@
+"""A model's predictions as training labels."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from vmr_zoo.annotations.predictions import WINDOWS, parse_predictions, query_objects
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.types import Annotation
+
+log = logging.getLogger(__name__)
+
+
+def holds_predictions(path: Path) -> bool:
+    """A file that has the ground truth beside its predictions is a label file."""
+    if path.suffix.lower() in (".jsonl", ".json"):
+        with suppress(InputError):
+            first = next(query_objects(path), ("", None))[1]
+            return isinstance(first, dict) and WINDOWS in first and "relevant_windows" not in first
+    return False
+
+
+def read_pseudo_labels(
+    path: Path, min_score: float | None, labels: Callable[[], Sequence[Annotation]]
+) -> list[Annotation]:
+    """Each query with its first moment as its window, if that has at least `min_score`.
+
+    Args:
+        labels: Gives the records that supply a video, a sentence or a duration which the file leaves out.
+    """
+    file = parse_predictions(path)
+    by_qid = cache(lambda: {str(x.qid): x for x in labels()})
+    durations = cache(lambda: {x.vid: x.duration for x in labels()})
+    scored = []
+    for answer, duration in zip(file.answers, file.durations, strict=True):
+        vid, query = answer.vid, answer.query
+        if vid is None or query is None:
+            if (known := by_qid().get(str(answer.qid))) is None or vid not in (None, known.vid):
+                raise InputError(f"{path} has no vid or no query for qid {answer.qid}, nor has the train split's file.")
+            vid, query = known.vid, query or known.query
+        duration = durations().get(vid, math.nan) if math.isnan(duration) else duration
+        for start, end, score in answer.moments[:1]:
+            scored.append((score, Annotation(answer.qid, vid, query, duration, ((start, end),))))
+    require(bool(scored), f"{path} has no moment to train on.")
+    kept = [record for score, record in scored if min_score is None or score >= min_score]
+    low, first, median, third, high = np.quantile([score for score, _ in scored], np.linspace(0, 1, 5))
+    spread = f"Scores run from {low:.3g} to {high:.3g}, with quartiles {first:.3g}, {median:.3g} and {third:.3g}."
+    require(bool(kept), f"No moment of {path} has a score of {min_score}. {spread} Lower --data.min_score.")
+    log.info(f"Pseudo-labels: {len(kept)} of the {len(file.answers)} queries of {path}. {spread}")
+    return kept
