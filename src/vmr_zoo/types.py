@@ -208,10 +208,16 @@ class Sample(NamedTuple):
 
     def resampled(self, count: int) -> Self:
         """The video at another speed, as so many clips. Each is the old one that lay under its centre."""
-        whole, clips = self.annotation, len(self.all_clips)
+        whole, clips, seconds = self.annotation, len(self.all_clips), self.clip_seconds
         taken, scale = (2 * torch.arange(count) + 1) * clips // (2 * count), count / clips
-        spans, ratings = even_spans(count, scale * self.covered), self.ratings_at((taken + 0.5) * self.clip_seconds)
-        windows = ((scale * start, scale * end) for start, end in whole.windows)
+        spans, ratings = even_spans(count, scale * self.covered), self.ratings_at((taken + 0.5) * seconds)
+
+        def moved(time: float) -> float:
+            """A centre on the edge between two clips has taken the later, so a window's end must not hold it."""
+            is_tie = abs(scale * time / seconds % 1 - 0.5) < 1e-4
+            return scale * time - is_tie * 1e-3 * seconds
+
+        windows = ((moved(start), moved(end)) for start, end in whole.windows)
         return self._showing(self.all_clips[taken], spans, scale * whole.duration, windows, ratings)
 
     def between(self, before: Tensor, after: Tensor) -> Self:

@@ -255,7 +255,8 @@ def _seeded(seed: int) -> Iterator[None]:
 
 def _copy(sample: Sample) -> Sample:
     """Its tensors are the cache's."""
-    return sample._replace(**{name: x.clone() for name, x in sample._asdict().items() if isinstance(x, Tensor)})
+    fields: list[Any] = [x.clone() if isinstance(x, Tensor) else x for x in sample]
+    return Sample(*fields)
 
 
 def _consistent(sample: Sample, transform: Transform) -> Sample:

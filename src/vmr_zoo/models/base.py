@@ -388,17 +388,17 @@ class MomentModel(LightningModule):
         """Those of the trainer's data set."""
         return (self.datamodule and self.datamodule.metrics) or HEADLINE
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         # A weakly supervised model's loss can choose a checkpoint where there are no windows to score against.
         loss = None if self.supervised else _total(self.run(self.losses, self.best_chunks(batch)))
         for part in self.read(batch):
             self.evaluator.update(*part, loss)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> None:
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
         for part in self.read(batch):
             self.evaluator.update(*part)
 
-    def predict_step(self, batch: Batch, batch_idx: int) -> list[Answer]:
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> list[Answer]:
         for part in self.read(batch):
             self.evaluator.update(*part)
         return self.evaluator.latest(len(batch))
