@@ -61,6 +61,7 @@ nav:
       - How-to guides:
           - extending.md
           - own_data.md
+          - stages.md
           - lighthouse.md
           - videos.md
           - converting.md
@@ -71,6 +72,8 @@ nav:
       - Topics:
           - training.md
           - data.md
+          - training_data.md
+          - fine_tuning.md
           - long_videos.md
           - metrics.md
           - experiments.md
