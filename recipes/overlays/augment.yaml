@@ -1,5 +1,5 @@
 # Crop, speed up or slow down, and splice the training videos, and drop words from the sentences.
-# docs/stages.md has what that gains, and where.
+# docs/results.md has what that gains, and where.
 data:
   init_args:
     transforms: [Crop, Speed, Splice, DropWords]

@@ -42,7 +42,9 @@ def small(video_dim=12):
 
 
 def test_each_data_sets_scores_are_those_of_scoring_it_alone(roots, vmr_zoo):
-    fit = vmr_zoo("fit", *TINY, "--data.root", "[a, b]", "--monitor", "val/b/mAP", "--config=augment")
+    fit = vmr_zoo(
+        "fit", *TINY, "--data.root", "[a, b]", "--monitor", "val/b/mAP", "--config=augment", "--data.weights=[1, 2]"
+    )
     assert fit.status == 0 and "val/a/mAP" in fit.out, fit.err
     test = vmr_zoo("test", *TINY, "--data.root", "[a, b]")
     assert test.status == 0 and "all queries" in test.out and "trained" not in test.err, test.err
@@ -53,9 +55,11 @@ def test_each_data_sets_scores_are_those_of_scoring_it_alone(roots, vmr_zoo):
     assert reported == pytest.approx([together[f"test/{x}"] for x in names], abs=1e-3)
     assert reported[0] == pytest.approx((6 * reported[1] + 4 * reported[2]) / 10)
     for number, name in enumerate("ab", start=2):
-        alone = vmr_zoo("test", *TINY, "--data.root", name, "--ckpt_path", runs / "version_0/best.ckpt")
+        alone = vmr_zoo("test", "--config", runs / "version_0/config.yaml", "--data.root", name)
         assert alone.status == 0, alone.err
         scores = pd.read_csv(runs / f"version_{number}/metrics.csv").iloc[0]
+        own = zoo.evaluate(runs / f"version_1/predictions.{name}.jsonl", f"{name}/test.jsonl")
+        assert own["mIoU"] == pytest.approx(scores["test/mIoU"], abs=1e-3)
         assert scores["test/mIoU"] == pytest.approx(together[f"test/{name}/mIoU"], abs=1e-3)
     assert vmr_zoo("fit", "--config", runs / "version_0/config.yaml").status == 0
     weights = [zoo.load(runs / f"version_{n}/last.ckpt").state_dict() for n in (0, 4)]
@@ -147,6 +151,60 @@ def test_earlier_videos_are_known_after_a_change_of_features(roots, vmr_zoo):
     assert result.status == 1 and "training videos" in result.err
 
 
+def test_training_videos_are_known_by_their_sentences_in_other_features_of_the_same_width(tmp_path):
+    write_synthetic_data(tmp_path / "a", (9, 2, 9), video_dim=12, text_dim=8)  # It has just 16 sentences.
+    roots = [tmp_path / "a"]
+    again, rotation = (
+        shutil.copytree(roots[0], roots[0].with_name("again")),
+        np.random.default_rng(0).normal(size=(12, 12)),
+    )
+    for file in again.glob("video/*"):
+        np.savez(file, features=np.load(file)["features"] @ rotation)
+    swapped = {"train_labels": "test.jsonl", "test_labels": "train.jsonl"}
+    trainer().fit(model := small(), MomentDataModule(roots[0]))
+    mixed = MomentDataModule([roots[0], {"root": again, "scored": False, **swapped}])
+    for fitted, data in [(model, MomentDataModule(again, **swapped)), (small(), mixed)]:
+        with pytest.raises(InputError, match=r"(\d) of the test split's \1 videos"):
+            trainer().fit(fitted, data)
+
+
+def test_one_folders_different_queries_under_one_id_need_names(roots, write_jsonl):
+    rows = [json.loads(x) for x in (roots[0] / "test.jsonl").read_text().splitlines()]
+    files = [write_jsonl(f"{n}.jsonl", [x | {"qid": 100} for x in rows[n : n + 1]]) for n in (0, 2)]
+    entries = [{"root": roots[0], "test_labels": str(x)} for x in files]
+    with pytest.raises(InputError, match="different queries as a/100"):
+        MomentDataModule(entries, text_features=False).dataset("test")
+    named = MomentDataModule([x | {"name": y} for x, y in zip(entries, "xy", strict=True)], text_features=False)
+    assert [x.qid for x in named.dataset("test").annotations] == ["x/100", "y/100"]
+
+
+def test_the_order_of_the_roots_does_not_change_the_scored_splits(roots):
+    one, other = MomentDataModule(roots), MomentDataModule(roots[::-1])
+    assert (one.annotations("test"), one.features_hash("test")) == (
+        other.annotations("test"),
+        other.features_hash("test"),
+    )
+
+
+def test_a_subclass_is_mixed_with_all_it_does_or_refused(roots):
+    class OwnLoader(MomentDataModule):
+        def train_dataloader(self): ...
+
+    class Fixed(MomentDataModule):
+        def __init__(self, streams, root=roots[0]):
+            super().__init__(root, streams)
+
+    class Halved(MomentDataModule):
+        def annotations(self, split):
+            return super().annotations(split)[::2]
+
+    assert len(Halved(roots).dataset("train")) == 9 and Fixed(["video"]).video_dim == 12
+    with pytest.raises(InputError, match="its own train_dataloader"):
+        OwnLoader(roots)
+    with pytest.raises(InputError, match="given to Fixed itself"):
+        Fixed(["video"], roots)
+
+
 def test_a_data_set_may_be_for_training_alone(roots, vmr_zoo):
     assert MomentDataModule([roots[0], {"root": roots[1], "scored": False}]).scored_names == ["a"]
     for split in ("val", "test"):
@@ -208,6 +266,8 @@ def _other_width(roots, **widths):
         (None, "[]", "at least one"),
         (None, "[a, b] --data.weights=[1]", "one number above 0 for each"),
         (None, "[a, b] --data.weights=[1,0]", "one number above 0 for each"),
+        (None, "[a, b] --data.weights=[100,1]", "no sample of b"),
+        (None, "[a, b] --data.min_score=0.5", "no data set has any"),
         (None, "a --data.weights=[1]", "weights are for several"),
     ],
 )
@@ -265,6 +325,14 @@ def test_a_plain_loader_over_data_that_is_prepared_in_two_ways_is_refused(batch_
     datasets = [MomentDataModule(x, max_clips=y).dataset("train") for x, y in zip(roots, (40, 50), strict=True)]
     with pytest.raises(InputError, match="must agree in max_clips"):
         trainer().fit(small(), DataLoader(WRAPPERS[wrapper](datasets), batch_size, collate_fn=collate))
+
+
+def test_a_plain_loader_that_crops_by_timestamps_is_refused_under_weak_supervision(roots):
+    loader = MomentDataModule(roots[0], transforms="Crop").train_dataloader()
+    model = zoo.create_model("ddcnet_small", 12, 8)
+    model.prepare(loader.dataset.annotations)
+    with pytest.raises(InputError, match="DDCNet must not see"):
+        trainer().fit(model, loader)
 
 
 def test_a_list_of_loaders_is_refused(roots):

@@ -211,6 +211,14 @@ def test_bad_settings_are_refused(given, message, data_folder):
         MomentDataModule(data_folder, transforms=given)
 
 
+def test_a_chance_that_would_be_ignored_is_refused(data_folder):
+    class Rare(Noise):
+        p = 0.1
+
+    with pytest.raises(InputError, match=r"Write `p: float = 0\.1`"):
+        MomentDataModule(data_folder, transforms=[Rare])
+
+
 def test_only_the_train_split_is_changed(data_folder):
     plain, data = MomentDataModule(data_folder), MomentDataModule(data_folder, transforms=EACH["speed"])
     lengths = {x: [[len(y.video) for y in z.dataset(x)] for z in (plain, data)] for x in ("train", "val", "test")}

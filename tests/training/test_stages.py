@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from vmr_zoo import InputError, load, report
+from vmr_zoo import InputError, ensemble, load, report
 from vmr_zoo.data import CharadesSTA, MomentDataModule
 
 RUNS = Path("runs/drnet_small")
@@ -62,6 +62,22 @@ def test_a_mistake_with_pseudo_labels_is_refused(options, split, message, predic
         MomentDataModule(data_folder, **options).annotations(split)
 
 
+def test_in_a_mixture_the_least_score_is_for_the_pseudo_labels(predictions, data_folder):
+    data = MomentDataModule([data_folder, {"root": data_folder, "train_labels": predictions()}], min_score=0.5)
+    assert [*map(len, data.dataset("train").parts)] == [12, 6] and data.has_pseudo_labels
+
+
+def test_pseudo_labels_in_another_unit_are_refused_and_can_be_converted(data_folder, write_jsonl, tmp_path):
+    rows = rows_of(data_folder / "train.jsonl")
+    answers = [x | {"pred_relevant_windows": [[1000 * y for y in x.pop("relevant_windows")[0]]]} for x in rows]
+    file = write_jsonl("ms.jsonl", [{name: y for name, y in x.items() if name != "relevant_windows"} for x in answers])
+    with pytest.raises(InputError, match="must be in seconds"):
+        MomentDataModule(data_folder, train_labels=str(file), label_unit="seconds").annotations("train")
+    ensemble([file, file], tmp_path / "s.jsonl", prediction_unit="milliseconds")
+    converted = MomentDataModule(data_folder, train_labels=str(tmp_path / "s.jsonl"))
+    assert converted.annotations("train") == MomentDataModule(data_folder).annotations("train")
+
+
 def test_a_file_with_the_ground_truth_beside_predictions_is_a_label_file(data_folder, write_jsonl):
     rows = [x | {"pred_relevant_windows": [[0, 1, 1]]} for x in rows_of(data_folder / "train.jsonl")]
     data = MomentDataModule(data_folder, train_labels=str(write_jsonl("both.jsonl", rows)))
@@ -96,13 +112,15 @@ def test_a_runs_predictions_train_another_whose_mark_outlives_fine_tuning(tiny, 
     load(RUNS / "version_2/best.ckpt").save_pretrained("saved")
     tiny("fit", "--init_from=saved")
     tiny("test")
+    tiny("fit", "--config=denoise", "--model.denoiser.checkpoint=saved", recipe="univtg_small")
+    assert "pseudo" in report("runs/univtg_small")["note"].item()
     mark = "trained on pseudo-labels"
     assert report(RUNS, split="val")["note"].tolist() == ["", mark, mark]
     assert report(RUNS, split="test")["note"].tolist() == [mark]
 
 
 def test_a_run_is_stored_found_and_labelled_by_its_transforms(tiny):
-    tiny("fit", "--data.transforms=[Crop, {class_path: Speed, most: 2}]")
+    tiny("fit", "--data.transforms=[Crop]", "--data.transforms+={class_path: Speed, most: 2}")
     tiny("fit")
     stored = yaml.safe_load((RUNS / "version_0/config.yaml").read_text())["data"]["init_args"]["transforms"]
     assert stored[1] == {"class_path": "vmr_zoo.data.Speed", "init_args": {"p": 0.5, "most": 2.0}}

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from vmr_zoo.annotations.checks import check_labels
 from vmr_zoo.annotations.predictions import WINDOWS, parse_predictions, query_objects
+from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
@@ -53,3 +55,13 @@ def read_pseudo_labels(
     require(bool(kept), f"No moment of {path} has a score of {min_score}. {spread} Lower --data.min_score.")
     log.info(f"Pseudo-labels: {len(kept)} of the {len(file.answers)} queries of {path}. {spread}")
     return kept
+
+
+def check_seconds(records: Sequence[Annotation], path: Path) -> list[str]:
+    """`check_labels`. The unit of a data set's own labels does not apply to a model's predictions."""
+    try:
+        return check_labels(records, Times(path, flag="--prediction_unit"))
+    except InputError as error:
+        raise InputError(
+            f"{error} Pseudo-labels must be in seconds: `vmr-zoo ensemble FILE FILE --out NEW` takes that flag."
+        ) from None

@@ -18,11 +18,13 @@ class Plugin(nn.Module):
     Attributes:
         settings: The arguments that build it again with no other file.
         checkpoint: Its argument of that name: the model whose weights it was told to take, if any.
+        pseudo_labels: Whether that model has learned from pseudo-labels.
     """
 
     completes_itself = True  # So its defaults are not written out before it is built.
     settings: dict[str, Any]
     checkpoint: str | None = None
+    pseudo_labels = False
 
     @classmethod
     def restored(cls, chosen: dict[str, Any], saved: dict[str, Any], fine_tuning: bool) -> dict[str, Any]:

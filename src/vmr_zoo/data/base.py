@@ -17,6 +17,7 @@ from vmr_zoo.data.samples import Needs, collate
 from vmr_zoo.data.transforms import is_ours
 from vmr_zoo.errors import require, require_positive
 from vmr_zoo.internals import epochs_done
+from vmr_zoo.parts import parameters
 from vmr_zoo.types import Batch, Sample
 
 _STAGE_SPLITS = {"fit": ("train", "val"), "validate": ("val",), "test": ("test",), "predict": ("test",)}
@@ -30,7 +31,8 @@ class BaseDataModule(LightningDataModule):
 
     def __new__(cls, root: Any = None, *arguments: Any, **settings: Any) -> Any:
         """A list of roots gives a `Mixture`, which holds a DataModule of this class for each."""
-        if not isinstance(root, list | tuple):
+        # A subclass may take something else first.
+        if not (isinstance(root, list | tuple) and next(iter(parameters(cls))) == "root"):
             return super().__new__(cls)
         from vmr_zoo.data.mixture import Mixture
 

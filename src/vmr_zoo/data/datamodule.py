@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from vmr_zoo.annotations.checks import check_labels
+from vmr_zoo.annotations.pseudo_labels import check_seconds
 from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.data.audit import SAMPLED_VIDEOS, Audit, check_blank_clips, check_clip_lengths
 from vmr_zoo.data.base import BaseDataModule
@@ -34,8 +35,8 @@ class MomentDataModule(BaseDataModule):
 
     Args:
         root: The data folder, or a list of several to train and score on together. In that list, a dictionary with a
-            `root` changes other arguments for that data set alone. It may also name a `class_path`, or say
-            `scored: false` for a data set that is only trained on.
+            `root` changes other arguments for that data set alone. It may also give a `class_path`, a `name` for its
+            scores, or `scored: false` for a data set that is only trained on.
         video_features: The video streams to join, each a folder or an HDF5 file under `root`, or a name
             that the benchmark knows. By default `video`, or the benchmark's default streams.
         text_features: The folder or HDF5 file of text features under `root`. The default is `text`, or the benchmark's
@@ -122,12 +123,13 @@ class MomentDataModule(BaseDataModule):
         crop: bool | None = None,
         min_batches: int | None = None,
         prefetch: bool | None = None,
-        transforms: Any = None,
+        transforms: list[Any] | dict[str, Any] | str | None = None,
         min_score: float | None = None,
         weights: list[float] | None = None,
     ) -> None:
         super().__init__(batch_size, num_workers, min_batches, prefetch)
-        assert not isinstance(root, list)  # See `__new__`.
+        if isinstance(root, list | tuple):  # `__new__` has taken any other list.
+            raise InputError(f"A list of roots must be given to {type(self).__name__} itself, as its first argument.")
         require(weights is None, "weights are for several data sets, as in --data.root '[A, B]'.")
         require_positive(clip_seconds=clip_seconds, max_clips=max_clips)
         require(cache_gb >= 0, f"cache_gb must not be negative, but is {cache_gb}.")
@@ -204,7 +206,10 @@ class MomentDataModule(BaseDataModule):
         check_split(records, split, path)
         records, used = self._timed(records, path), self.needs.windows or split != "train"
         times = Times(path, self._labels.unit, "--data.label_unit")
-        self._labels.warn(path, check_labels(records, times, refuse_windows=used, refuse_ratings=used))
+        if split == "train" and self.has_pseudo_labels:
+            self._labels.warn(path, check_seconds(records, path))
+        else:
+            self._labels.warn(path, check_labels(records, times, refuse_windows=used, refuse_ratings=used))
         return records
 
     @property

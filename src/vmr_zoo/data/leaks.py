@@ -1,15 +1,18 @@
 """Whether a model is scored on videos that it was trained on."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from vmr_zoo.data.checks import is_training_data, same_values
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.mixed import SplitDataset
 from vmr_zoo.data.mixture import Data
 from vmr_zoo.data.provenance import TrainingData, content_keys, labels_hash
+from vmr_zoo.data.splits import of_other_videos
 from vmr_zoo.errors import require
 from vmr_zoo.types import Annotation
 
+_SHUFFLES = 8
 _FLAG = "give --data.allow_seen_videos true, and reports will mark the scores."
 
 
@@ -24,7 +27,19 @@ def seen_videos(trained: TrainingData, data: MomentDataModule, records: Sequence
             known += [x for file in files for x in trained.seen(file)]
     if trained.queries or data.fold is not None:  # A run may have trained on just a part of its file.
         known = trained.seen(known)
-    return seen | (vids & {x.vid for x in known})
+    return seen | (vids & {x.vid for x in known}) | _with_their_sentences(trained, records)
+
+
+def _with_their_sentences(trained: TrainingData, records: Sequence[Annotation]) -> set[str]:
+    """Whatever their features, videos are known that have their training sentences far more often than by chance.
+
+    Unrelated data sets may both have a `v0` with "a goal". Then other videos' sentences match as often as its own.
+    """
+    if len(own := trained.seen(records)) <= 2 or len({x.vid for x in records}) == 1:
+        return set()
+    pairs = (pair for seed in range(_SHUFFLES) for pair in zip(records, of_other_videos(records, seed), strict=True))
+    by_chance = len(trained.seen(replace(x, query=other.query) for x, other in pairs)) / _SHUFFLES
+    return {x.vid for x in own} if len(own) > 3 * by_chance + 2 else set()
 
 
 def _shares_ids(trained: TrainingData, data: MomentDataModule) -> bool:
@@ -54,8 +69,8 @@ def check_dataset(trained: TrainingData, dataset: SplitDataset) -> None:
     """For a bare data loader, which tells nothing of the other splits."""
     for part in dataset.parts:
         records = [x for x in part.annotations if x.is_labelled]
-        seen, by_content = trained.named(x.vid for x in records), bool(trained.contents and part.video)
-        if by_content:
+        seen = trained.named(x.vid for x in records) | _with_their_sentences(trained, records)
+        if by_content := bool(trained.contents and part.video):
             seen |= trained.copies(content_keys(part.video[0], {x.vid for x in records}))
         if trained.changed_features or not by_content:
             seen |= {x.vid for x in trained.seen(records)}

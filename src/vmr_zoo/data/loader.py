@@ -33,7 +33,7 @@ class SeedingSampler(DistributedSampler[tuple[int, int]]):
         seeds = source.generate_state(len(indices))
         if self.weights:
             rng, parts = np.random.default_rng(source), np.split(indices, np.cumsum(self.sizes)[:-1])
-            counts = np.diff(np.rint(np.cumsum([0, *self.weights]) / sum(self.weights) * len(indices))).astype(int)
+            counts = np.diff((np.cumsum([0, *self.weights]) / sum(self.weights) * len(indices) + 0.5).astype(int))
             indices = np.concatenate([np.resize(rng.permutation(x), n) for x, n in zip(parts, counts, strict=True)])
         return ((int(indices[place]), int(seeds[place])) for place in super().__iter__())
 

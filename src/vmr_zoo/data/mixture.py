@@ -2,12 +2,13 @@
 
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from vmr_zoo.data.base import BaseDataModule
 from vmr_zoo.data.crops import usual_and_longest, whole_up_to
@@ -23,6 +24,10 @@ from vmr_zoo.settings import checked
 from vmr_zoo.types import Annotation, HighlightAnnotation
 
 _OF_THE_RUN = ("batch_size", "num_workers", "min_batches", "prefetch", "weights", "fold", "folds")
+_HOOKS = (
+    *(f"{x}_dataloader" for x in ("train", "val", "test", "predict")),
+    *("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer", "state_dict"),
+)
 _LABELS = ("train_labels", "val_labels", "test_labels")
 
 log = logging.getLogger(__name__)
@@ -38,20 +43,30 @@ class Mixture(BaseDataModule):
 
     Attributes:
         members: A DataModule for each data set.
-        names: Each one's: that of its folder.
+        names: Each one's `name`, or else that of its folder.
     """
 
     def __init__(self, kind: type, roots: Sequence[Any], settings: Mapping[str, Any]) -> None:
         require(bool(roots), "root must name at least one data folder.")
-        weights, cache_gb = settings.get("weights"), settings.get("cache_gb", parameters(kind)["cache_gb"].default)
+        weights, cache_gb = (
+            settings.get("weights"),
+            settings.get("cache_gb", parameters(MomentDataModule)["cache_gb"].default),
+        )
         require(
             weights is None or (len(weights) == len(roots) and all(0 < x < math.inf for x in weights)),
             f"weights must be one number above 0 for each of the {len(roots)} data sets, but are {weights}.",
         )
-        shared = {**settings, "weights": None, "cache_gb": cache_gb / len(roots)}
-        built = [_member(kind, x, shared) for x in roots]
-        self.members, self._scored = [x for x, _ in built], [x for x, is_scored in built if is_scored]
-        self.names, first = _names([x.root.resolve() for x in self.members]), self.members[0]
+        shared = {name: x for name, x in settings.items() if name != "weights"}
+        shared |= accepted(kind, {"cache_gb": cache_gb / len(roots)})
+        entries = [_entry(kind, x, shared) for x in roots]
+        self.members, first = [x.data for x in entries], entries[0].data
+        require(
+            settings.get("min_score") is None or self.has_pseudo_labels,
+            "min_score chooses among pseudo-labels, and no data set has any. Give --data.min_score null.",
+        )
+        folders = _names([x.root.resolve() for x in self.members])
+        self.names = [x.name or folder for x, folder in zip(entries, folders, strict=True)]
+        self._scored = sorted((x.data for x in entries if x.scored), key=self._name)  # Whatever their order.
         super().__init__(first.batch_size, first.num_workers, first.min_batches, first.prefetch)
         self.weights, self.fold, self.folds = weights and [*weights], first.fold, first.folds
         self._datasets: dict[tuple[str, Needs], MixedDataset] = {}
@@ -105,6 +120,11 @@ class Mixture(BaseDataModule):
         _ = self.preprocessing, self.needs.text and self.text_dim  # These refuse members that disagree.
         dataset = MixedDataset([x.dataset(split) for x in members], [*map(self._name, members)])
         if split == "train":
+            for name, weight in zip(self.names, self.weights or (), strict=False):
+                require(
+                    weight * len(dataset.epoch()) >= sum(self.weights or ()),
+                    f"With the weights {self.weights}, an epoch would have no sample of {name}. Raise its weight.",
+                )
             return dataset
         for member in (x for x in self._scored if self._name(x) not in dataset.names):
             log.info(f"{member.root} has no {split} split, so it gets no {split} scores.")
@@ -217,17 +237,33 @@ def _settings_of(entry: Any) -> tuple[str, dict[str, Any]]:
     return path, own
 
 
-def _member(kind: type, entry: Any, shared: Mapping[str, Any]) -> tuple[MomentDataModule, bool]:
-    """Its DataModule, and whether it is scored."""
+class _Entry(NamedTuple):
+    data: MomentDataModule
+    scored: bool
+    name: str | None
+
+
+def _entry(kind: type, entry: Any, shared: Mapping[str, Any]) -> _Entry:
     path, own = _settings_of(entry)
-    is_scored = own.pop("scored", True)
+    is_scored, title = own.pop("scored", True), own.pop("name", None)
+    require(
+        title is None or (isinstance(title, str) and bool(re.fullmatch(r"[\w.-]+", title))),
+        f"A data set's name is one word, not {title!r:.60}.",
+    )
     require(isinstance(is_scored, bool), f"scored must be true or false, not {is_scored!r:.60}.")
     for name in own.keys() & _OF_THE_RUN:
         raise InputError(f"{name} is one for the whole run, so give it as --data.{name}, and not for {own['root']}.")
     cls = part_class(path if "." in path else f"vmr_zoo.data.{path}") if path else kind
     require(issubclass(cls, MomentDataModule), f"{path} is no MomentDataModule.")
     checked(cls, {name: x for name, x in own.items() if name != "transforms"}, "--data.root: ")
-    return construct(cls, {**(shared if cls is kind else accepted(cls, shared)), **own}), is_scored
+    for hook in (x for x in _HOOKS if getattr(cls, x) is not getattr(MomentDataModule, x)):
+        raise InputError(f"{cls.__name__} has its own {hook}, which would not run among several data sets.")
+    settings = {**(shared if cls is kind else accepted(cls, shared)), **own}
+    if settings.get("min_score") is not None and "min_score" not in own:  # It is for those with pseudo-labels.
+        data = construct(cls, settings | {"min_score": None})
+        if not data.has_pseudo_labels:
+            return _Entry(data, is_scored, title)
+    return _Entry(construct(cls, settings), is_scored, title)
 
 
 def _names(roots: Sequence[Path]) -> list[str]:
@@ -244,7 +280,11 @@ def _has(member: MomentDataModule, split: str) -> bool:
 
 def _firsts(records: Sequence[Annotation]) -> list[int]:
     """A folder may be listed twice, with other training labels. Its queries are scored once."""
-    return sorted({x.qid: n for n, x in reversed([*enumerate(records)])}.values())
+    firsts: dict[int | str, int] = {}
+    for n, x in enumerate(records):
+        if x != records[firsts.setdefault(x.qid, n)]:
+            raise InputError(f"Two data sets have different queries as {x.qid}. Give each entry a `name` of its own.")
+    return [*firsts.values()]
 
 
 def _listed(values: Mapping[str, object]) -> str:

@@ -41,7 +41,7 @@ class SplitFiles:
             self.sources[OWN_TRAIN] = own_train
         require(
             min_score is None or self.is_pseudo or not found,
-            "min_score chooses among pseudo-labels. Give a file of predictions as --data.train_labels.",
+            "min_score chooses among pseudo-labels. Give predictions as --data.train_labels, or --data.min_score null.",
         )
         self._parsed: dict[tuple[Path, bool], LabelFile] = {}
         self._said: set[str] = set()

@@ -16,7 +16,7 @@ from torch import Tensor
 from vmr_zoo.data.crops import MOST_CLIPS
 from vmr_zoo.errors import require
 from vmr_zoo.imports import in_zoo
-from vmr_zoo.parts import Part, build, class_path, part_class, unpacked
+from vmr_zoo.parts import Part, build, class_path, parameters, part_class, unpacked
 from vmr_zoo.settings import checked, completed
 from vmr_zoo.tokens import tokenize
 from vmr_zoo.types import Sample, even_spans
@@ -214,6 +214,11 @@ def transform_settings(given: Transforms) -> list[Any]:
 def build_transforms(given: Transforms) -> list[Transform]:
     transforms = [x if isinstance(x, Transform) else build(x, Transform) for x in transform_settings(given)]
     for x in transforms:
+        cls, taken = type(x), parameters(type(x)).get("p")
+        require(
+            "p" not in vars(cls) or taken is None or taken.default == cls.p,
+            f"{cls.__name__}'s p = {cls.p} would be ignored. Write `p: float = {cls.p}`, under @dataclass.",
+        )
         require(0 <= x.p <= 1, f"{type(x).__name__}'s p is a chance from 0 to 1, and cannot be {x.p}.")
     return transforms
 

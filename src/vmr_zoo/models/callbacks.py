@@ -10,6 +10,7 @@ import torch
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from vmr_zoo.components import Plugin
 from vmr_zoo.data import MomentDataModule, checks, leaks
 from vmr_zoo.data.crops import usual_and_longest
 from vmr_zoo.data.matcher import Matcher
@@ -47,6 +48,12 @@ class DataChecks(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         require_one_loader(trainer.train_dataloader)
         model, dataset = cast("MomentModel", pl_module), dataset_of(trainer.train_dataloader)
+        require(
+            model.supervised
+            or not (dataset and any(x.has_targets and (x.crops or x.transforms) for x in dataset.parts)),
+            f"This data loader crops or transforms videos by their timestamps, which {type(model).__name__} must not "
+            "see. Give the trainer the DataModule.",
+        )
         for part in dataset.untransformed().parts if dataset else ():
             if part and isinstance(part.annotations[0], HighlightAnnotation):  # Before a loss meets no windows.
                 batch = collate([part[0]]).to(model.device)
@@ -114,6 +121,8 @@ class Provenance(Callback):
             prepared = checks.after_training(model.trained_on, model.preprocessing, data)
             model.trained_on = TrainingData.of(data, model.trained_on)
             self._record(model, prepared, data.dataset("train"))
+            if any(isinstance(x, Plugin) and x.pseudo_labels for x in model.modules()):
+                model.trained_on = replace(model.trained_on, pseudo_labels=True)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """For a bare data loader, which the trainer has opened by now."""

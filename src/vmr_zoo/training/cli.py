@@ -175,6 +175,8 @@ class RecipeCLI(LightningCLI):
         if data.get("init_args.root"):
             for name, value in with_absolute_paths(vars(data.init_args)).items():
                 data.init_args[name] = value
+            if self.command != "fit" and data.init_args.get("weights") and not isinstance(data.init_args.root, list):
+                data.init_args.weights = None  # A mixture's config may score one of its data sets.
 
     # The steps
 

@@ -80,6 +80,7 @@ class NoiseMask(DenoiserPlugin):
         self._awaits_weights = self.frozen
         self.register_load_state_dict_post_hook(_weights_arrived)
         if trained:
+            self.pseudo_labels = bool((source := trained.metadata.trained_on) and source.pseudo_labels)
             try:
                 self.load_state_dict(trained.weights_of(self, "network."))
             except (KeyError, RuntimeError):

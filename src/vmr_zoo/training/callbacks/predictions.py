@@ -1,22 +1,29 @@
 """Writing a run's answers, and the zip file of them that QVHighlights' evaluation server takes."""
 
 import logging
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from lightning import Callback, LightningModule, Trainer
 
+from vmr_zoo.annotations import write_predictions
 from vmr_zoo.data import QVHighlights
+from vmr_zoo.data.mixed import MixedDataset, under_name
+from vmr_zoo.data.mixture import Mixture
 from vmr_zoo.errors import InputError
 from vmr_zoo.files import atomic
 from vmr_zoo.metrics.corpus import corpus_scores
+from vmr_zoo.metrics.evaluator import Results
 from vmr_zoo.metrics.scoring import means
 from vmr_zoo.metrics.tables import print_corpus_scores
 from vmr_zoo.models import MomentModel
 from vmr_zoo.training import runs
 from vmr_zoo.training.corpus import CorpusSearch
 from vmr_zoo.training.results import write_results
+from vmr_zoo.types import Answer
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +49,21 @@ class PredictionWriter(Callback):
                     means(corpus_scores([x for x in results if x[0].windows and not x[0].has_no_moment]))
                 )
             write_results(self.run, self.split, results, model.reported_metrics)
+            if isinstance(data := model.datamodule, Mixture):
+                self._write_each(data.dataset(self.split), {x.qid: answer for x, answer in results})
             log.info(f"Wrote answers to {len(results)} queries to {self.run / runs.predictions_file(self.split)}")
 
     on_validation_end = on_predict_end = on_test_end
+
+    def _write_each(self, dataset: MixedDataset, answers: Mapping[int | str, Answer]) -> None:
+        """For each data set, a file with its own ids, such as `predictions.NAME.jsonl`."""
+        results: dict[str, Results] = defaultdict(list)
+        for name, part in zip(dataset.names, dataset.parts, strict=True):
+            results[name] += [
+                (x, answers[qid]) for x in part.annotations if (qid := under_name(name, x).qid) in answers
+            ]
+        for name, own in results.items():
+            write_predictions((self.run / runs.predictions_file(self.split)).with_suffix(f".{name}.jsonl"), own)
 
 
 def write_submission(trainer: Trainer, data: QVHighlights, run: Path) -> None:

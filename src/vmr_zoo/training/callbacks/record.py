@@ -82,9 +82,7 @@ class RunRecord(Callback):
         checkpoint[TRAINING] = self.record["training"]
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.started, model = time.monotonic(), cast(MomentModel, pl_module)
-        data, trained = model.datamodule, model.trained_on
-        learns_here = stage == "fit" or not (trained or model.video_dim)  # A fixed span is fitted on the spot.
+        self.started, data = time.monotonic(), cast(MomentModel, pl_module).datamodule
         self._write(
             trainer,
             device=device_name(trainer),
@@ -93,9 +91,6 @@ class RunRecord(Callback):
             processes=trainer.world_size,
             parameters=sum(x.numel() for x in pl_module.parameters()),
             seen_videos={split: len(vids) for split, vids in data.seen_videos.items() if vids} if data else {},
-            pseudo_labels=bool(
-                (trained and trained.pseudo_labels) or (learns_here and data and data.has_pseudo_labels)
-            ),
         )
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
@@ -128,6 +123,7 @@ class RunRecord(Callback):
             seconds = round(time.monotonic() - self.started, 1)
             if self.trains_whole:
                 self.record["training_seconds"] = seconds
+            self.record["pseudo_labels"] = _has_pseudo_labels(cast(MomentModel, pl_module))
             self._write(trainer, scan_backends=scan_backends(pl_module), finished=True, seconds=seconds)
 
     def _write(self, trainer: Trainer, **facts: Any) -> None:
@@ -135,3 +131,10 @@ class RunRecord(Callback):
         if trainer.is_global_zero:
             with atomic(self.path) as draft:
                 draft.write_text(json.dumps(self.record, indent=2) + "\n", encoding="utf-8")
+
+
+def _has_pseudo_labels(model: MomentModel) -> bool:
+    """A blind baseline with no checkpoint is fitted on the spot."""
+    if model.trained_on:
+        return model.trained_on.pseudo_labels
+    return bool(not model.video_dim and model.datamodule and model.datamodule.has_pseudo_labels)
