@@ -37,6 +37,7 @@ RELEASED_PAGES = sorted(ROOT.glob("tests/released/*/examples/*.md"))
 CLAIMS = {
     "README": r"R1@0\.5 +(100|9\d)\.\d\d +[12]\d\.\d\d(?s:.*)\\toprule",
     "get_started": r"drnet_plus_small .* \[\+[5-9]\d\.(?s:.*)Moment\(start=",
+    "stages": r"ensemble\.jsonl(?s:.*)\(trained on pseudo-labels\) +2 .* \[\+[1-9]\d\.",
     "own_data": r"No problem was found(?s:.*) 1 +vms_small +1 .*\n +2 +fixed_span +1 (?s:.*)No problem was found",
 }
 

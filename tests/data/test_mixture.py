@@ -151,6 +151,22 @@ def test_earlier_videos_are_known_after_a_change_of_features(roots, vmr_zoo):
     assert result.status == 1 and "training videos" in result.err
 
 
+@pytest.mark.parametrize("streams", [("[audio, video]", "[video]"), ("[video]", "[audio, video]")])
+def test_earlier_videos_are_known_under_other_sentences_after_a_stream_has_come_or_gone(streams, roots, vmr_zoo):
+    root = roots[0]
+    (root / "audio").mkdir()
+    for file in root.glob("video/*"):
+        np.savez(root / "audio" / file.name, features=np.load(file)["features"][:, :5])
+    (root / "reworded.jsonl").write_text((root / "train.jsonl").read_text().replace('"a ', '"now a '))
+    flags = [*TINY, "--data.root=a", "--data.text_features=false", "--data.video_features"]
+    assert vmr_zoo("fit", *flags, streams[0]).status == 0
+    flags += [streams[1], "--init_from=runs/drnet_small/version_0/best.ckpt"]
+    fair = vmr_zoo("fit", *flags)
+    assert fair.status == 0 and "another order" not in fair.err, fair.err
+    leaking = vmr_zoo("fit", *flags, "--data.train_labels=test.jsonl", "--data.test_labels=reworded.jsonl")
+    assert leaking.status == 1 and "6 of the test split's 6 videos" in leaking.err
+
+
 def test_training_videos_are_known_by_their_sentences_in_other_features_of_the_same_width(tmp_path):
     write_synthetic_data(tmp_path / "a", (9, 2, 9), video_dim=12, text_dim=8)  # It has just 16 sentences.
     roots = [tmp_path / "a"]

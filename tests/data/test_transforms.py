@@ -119,6 +119,14 @@ def test_splicing_moves_a_moment_from_the_start_and_keeps_the_length():
     assert {x.annotation.windows[0][0] for x in spliced} >= {*range(16)}
 
 
+def test_a_crop_of_rated_clips_keeps_a_highlight():
+    rated = tuple((float(n in (0, 29)),) for n in range(30))
+    record = HighlightAnnotation(0, "v", "dog", 30.0, clip_ratings=rated, domain="dog")
+    sample = RAW(record, torch.arange(30.0)[:, None], torch.ones(1, 1))
+    crops = [changed(sample, [Crop(p=1)], seed) for seed in range(50)]
+    assert all(x.ratings.any() for x in crops) and {x.ratings[0].item() for x in crops} == {0, 1}
+
+
 def test_with_no_windows_splicing_keeps_the_whole_video():
     rng = np.random.default_rng(2)
     for seed in range(30):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 
 from vmr_zoo import InputError, ensemble, load, report
@@ -143,6 +144,30 @@ def test_a_users_transform_needs_trust_in_a_stored_config_and_its_source_counts(
     assert "source" not in tiny("test").err
     stored = vmr_zoo("fit", "--config", RUNS / "version_0/config.yaml")
     assert stored.status == 1 and "--trust own_transforms" in stored.err and "own_transforms" not in sys.modules
+
+
+def test_another_recipe_keeps_its_settings_or_at_another_width_how_it_answers_and_learns(tiny, vmr_zoo, data_folder):
+    tiny("fit", "--model.round_to=2")
+    start = f"--init_from={RUNS}/version_0/best.ckpt"
+    tiny("fit", start, recipe="drnet_plus_small")
+    flags = ["--config=drnet_plus_small", "--data.root", data_folder, "--trainer.max_epochs=1"]
+    assert vmr_zoo("fit", *flags, start).status == 0
+    alike, narrower = (load(f"runs/drnet_plus_small/version_{n}/last.ckpt") for n in (0, 1))
+    assert [type(x.network.head).__name__ for x in (alike, narrower)] == ["TemporalMapHead", "DenseHead"]
+    for model in (alike, narrower):
+        assert model.hparams.hidden_dim == 16 and model.postprocessor.round_to is None
+        assert model.hparams.optimizer["init_args"]["lr"] == 1.5e-3
+
+
+def test_lightnings_average_may_not_lose_the_vocabulary(tiny):
+    words = "--data.text_features=false"
+    assert "--config ema" in tiny("fit", words, "--trainer.callbacks+=EMAWeightAveraging", status=1).err
+    tiny("fit", words)
+    (path,) = RUNS.glob("*/best.ckpt")
+    checkpoint = torch.load(path, weights_only=True)
+    checkpoint["state_dict"]["network.embedding.words._extra_state"] = torch.zeros(0, dtype=torch.uint8)
+    torch.save(checkpoint, path)
+    assert "lost its vocabulary" in tiny("test", words, status=1).err
 
 
 @pytest.mark.slow

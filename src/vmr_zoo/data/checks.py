@@ -1,7 +1,6 @@
 """How the data at hand differs from a model's training data, in sentences about "the model"."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from vmr_zoo.data.datamodule import MomentDataModule
@@ -9,10 +8,9 @@ from vmr_zoo.data.features import FeatureStore
 from vmr_zoo.data.glove import GloVeStore
 from vmr_zoo.data.layout import GLOVE, GLOVE_FILE
 from vmr_zoo.data.mixture import Data
-from vmr_zoo.data.provenance import Features, TrainingData, labels_hash, sample_hashes
+from vmr_zoo.data.provenance import Features, TrainingData, labels_hash
 from vmr_zoo.data.samples import Preprocessing, clip_mismatch
 from vmr_zoo.data.streams import CLIP_TEXT, canonical_name
-from vmr_zoo.errors import InputError
 
 _SAMPLED_VIDEOS = 16
 
@@ -62,7 +60,7 @@ def other_features(trained: TrainingData | None, prepared: Preprocessing, data: 
         if data.needs.text and trained.text and data.text_stream and _has_probed_queries(trained, data):
             pairs.append((trained.text, data.text_stream))
         for theirs, stream in pairs:
-            if same_values(theirs, stream.store) is False:
+            if theirs.matches(stream.store) is False:
                 yield f"{stream.store.path} holds other values than the model was trained on."
 
 
@@ -84,12 +82,12 @@ def renamed_features(trained: TrainingData, data: MomentDataModule) -> Iterator[
     """Features under other names, whose values do not show them to be the same, as another data set's cannot."""
     if data.needs.video and trained.video:
         streams = zip(trained.video, data.video_names, data.video_streams, strict=False)
-        renamed = any(theirs.name != name and not same_values(theirs, x.store) for theirs, name, x in streams)
+        renamed = any(theirs.name != name and not theirs.matches(x.store) for theirs, name, x in streams)
         if renamed or len(trained.video) != len(data.video_names):
             names = listed([x.name for x in trained.video])
             yield f"The model was trained on the video streams {names}, but reads {listed(data.video_names)} here."
     if data.needs.text and trained.text and data.text_stream and trained.text.name != data.text_name:
-        known = _has_probed_queries(trained, data) and same_values(trained.text, data.text_stream.store)
+        known = _has_probed_queries(trained, data) and trained.text.matches(data.text_stream.store)
         if not known:
             yield f"The model was trained on {_text(trained.text.name)}, but reads {_text(data.text_name)} here."
 
@@ -123,19 +121,9 @@ def training_split_differences(trained: TrainingData, data: Data) -> Iterator[st
 
 def _positions(trained: Sequence[Features], name: str, store: FeatureStore) -> list[int]:
     """Where this stream stood in training."""
-    by_values = [position for position, x in enumerate(trained) if same_values(x, store)]
+    by_values = [position for position, x in enumerate(trained) if x.matches(store)]
     by_name = [position for position, x in enumerate(trained) if x.name == name]
     return by_values or by_name or [position for position, x in enumerate(trained) if x.name == canonical_name(name)]
-
-
-def same_values(trained: Features, store: FeatureStore) -> bool | None:
-    """None if the store has none of the probed arrays, as another data set's has not."""
-    verdicts = []
-    for probes in trained.all_probes:
-        with suppress(InputError):  # A run that needs a damaged file will say so.
-            if found := sample_hashes(store, probes):
-                verdicts.append(found.items() <= probes.items())
-    return max(verdicts, default=None)
 
 
 def _text(name: str | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from vmr_zoo.data.checks import is_training_data, same_values
+from vmr_zoo.data.checks import is_training_data
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.mixed import SplitDataset
 from vmr_zoo.data.mixture import Data
@@ -44,7 +44,7 @@ def _with_their_sentences(trained: TrainingData, records: Sequence[Annotation]) 
 
 def _shares_ids(trained: TrainingData, data: MomentDataModule) -> bool:
     """Whether an id may mean here what it meant in training. Unrelated data sets may both have a `v0`."""
-    same = same_values(trained.video[0], data.video_streams[0].store) if trained.video and data.needs.video else None
+    same = trained.video[0].matches(data.video_streams[0].store) if trained.video and data.needs.video else None
     return same is not False or is_training_data(trained, data)
 
 

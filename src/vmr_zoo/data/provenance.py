@@ -87,6 +87,15 @@ class Features:
     def all_probes(self) -> list[dict[str, str]]:
         return [self.probes, *self.other_probes]
 
+    def matches(self, store: FeatureStore) -> bool | None:
+        """Whether it has the same values. None if it has none of the probed arrays, as another data set's has not."""
+        verdicts = []
+        for probes in self.all_probes:
+            with suppress(InputError):  # A run that needs a damaged file will say so.
+                if found := sample_hashes(store, probes):
+                    verdicts.append(found.items() <= probes.items())
+        return max(verdicts, default=None)
+
     def with_probes(self, others: Iterable[dict[str, str]]) -> Self:
         distinct = {digest(x): x for x in (*self.all_probes, *others)}
         return replace(self, other_probes=[*distinct.values()][1:])
@@ -103,6 +112,8 @@ class TrainingData:
         queries: A short hash of each query's video and sentence, joined. They include those of earlier training.
         vids: Likewise for the ids of a benchmark's videos, which mean the same wherever they occur.
         contents: Likewise for the first stream of any other data set's videos.
+        local_vids: Likewise for those videos' ids. They join `vids` if training goes on with the same data set's other
+            streams, which `contents` cannot tell.
         changed_features: Whether earlier training read another first stream, so that `contents` cannot tell its videos.
         pseudo_labels: Whether any of the training was on a model's predictions.
     """
@@ -114,20 +125,20 @@ class TrainingData:
     queries: str = field(default="", repr=False)
     vids: str = field(default="", repr=False)
     contents: str = field(default="", repr=False)
+    local_vids: str = field(default="", repr=False)
     changed_features: bool = False
     pseudo_labels: bool = False
 
     @classmethod
     def of(cls, data: "Data", earlier: Self | None = None) -> Self:
-        records = [x for member in data.members for x in member.dataset("train").annotations]
-        whole = cls._united([*map(cls._of_member, data.members)], earlier, records)
+        whole = cls._united([*map(cls._of_member, data.members)], earlier, data.dataset("train"))
         return replace(whole, labels=labels_hash(data.annotations("train")), features=data.features_hash("train"))
 
     @classmethod
     def of_dataset(cls, dataset: "SplitDataset", earlier: Self | None = None) -> Self:
         """As far as a bare data loader tells. Its streams go by the names of their folders."""
         records = [x for part in dataset.parts for x in part.annotations]
-        return replace(cls._united([*map(cls._of_part, dataset.parts)], earlier, records), labels=labels_hash(records))
+        return replace(cls._united([*map(cls._of_part, dataset.parts)], earlier, dataset), labels=labels_hash(records))
 
     @classmethod
     def _of_member(cls, data: "MomentDataModule") -> Self:
@@ -140,6 +151,7 @@ class TrainingData:
             labels="",
             vids=_joined(map(_id_key, vids) if published else ()),
             contents=_joined(() if published else data.content_keys(vids).values()),
+            local_vids=_joined(() if published else map(_id_key, vids)),
             pseudo_labels=data.has_pseudo_labels,
         )
 
@@ -153,13 +165,15 @@ class TrainingData:
             text=None if text is None else _text(None, dataset, text),
             labels="",
             contents=_joined(content_keys(dataset.video[0], vids).values() if dataset.video else ()),
+            local_vids=_joined(map(_id_key, vids)),
             pseudo_labels=dataset.has_pseudo_labels,
         )
 
     @classmethod
-    def _united(cls, parts: Sequence[Self], earlier: Self | None, records: Sequence[Annotation]) -> Self:
+    def _united(cls, parts: Sequence[Self], earlier: Self | None, dataset: "SplitDataset") -> Self:
         """The first part's features, with all that any part or the earlier training has seen."""
         first, earlier = parts[0], earlier or cls((), None, "")
+        records = [x for part in dataset.parts for x in part.annotations]
         # The same queries with other values are features that were extracted again, and replace the old.
         is_again = 2 * len(earlier.seen(records)) >= len(records)
 
@@ -169,7 +183,10 @@ class TrainingData:
             return ours[0].with_probes([*(x.probes for x in ours), *before])
 
         streams = [(x.video[0].name, x.video[0].width) for x in (first, earlier) if x.video]
-        everything = [*parts, earlier]
+        everything, is_changed = [*parts, earlier], len({*streams}) > 1
+        stores = (store for part in dataset.parts for store in part.video)
+        if is_changed and any(x.matches(store) for store in stores for x in earlier.video):
+            everything.append(replace(earlier, vids=earlier.local_vids))
         return cls(
             video=tuple(probed(x, earlier.video) for x in zip(*(x.video for x in parts), strict=True)),
             text=first.text and probed([x.text for x in parts if x.text], [earlier.text]),
@@ -177,7 +194,8 @@ class TrainingData:
             queries=_joined([*_parted(earlier.queries), *map(_key, records)]),
             vids=_joined(key for x in everything for key in _parted(x.vids)),
             contents=_joined(key for x in everything for key in _parted(x.contents)),
-            changed_features=earlier.changed_features or len({*streams}) > 1,
+            local_vids=_joined(key for x in everything for key in _parted(x.local_vids)),
+            changed_features=earlier.changed_features or is_changed,
             pseudo_labels=any(x.pseudo_labels for x in everything),
         )
 

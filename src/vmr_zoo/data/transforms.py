@@ -54,7 +54,7 @@ class Transform:
 
 @dataclass
 class Crop(Transform):
-    """Keeps a random stretch of the video that holds all the ground-truth windows.
+    """Keeps a random stretch of the video that holds all the ground-truth windows, or else a best-rated clip.
 
     Args:
         most: The largest share of the video to cut off.
@@ -171,6 +171,9 @@ def _around_windows(sample: Sample, most: float, rng: Generator) -> Sample:
     clips, seconds, windows = len(sample.video), sample.clip_seconds, sample.annotation.windows
     first = min([int(start / seconds) for start, _ in windows] + [clips - 1])
     stop = min(max((math.ceil(end / seconds) for _, end in windows), default=0), clips)
+    if not windows and sample.ratings is not None:  # It keeps one of the best clips, or it might have no highlight.
+        first = int(rng.choice(np.flatnonzero(sample.ratings == sample.ratings.max())))
+        stop = first + 1
     size = int(rng.integers(max(stop - first, math.ceil((1 - most) * clips)), clips + 1))
     return sample.cropped(int(rng.integers(max(stop - size, 0), min(first, clips - size) + 1)), size)
 

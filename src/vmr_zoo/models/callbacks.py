@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor
 
 from vmr_zoo.components import Plugin
@@ -36,6 +37,11 @@ class DataChecks(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         model = cast("MomentModel", pl_module)
         check_precision(trainer)
+        averages = any(isinstance(x, WeightAveraging) for x in trainer.callbacks)  # type: ignore[attr-defined]
+        require(
+            not (stage == "fit" and averages and model.word_embeddings),
+            "Lightning's WeightAveraging would lose the model's vocabulary. Use --config ema, or the zoo's EMA.",
+        )
         if data := model.datamodule:
             model.check_widths(model.video_dim and data.video_dim, model.text_dim and data.text_dim)
 
@@ -66,6 +72,10 @@ class DataChecks(Callback):
         require_one_loader(loader := _scored_loader(trainer))
         if stage == "fit":
             return
+        require(
+            not model.trained_on or all(x.vocabulary for x in model.word_embeddings.values()),
+            "The model has lost its vocabulary, as under Lightning's WeightAveraging. Train it with --config ema.",
+        )
         if data := model.datamodule:
             check_data(model, data, stage)
             check_leaks(model, data, stage)
@@ -243,6 +253,8 @@ def _differences(
         raise InputError(problem)
     if stage != "fine-tune":
         check_features(trained, prepared, data)
+    if trained and len(trained.video) != len(data.video_names):  # A stream has come or gone.
+        problem = None
     if trained and trained.is_converted and not problem:
         return [*checks.converted_differences(trained, prepared, data, stage)]
     return [problem] if problem else [*checks.renamed_features(trained, data)] if trained else []

@@ -113,6 +113,10 @@ class RecipeCLI(LightningCLI):
             results = getattr(self.trainer, self.command)(self.model, datamodule=self.datamodule, **options)
             if self.command == "predict" and isinstance(self.datamodule, QVHighlights):
                 write_submission(self.trainer, self.datamodule, self.run.folder)
+            elif self.command == "predict" and any(isinstance(x, QVHighlights) for x in self.datamodule.members):
+                log.warning(
+                    "For QVHighlights' submission.zip, give its --data.root alone, and the model's --ckpt_path."
+                )
         if self.command in ("validate", "test") and self.trainer.is_global_zero:
             (split,) = self.datamodule.splits(self.command)
             if results and any(f"{split}/{name}" in results[0] for name in self.model.reported_metrics):

@@ -81,6 +81,13 @@ class StartingPoint:
             return layers.model_settings()
 
         saved = {name: x for name, x in self.stored.settings.items() if name not in WIDTHS}
+        if self.fine_tuning and in_zoo(theirs.__module__) and (other := self._other_recipe(layers)):
+            recipes = completed(cls, layers.model_settings())
+            if recipes.get("hidden_dim") == saved.get("hidden_dim"):
+                log.info(f"The checkpoint is of the recipe {other}, so the model keeps this recipe's settings.")
+                return layers.model_settings()
+            # Nothing would fit the recipe's sizes. How answers are ranked and rounded still belongs to its data.
+            saved |= {name: recipes[name] for name in ("postprocessor", "optimizer") if name in recipes}
         saved = accepted(cls, saved) if issubclass(theirs, cls) else carried_over(theirs, cls, saved)
         if self._gains_text_features(data):
             saved = _without_glove(saved)
@@ -99,6 +106,11 @@ class StartingPoint:
         if self.fine_tuning:
             log.info("The model has the checkpoint's settings, except where a flag or an overlay changes them.")
         return settings
+
+    def _other_recipe(self, layers: Layers) -> str | None:
+        """The name of the one that trained the checkpoint, if this run names another."""
+        theirs, ours = self.training and self.training["settings"].get("recipe"), layers.recipe
+        return str(theirs) if theirs and ours and ours.values.get("recipe") not in (None, theirs) else None
 
     def widths(self, cls: type, data: Data, config: Namespace) -> Settings:
         """The data's. A model that was trained without some features opens none, unless fine-tuning asks for them."""

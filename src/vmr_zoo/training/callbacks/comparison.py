@@ -56,7 +56,7 @@ class BaselineComparison(Callback):
             return
         qids = {x.qid for x, _ in model.results if x.is_labelled}
         shown = [x for x in dict.fromkeys([self.monitor, "val/mAP", "val/R1@0.5", "val/R1@0.7"]) if x in self.best]
-        of_each = (x.replace("/", f"/{name}/", 1) for name in data.scored_names for x in shown)
+        of_each = (x.replace("/", f"/{name}/", 1) for name in data.scored_names for x in shown if data.scored_names[1:])
         shown = [*dict.fromkeys([*shown, *(x for x in of_each if x in self.best)])]
         if not (qids and (rows := [name for name in shown if name != LOSS])):
             return
