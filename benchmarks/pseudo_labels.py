@@ -20,7 +20,7 @@ _METRICS = ["R1@0.5", "R1@0.7", "mAP"]
 _WEAK, _SUPERVISED = "--config=ddcnet_plus_small", "--config=drnet_plus_small"
 _CAUTIOUS = "--config=ema", "--model.input_dropout=0.7"
 _NO_VALIDATION = "--trainer.limit_val_batches=0"
-_TRANSFORMS = "--data.transforms=[Splice, DropWords]"
+_TRANSFORMS = "--data.transforms=[{class_path: Splice, p: 0.5}, DropWords]"
 _ON_FEW = *_CAUTIOUS, "--model.dropout=0.3", "--model.head.evidence_weight=12"
 _ALONE = *_ON_FEW, _TRANSFORMS, "--trainer.max_epochs=24"
 _PRETRAINING = *_CAUTIOUS, _TRANSFORMS, "--trainer.max_epochs=10", "--data.min_score=0.35"

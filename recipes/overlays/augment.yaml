@@ -1,5 +1,5 @@
-# Crop, speed up or slow down, and splice the training videos, and drop words from the sentences.
-# docs/results.md has what that gains, and where.
+# Shift, crop, speed up or slow down, and splice the training videos, and drop words from the sentences.
+# The model then learns no prior on a moment's position. docs/results.md has what that gains, and what it costs.
 data:
   init_args:
-    transforms: [Crop, Speed, Splice, DropWords]
+    transforms: [Shift, Crop, Speed, Splice, DropWords]

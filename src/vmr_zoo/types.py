@@ -222,15 +222,29 @@ class Sample(NamedTuple):
 
     def between(self, before: Tensor, after: Tensor) -> Self:
         """With (clips, video_dim) others on each side, which lie in no window and have a rating of 0."""
-        whole, seconds, covered = self.annotation, self.clip_seconds, self.covered
+        whole, seconds = self.annotation, self.clip_seconds
         video, offset = torch.cat([before, self.all_clips, after]), len(before) * seconds
         duration, windows = offset + whole.duration, whole.windows
-        if len(after):  # A window that runs past the video's own clips must not reach into the others.
-            duration = len(video) * seconds
-            windows = tuple((a if a < covered else covered - seconds, min(b, covered)) for a, b in windows)
-        own = self.ratings_at((torch.arange(len(self.all_clips)) + 0.5) * seconds)
-        spans, ratings = even_spans(len(video), len(video) * seconds), F.pad(own, (len(before), len(after)))
+        if len(after):
+            duration, windows = len(video) * seconds, self._windows_on_clips()
+        spans = even_spans(len(video), len(video) * seconds)
+        ratings = F.pad(self._clip_ratings(), (len(before), len(after)))
         return self._showing(video, spans, duration, ((offset + a, offset + b) for a, b in windows), ratings)
+
+    def rotated(self, first: int) -> Self:
+        """The video from this clip on, and then its beginning. A window that this would divide is refused."""
+        whole, clips, seconds, covered = self.annotation, len(self.all_clips), self.clip_seconds, self.covered
+        cut, windows = first * seconds, []
+        for start, end in self._windows_on_clips():
+            is_later = start + end > 2 * cut
+            start, end = (x - cut + (0 if is_later else covered) for x in (start, end))
+            require(
+                0 < first < clips and start > -1e-3 * seconds and end < covered + 1e-3 * seconds,
+                f"Video {whole.vid} cannot begin at clip {first} of {clips}, which lies within a window or outside.",
+            )
+            windows.append((max(start, 0), min(end, covered)))
+        video, ratings = self.all_clips.roll(-first, 0), self._clip_ratings().roll(-first)
+        return self._showing(video, even_spans(clips, covered), covered, windows, ratings)
 
     def pooled(self, most: int) -> Self:
         """With its clips averaged, if they are more than `most`."""
@@ -240,6 +254,14 @@ class Sample(NamedTuple):
         return self._replace(
             video=pool_clips(self.video, most), clip_spans=spans, ratings=self.ratings_at(spans.mean(-1))
         )
+
+    def _windows_on_clips(self) -> tuple[tuple[float, float], ...]:
+        """One that runs past the last clip must not reach into clips that are put after it."""
+        end, last = self.covered, self.covered - self.clip_seconds
+        return tuple((a if a < end else last, min(b, end)) for a, b in self.annotation.windows)
+
+    def _clip_ratings(self) -> Tensor:
+        return self.ratings_at((torch.arange(len(self.all_clips)) + 0.5) * self.clip_seconds)
 
     def _showing(
         self, video: Tensor, spans: Tensor, duration: float, windows: Iterable[tuple[float, float]], ratings: Tensor

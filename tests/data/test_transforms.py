@@ -11,7 +11,7 @@ import torch
 from lightning import Trainer
 
 from vmr_zoo import DRNet, InputError
-from vmr_zoo.data import Crop, DropWords, MomentDataModule, Speed, Splice, Transform
+from vmr_zoo.data import Crop, DropWords, MomentDataModule, Shift, Speed, Splice, Transform
 from vmr_zoo.data.samples import Needs, Preprocessing, collate
 from vmr_zoo.data.transforms import transformed
 from vmr_zoo.types import Annotation, HighlightAnnotation
@@ -19,11 +19,12 @@ from vmr_zoo.types import Annotation, HighlightAnnotation
 RAW = Preprocessing(scale_video=False, scale_text=False)
 EACH = {
     "crop": [Crop(p=1)],
+    "shift": [Shift()],
     "speed": [Speed(p=1, most=3)],
     "splice": [Splice(p=1)],
     "words": [DropWords(rate=0.5)],
-    "all": [Crop(), Speed(), Splice(), DropWords()],
-    "reversed": [DropWords(), Splice(), Speed(), Crop()],
+    "all": [Shift(), Crop(), Speed(), Splice(), DropWords()],
+    "reversed": [DropWords(), Splice(), Speed(), Crop(), Shift()],
 }
 
 
@@ -73,7 +74,7 @@ def test_the_clips_inside_a_window_are_still_that_windows(name, on_grid, prepare
                 assert {*inside(new, after)} <= {(0, len(old.video) - 1)}
                 continue
             theirs, ours = inside(old, before), inside(new, after)
-            if name in ("crop", "splice", "words"):
+            if name in ("crop", "shift", "splice", "words"):
                 assert ours == theirs
                 continue
             # A repeated clip that a window's end divides may fall on both sides of it.
@@ -107,6 +108,10 @@ def test_the_samples_own_methods_on_paper():
     assert shown(sample.resampled(3)) == ([1, 3, 5], ((2, 4),), 6)
     assert shown(sample.resampled(9)) == ([0, 1, 1, 2, 3, 3, 4, 5, 5], ((6, 12),), 18)
     assert shown(sample.between(-torch.ones(2, 1), -torch.ones(1, 1))) == ([-1, -1, *range(6), -1], ((8, 12),), 18)
+    assert shown(sample.rotated(1)) == ([1, 2, 3, 4, 5, 0], ((2, 6),), 12)
+    assert shown(sample.rotated(4)) == ([4, 5, 0, 1, 2, 3], ((8, 12),), 12)
+    with pytest.raises(InputError, match="within a window"):
+        sample.rotated(3)
     with pytest.raises(InputError, match="6 clips has no 4 clips from clip 3"):
         sample.cropped(3, 4)
 
@@ -205,7 +210,7 @@ def test_an_inconsistent_sample_is_refused(change, message, data_folder):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ("crop", "no transform. Give one of Crop, Speed"),
+        ("crop", "no transform. Give one of Crop, Shift"),
         ([{"p": 1}], "no transform"),
         (["torch.nn.Dropout"], "must be a subclass"),
         ([{"class_path": "Crop", "mots": 0.5}], "Did you mean most"),
@@ -248,7 +253,9 @@ def test_other_videos_never_have_the_sentence(data_folder):
 
 def test_a_weakly_supervised_models_samples_do_not_depend_on_the_timestamps(data_folder, caplog):
     def samples():
-        data = MomentDataModule(data_folder, transforms=[Crop(p=1), Speed(p=1), Splice(p=1), DropWords(), Noise()])
+        data = MomentDataModule(
+            data_folder, transforms=[Crop(p=1), Shift(), Speed(p=1), Splice(p=1), DropWords(), Noise()]
+        )
         data.needs = Needs(windows=False)
         return collate([data.dataset("train")[n, n] for n in range(12)])
 
@@ -266,7 +273,11 @@ def test_a_transform_that_can_do_nothing_is_named(data_folder, caplog):
         np.savez(file, last_hidden_state=np.ones((1, 8)))
     rows = map(json.loads, (data_folder / "train.jsonl").read_text().splitlines())
     (data_folder / "train.jsonl").write_text("\n".join(json.dumps(x | {"query": "dog"}) for x in rows))
-    assert MomentDataModule(data_folder, transforms=EACH["all"]).dataset("train").transforms == [Crop(), Speed()]
+    assert MomentDataModule(data_folder, transforms=EACH["all"]).dataset("train").transforms == [
+        Shift(),
+        Crop(),
+        Speed(),
+    ]
     assert "same sentences" in caplog.text and "one vector a sentence" in caplog.text
 
 

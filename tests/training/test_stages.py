@@ -124,7 +124,7 @@ def test_a_run_is_stored_found_and_labelled_by_its_transforms(tiny):
     tiny("fit", "--data.transforms=[Crop]", "--data.transforms+={class_path: Speed, most: 2}")
     tiny("fit")
     stored = yaml.safe_load((RUNS / "version_0/config.yaml").read_text())["data"]["init_args"]["transforms"]
-    assert stored[1] == {"class_path": "vmr_zoo.data.Speed", "init_args": {"p": 0.5, "most": 2.0}}
+    assert stored[1] == {"class_path": "vmr_zoo.data.Speed", "init_args": {"p": 0.3, "most": 2.0}}
     assert "version_0" in tiny("test", "--data.transforms=[Crop, {class_path: Speed, most: 2}]").err.splitlines()[0]
     assert "No finished run" in tiny("test", "--config=augment", status=1).err
     tiny("test")

@@ -14,7 +14,7 @@ from vmr_zoo.data.benchmarks import (
 from vmr_zoo.data.datamodule import MomentDataModule
 from vmr_zoo.data.glove import glove_features
 from vmr_zoo.data.synthetic import write_synthetic_data
-from vmr_zoo.data.transforms import Crop, DropWords, Speed, Splice, Transform
+from vmr_zoo.data.transforms import Crop, DropWords, Shift, Speed, Splice, Transform
 
 __all__ = [
     "ActivityNetCaptions",
@@ -25,6 +25,7 @@ __all__ = [
     "DropWords",
     "MomentDataModule",
     "QVHighlights",
+    "Shift",
     "Speed",
     "Splice",
     "TACoS",

@@ -77,8 +77,8 @@ class MomentDataModule(BaseDataModule):
             large batches also takes enough steps on little data.
         prefetch: Whether a thread makes the next batches during a trainer's step, and moves them to a CUDA device. By
             default it does, unless the trainer computes on the CPU. The results are the same.
-        transforms: What changes each training sample, in this order: "Crop", "Speed", "Splice", "DropWords", or any
-            `Transform` as a part or an object.
+        transforms: What changes each training sample, in this order: "Crop", "Shift", "Speed", "Splice", "DropWords",
+            or any `Transform` as a part or an object.
         min_score: With pseudo-labels, the least score of a moment that is trained on. The others' queries are left out.
         weights: With several roots, each one's share of the training samples. By default every query counts once.
 

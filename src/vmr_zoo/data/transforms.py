@@ -38,7 +38,7 @@ class Transform:
     p: float = 1.0
 
     def __call__(self, sample: Sample, rng: Generator, others: Iterator[Sample]) -> Sample:
-        """The changed sample. `Sample.cropped`, `resampled` and `between` move its labels along with its clips.
+        """The changed sample. `Sample.cropped`, `resampled`, `rotated` and `between` move its labels with its clips.
 
         Args:
             sample: For a weakly supervised model, it has no windows and no ratings.
@@ -61,7 +61,7 @@ class Crop(Transform):
     """
 
     p: float = 0.5
-    most: float = 0.7
+    most: float = 0.5
 
     def __post_init__(self) -> None:
         _require_share(self, "most")
@@ -72,7 +72,22 @@ class Crop(Transform):
     def why_idle(self, dataset: "MomentDataset") -> str | None:
         if not dataset.video:
             return _BLIND
-        return None if dataset.has_targets else "a cut that knows no timestamps could lose the moment"
+        return None if dataset.has_targets else "a cut that knows no timestamps could spoil the moment"
+
+
+@dataclass
+class Shift(Transform):
+    """Cuts the video outside its windows and swaps the two parts, so that a moment's position says nothing.
+
+    That takes a `p` near 1. At 0.8 a model still learns most of the data's prior on positions.
+    """
+
+    def __call__(self, sample: Sample, rng: Generator, others: Iterator[Sample]) -> Sample:
+        held = _clips_of_windows(sample)
+        cuts = [n for n in range(1, len(sample.video)) if not any(first < n < stop for first, stop in held)]
+        return sample.rotated(int(rng.choice(cuts))) if cuts else sample
+
+    why_idle = Crop.why_idle
 
 
 @dataclass
@@ -83,8 +98,8 @@ class Speed(Transform):
         most: The largest factor, either way. Its logarithm is drawn uniformly.
     """
 
-    p: float = 0.5
-    most: float = 1.5
+    p: float = 0.3
+    most: float = 1.25
 
     def __post_init__(self) -> None:
         require(self.most > 1, f"Speed's most must be above 1, but is {self.most}.")
@@ -109,7 +124,7 @@ class Splice(Transform):
         most: The largest share of the video's length that other videos supply.
     """
 
-    p: float = 0.5
+    p: float = 0.3
     most: float = 0.7
 
     def __post_init__(self) -> None:
@@ -167,13 +182,19 @@ def _require_share(transform: Transform, name: str) -> None:
     require(0 < value < 1, f"{type(transform).__name__}'s {name} must lie between 0 and 1, but is {value}.")
 
 
+def _clips_of_windows(sample: Sample) -> list[tuple[int, int]]:
+    """For each window, its first clip and the one after its last."""
+    clips, seconds = len(sample.video), sample.clip_seconds
+    return [
+        (min(int(a / seconds), clips - 1), min(math.ceil(b / seconds), clips)) for a, b in sample.annotation.windows
+    ]
+
+
 def _around_windows(sample: Sample, most: float, rng: Generator) -> Sample:
-    clips, seconds, windows = len(sample.video), sample.clip_seconds, sample.annotation.windows
-    first = min([int(start / seconds) for start, _ in windows] + [clips - 1])
-    stop = min(max((math.ceil(end / seconds) for _, end in windows), default=0), clips)
-    if not windows and sample.ratings is not None:  # It keeps one of the best clips, or it might have no highlight.
-        first = int(rng.choice(np.flatnonzero(sample.ratings == sample.ratings.max())))
-        stop = first + 1
+    clips, held = len(sample.video), _clips_of_windows(sample)
+    if not held and sample.ratings is not None:  # It keeps one of the best clips, or it might have no highlight.
+        held = [(best := int(rng.choice(np.flatnonzero(sample.ratings == sample.ratings.max()))), best + 1)]
+    first, stop = min(x for x, _ in held), max(x for _, x in held)
     size = int(rng.integers(max(stop - first, math.ceil((1 - most) * clips)), clips + 1))
     return sample.cropped(int(rng.integers(max(stop - size, 0), min(first, clips - size) + 1)), size)
 
@@ -192,7 +213,7 @@ def _clips_of(others: Iterator[Sample], count: int, like: Tensor, rng: Generator
 
 Transforms = Part | Transform | Sequence[Part | Transform] | None
 
-_BY_NAME = {x.__name__: x for x in (Crop, Speed, Splice, DropWords)}
+_BY_NAME = {x.__name__: x for x in (Crop, Shift, Speed, Splice, DropWords)}
 
 
 def transform_settings(given: Transforms) -> list[Any]:
@@ -270,7 +291,7 @@ def _copy(sample: Sample) -> Sample:
 def _consistent(sample: Sample, transform: Transform) -> Sample:
     name = type(transform).__name__
     require(isinstance(sample, Sample), f"{name} must return a Sample, not a {type(sample).__name__}.")
-    remedy = "Change the clips with Sample.cropped, resampled or between, which move the times and the labels too."
+    remedy = "Change the clips with a method such as Sample.cropped, which moves the times and the labels too."
     counts = {len(x) for x in (sample.video, sample.clip_spans, sample.ratings) if x is not None}
     require(len(counts) == 1 and 0 not in counts, f"{name} gave no clips, or not one span and rating each. {remedy}")
     record = sample.annotation
