@@ -79,7 +79,7 @@ class Crop(Transform):
 class Shift(Transform):
     """Cuts the video outside its windows and swaps the two parts, so that a moment's position says nothing.
 
-    That takes a `p` near 1. At 0.8 a model still learns most of the data's prior on positions.
+    That takes a `p` near 1, since the samples that stay as they are still teach the data's prior on positions.
     """
 
     def __call__(self, sample: Sample, rng: Generator, others: Iterator[Sample]) -> Sample:
