@@ -35,6 +35,7 @@ def fresh_compiler():
 def batch_for(make_batch):
     def make(model, *shapes):
         batch = make_batch(*shapes or SHAPES)
+        batch.preprocessing = model.preprocessing  # Its features are random, so they stand for any preparation.
         if model.preprocessing.pooled_sentence:
             batch.sentence_vector, batch.shared_columns = batch.text[:, 0, 4:].clone(), (4, 12)
         return batch

@@ -42,7 +42,7 @@ def padded(batch: Batch) -> Batch:
 
     names = "video", "video_mask", "clip_spans", "ratings", "text", "text_mask", "windows", "window_mask"
     changes: dict[str, Any] = {name: longer(getattr(batch, name)) for name in names}
-    return replace(batch, word_keys=longer(batch.sentence_keys()), samples=None, preprocessing=None, **changes)
+    return replace(batch, word_keys=longer(batch.sentence_keys()), samples=None, **changes)
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Compiler:
             return method(batch)
 
         options: dict[str, Any] = {"dynamic": False} | self.options
-        given = padded(batch)
+        given = replace(padded(batch), preprocessing=None)  # No graph should depend on it.
         shapes = key, *(getattr(x, "shape", None) for x in vars(given).values())
         self._calls[shapes] += 1
         # A replayed CUDA graph writes over its last results, so it cannot add to the gradients of the batch before.
