@@ -87,6 +87,15 @@ def test_a_file_with_the_ground_truth_beside_predictions_is_a_label_file(data_fo
     )
 
 
+@pytest.mark.parametrize("key", ["timestamps", "windows"])
+def test_labels_under_a_name_that_predictions_may_have_too_are_labels(key, data_folder):
+    true = MomentDataModule(data_folder).all_records
+    for file in data_folder.glob("*.jsonl"):
+        file.write_text(file.read_text().replace("relevant_windows", key))
+    data = MomentDataModule(data_folder)
+    assert not data.has_pseudo_labels and data.all_records == true
+
+
 def test_charades_still_validates_on_its_published_labels(benchmark_files, tmp_path, write_jsonl):
     benchmark_files("charades")
     true = CharadesSTA(tmp_path / "root")

@@ -18,6 +18,7 @@ from vmr_zoo.types import Annotation, Answer, CorpusMoment, Moment
 FORMAT_VERSION = 1
 
 WINDOWS, SALIENCY, CORPUS = "pred_relevant_windows", "pred_saliency_scores", "pred_corpus_moments"
+NOTES = "vmr_zoo_notes"  # In an ensemble's file, those that a report would give the runs of its members.
 
 # Best first. A label file's "text" and "description" are not among them, as they may be what a model wrote.
 _ALIASES = {
@@ -129,6 +130,12 @@ def query_objects(path: Path) -> Iterator[Row]:
             if "qid" not in names and "vid" in row and "query" in row:
                 row.setdefault("qid", location)
         yield location, row
+
+
+def first_object(path: Path) -> dict[str, Any]:
+    """That of the first query, with the file's own keys. It is empty if there is none."""
+    first = next(iter(_objects(path)), ("", None))[1]
+    return first if isinstance(first, dict) else {}
 
 
 def _objects(path: Path) -> Iterable[Row]:

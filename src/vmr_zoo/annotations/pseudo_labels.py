@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from vmr_zoo.annotations.checks import check_labels
-from vmr_zoo.annotations.predictions import WINDOWS, parse_predictions, query_objects
+from vmr_zoo.annotations.predictions import WINDOWS, first_object, parse_predictions
 from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
@@ -19,11 +19,10 @@ log = logging.getLogger(__name__)
 
 
 def holds_predictions(path: Path) -> bool:
-    """A file that has the ground truth beside its predictions is a label file."""
+    """By the zoo's own key alone, since `timestamps` may be labels, and with no ground truth beside it."""
     if path.suffix.lower() in (".jsonl", ".json"):
         with suppress(InputError):
-            first = next(query_objects(path), ("", None))[1]
-            return isinstance(first, dict) and WINDOWS in first and "relevant_windows" not in first
+            return WINDOWS in (first := first_object(path)) and "relevant_windows" not in first
     return False
 
 
