@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from vmr_zoo import InputError, ensemble, evaluate
+from vmr_zoo import InputError, ensemble, evaluate, report
 from vmr_zoo.annotations import read_predictions
 
 W, S, C = "pred_relevant_windows", "pred_saliency_scores", "pred_corpus_moments"
@@ -139,12 +139,14 @@ def test_no_file_is_written_over(files, vmr_zoo):
     assert rows(a) == [ROW] and "two prediction files" in vmr_zoo("ensemble", a, "--out", "new").err
 
 
-def test_the_notes_of_a_members_run_are_named(repository, tmp_path, caplog):
+def test_the_notes_of_a_members_run_reach_the_report(repository, tmp_path):
     run = Path(shutil.copytree(repository / "tests/released/74614ac/runs/drnet/version_1", tmp_path / "version_0"))
     record = json.loads((run / "run.json").read_text()) | {"seen_videos": {"test": 2}, "pseudo_labels": True}
     (run / "run.json").write_text(json.dumps(record))
-    ensemble([run / "predictions.jsonl"] * 2)
-    assert caplog.text.count("scored on training videos; trained on pseudo-labels") == 1
+    ensemble([run / "predictions.jsonl"] * 2, first := tmp_path / "first.jsonl")
+    ensemble([first] * 2, second := tmp_path / "second.jsonl")
+    notes = report([first, second], annotations=run / "test_labels.jsonl")["note"].tolist()
+    assert notes == ["scored on training videos; trained on pseudo-labels"] * 2
 
 
 @pytest.mark.realdata

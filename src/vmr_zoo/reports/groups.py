@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from vmr_zoo.annotations.predictions import NOTES, first_object
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import resolve, strictly
 from vmr_zoo.reports.lists import shown
@@ -59,9 +60,14 @@ class Group(NamedTuple):
 
     @classmethod
     def of_files(cls, label: str, files: Sequence[Path]) -> "Group":
-        """A file that still lies in its run's folder keeps that run's notes."""
+        """A file that still lies in its run's folder keeps that run's notes. An ensemble's holds its members'."""
         own = [(x.parent, y) for x in files for y in ("val", "test") if x.name == runs.predictions_file(y)]
-        return cls(label, files=files, notes=[x for run, split in own if runs.is_run(run) for x in _notes(run, split)])
+        notes = [x for run, split in own if runs.is_run(run) for x in _notes(run, split)]
+        for file in filter(Path.is_file, files):  # A pipe can be read only once.
+            with suppress(InputError):  # Scoring will say what is wrong.
+                if isinstance(held := first_object(file).get(NOTES), list):
+                    notes += map(str, held)
+        return cls(label, files=files, notes=notes)
 
     @property
     def domain(self) -> str | None:

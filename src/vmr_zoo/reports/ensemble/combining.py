@@ -9,13 +9,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.annotations.predictions import CORPUS, FORMAT_VERSION, SALIENCY, WINDOWS
+from vmr_zoo.annotations.predictions import CORPUS, FORMAT_VERSION, NOTES, SALIENCY, WINDOWS
 from vmr_zoo.errors import require
 from vmr_zoo.files import atomic, make_folder
 from vmr_zoo.metrics.pairing import unit_of_each
 from vmr_zoo.postprocessing.ensemble import mean_saliency, voted, voted_in_corpus
 from vmr_zoo.reports.ensemble.members import Member, matched
-from vmr_zoo.reports.groups import Group, joined_notes
+from vmr_zoo.reports.groups import Group
 from vmr_zoo.types import Annotation, Answer
 
 log = logging.getLogger(__name__)
@@ -46,9 +46,10 @@ def ensemble(
     _warn(members, holding)
     answers = [_answer(query, holding) for query in queries.values()]
     if target:
+        notes = sorted({*Group.of_files("", [x.resolve() for x in paths]).notes})
         make_folder(target.parent)
         with atomic(target) as draft:
-            rows = (_row(*x, bool(holding[WINDOWS])) for x in zip(queries.values(), answers, strict=True))
+            rows = (_row(*x, bool(holding[WINDOWS]), notes) for x in zip(queries.values(), answers, strict=True))
             draft.write_text("".join(json.dumps(x, allow_nan=False) + "\n" for x in rows), encoding="utf-8")
             _check_new(target)  # Seconds have passed.
     return answers
@@ -70,7 +71,7 @@ def _answer(query: Annotation, holding: dict[str, list[Member]]) -> Answer:
     )
 
 
-def _row(query: Annotation, answer: Answer, has_windows: bool) -> dict[str, Any]:
+def _row(query: Annotation, answer: Answer, has_windows: bool, notes: list[str]) -> dict[str, Any]:
     """Unlike `write_predictions`, it leaves out what no file has."""
     row = {
         "qid": answer.qid,
@@ -80,6 +81,7 @@ def _row(query: Annotation, answer: Answer, has_windows: bool) -> dict[str, Any]
         WINDOWS: answer.moments if has_windows else None,
         SALIENCY: answer.saliency,
         CORPUS: answer.corpus,
+        NOTES: notes or None,
         "vmr_zoo_format": FORMAT_VERSION,
     }
     return {key: x for key, x in row.items() if x is not None}
@@ -95,6 +97,3 @@ def _warn(members: Sequence[Member], holding: dict[str, list[Member]]) -> None:
                 f"In {member.path}, {len(blank)} answers have no moment, such as qid {blank[0]}. Each lowers the score "
                 "of the other files' moments."
             )
-    for path in dict.fromkeys(x.path for x in members):
-        if notes := joined_notes([Group.of_files("", [path.resolve()])]):
-            log.warning(f"The run of {path} has a note that a report will not show for the ensemble: {notes}.")

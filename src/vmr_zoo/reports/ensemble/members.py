@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 
 from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_answers
 from vmr_zoo.annotations.names import plain, quoted
-from vmr_zoo.annotations.predictions import CORPUS, SALIENCY, WINDOWS, parse_predictions, query_objects
+from vmr_zoo.annotations.predictions import CORPUS, NOTES, SALIENCY, WINDOWS, parse_predictions, query_objects
 from vmr_zoo.annotations.rows import located, positive_duration
 from vmr_zoo.annotations.unit_checks import MANY, Times
 from vmr_zoo.annotations.units import answers_in_seconds
@@ -22,7 +22,7 @@ from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.matching import by_sentence, has_other_ids, letters, same_video
 from vmr_zoo.types import Annotation, Answer
 
-_KEYS = "qid", "vid", "query", WINDOWS, SALIENCY, CORPUS, "vmr_zoo_format"
+_KEYS = "qid", "vid", "query", WINDOWS, SALIENCY, CORPUS, NOTES, "vmr_zoo_format"
 _DURATIONS = "duration", "videoduration"
 _OTHER_UNIT = 5  # Models of one split do not end their moments this many times later than each other.
 
