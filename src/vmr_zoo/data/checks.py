@@ -94,8 +94,7 @@ def renamed_features(trained: TrainingData, data: MomentDataModule) -> Iterator[
 
 def is_training_data(trained: TrainingData, data: MomentDataModule) -> bool:
     """Whether the model was trained on most of this train split, which then does not merely reuse its ids."""
-    records = data.unchecked("train")
-    return 2 * len(trained.seen(records)) >= len(records) > 0
+    return trained.has_seen_most(data.unchecked("train"))
 
 
 def _has_probed_queries(trained: TrainingData, data: MomentDataModule) -> bool:

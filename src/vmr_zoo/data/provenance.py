@@ -175,7 +175,7 @@ class TrainingData:
         first, earlier = parts[0], earlier or cls((), None, "")
         records = [x for part in dataset.parts for x in part.annotations]
         # The same queries with other values are features that were extracted again, and replace the old.
-        is_again = 2 * len(earlier.seen(records)) >= len(records)
+        is_again = earlier.has_seen_most(records)
 
         def probed(ours: Sequence[Features], theirs: Iterable[Features | None]) -> Features:
             same = [x for x in theirs if x and (x.name, x.width) == (ours[0].name, ours[0].width)]
@@ -216,6 +216,9 @@ class TrainingData:
         """Those of the records that the model was trained on."""
         keys = {*_parted(self.queries)}
         return [record for record in records if _key(record) in keys]
+
+    def has_seen_most(self, records: Sequence[Annotation]) -> bool:
+        return 2 * len(self.seen(records)) >= len(records) > 0
 
     def named(self, vids: Iterable[str]) -> set[str]:
         """Those of the ids that a benchmark's training videos had."""

@@ -140,7 +140,8 @@ class Provenance(Callback):
         self._is_opaque, self._of_batches = not (model.datamodule or dataset), None
         if dataset and not model.datamodule:
             _ = dataset.preprocessing  # It refuses parts that disagree.
-            _check_order(TrainingData.of_dataset(dataset.parts[0]), dataset)
+            if len(dataset.parts) > 1:
+                _check_order(TrainingData.of_dataset(dataset.parts[0]), dataset)
             model.trained_on = TrainingData.of_dataset(dataset, model.trained_on)
             if model.needs_checkpoint and trainer.enable_validation and (val := dataset_of(trainer.val_dataloaders)):
                 leaks.check_dataset(model.trained_on, val)
