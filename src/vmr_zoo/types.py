@@ -51,6 +51,7 @@ class Annotation:
         windows: The true `(start, end)` spans; empty in an unlabelled split.
         ratings: For each rated 2 s clip, by index, each annotator's rating from 0 to 4.
         split: What the file's `split` field says, if it has one.
+        fields: The file's other short values for this query as text, by name, by which scores can be broken down.
     """
 
     qid: int | str
@@ -60,6 +61,7 @@ class Annotation:
     windows: tuple[tuple[float, float], ...] = ()
     ratings: dict[int, tuple[float, ...]] = field(default_factory=dict)
     split: str | None = None
+    fields: dict[str, str] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
 
     def without_labels(self) -> "Annotation":
         """The query alone."""

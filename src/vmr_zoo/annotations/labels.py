@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -51,7 +51,9 @@ def read_annotations(
     return records
 
 
-def parse_labels(path: Path, need_durations: bool, unit: str | None = None) -> LabelFile:
+def parse_labels(
+    path: Path, need_durations: bool, unit: str | None = None, names: Mapping[str, str] | None = None
+) -> LabelFile:
     """`read_annotations` with nothing logged, for a caller that checks the times once it knows the durations."""
     suffix, frames, unread_fields = path.suffix.lower(), Frames(), UnreadFields()
     require(suffix not in (".xls", ".ods", ".numbers"), f"Cannot read {path}. Save it as .xlsx or .csv.")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from vmr_zoo.cli.units import add_units
+from vmr_zoo.cli.file_flags import add_file_flags
 from vmr_zoo.errors import require
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def _add_shared_options(parser: ArgumentParser, out: str) -> None:
     parser.add_argument("--annotations", type=Path, required=True, metavar="FILE", help="the split's labels")
     parser.add_argument("--names", nargs="+", metavar="NAME", help="of the methods; default: those of the files")
     parser.add_argument("--subset", action="store_true", help="take just the queries that all files have")
-    add_units(parser, several_files=True)
+    add_file_flags(parser, several_files=True)
     parser.add_argument("--out", type=Path, default=Path(out), metavar="FILE", help="PDF, PNG or SVG; default: " + out)
 
 

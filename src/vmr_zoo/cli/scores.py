@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.cli.units import add_prediction_unit, add_units
+from vmr_zoo.cli.file_flags import add_file_flags, add_prediction_unit
 from vmr_zoo.errors import require
 from vmr_zoo.imports import add_trust_option, trusting
 
@@ -21,7 +21,7 @@ def add_evaluate_command(commands: Any) -> None:
     evaluate.add_argument("--subset", action="store_true", help="score just the queries that both files have")
     evaluate.add_argument("--negatives", type=Path, metavar="FILE", help="predictions for queries that have no moment")
     evaluate.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
-    add_units(evaluate, several_files=False)
+    add_file_flags(evaluate, several_files=False)
     evaluate.set_defaults(run=_evaluate)
 
 
@@ -77,7 +77,7 @@ def add_report_command(commands: Any) -> None:
     report.add_argument("--min_score", type=float, help="an answer whose first moment scores less is a rejection")
     cost = "add the parameters, the minutes of training, and the FLOPs, latency and peak memory of a query"
     report.add_argument("--cost", action="store_true", help=cost)
-    add_units(report, several_files=True)
+    add_file_flags(report, several_files=True)
     report.add_argument("--format", choices=["terminal", "markdown", "csv", "latex"], default="terminal")
     add_trust_option(report)
     report.set_defaults(run=_report)

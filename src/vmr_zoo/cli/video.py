@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from vmr_zoo.cli.file_flags import add_label_flags
 from vmr_zoo.cli.loading import loading
-from vmr_zoo.cli.units import add_label_unit
 from vmr_zoo.errors import require
 from vmr_zoo.imports import add_trust_option
 
@@ -57,7 +57,7 @@ def add_video_commands(commands: Any) -> None:
     for split in ("val", "test"):
         extract.add_argument(f"--{split}", type=Path, metavar="FILE", help=f"the {split} labels; default: held out")
     extract.add_argument("--skip_unusable", action="store_true", help="leave out missing or broken videos' queries")
-    add_label_unit(extract)
+    add_label_flags(extract)
     _add_encoder_options(extract, "that of --out")
     extract.set_defaults(run=_extract)
 

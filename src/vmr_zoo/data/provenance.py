@@ -39,7 +39,7 @@ def digest(plain: object) -> str:
 
 def labels_hash(records: Iterable[Annotation]) -> str:
     """Of the records as read, so that line ends and the order of keys do not count."""
-    return digest([[getattr(x, field.name) for field in fields(x)] for x in records])
+    return digest([[getattr(x, field.name) for field in fields(x) if field.compare] for x in records])
 
 
 def sample_hashes(store: FeatureStore, ids: Iterable[int | str]) -> dict[str, str]:
