@@ -29,12 +29,14 @@ class _Time(NamedTuple):
 
 
 # Full-width forms, dashes and curly quotes. unicodedata.normalize is quadratic in a run of combining marks.
-_PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(range(0x2010, 0x2016), ord("-"))
+_PLAIN: dict[int, int | None] = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_PLAIN |= dict.fromkeys(range(0x2010, 0x2016), ord("-"))
 _PLAIN |= str.maketrans("\u2212\u2192\u301c\u2018\u2019“”【】。、\u3000\u00a0\u202f\t", "--~''\"\"[].,    ", "*`$")
 _LATEX = re.compile(r"\\(?:text[a-z]{0,2}|mathrm|boxed(?=\{[\d.:]++\}))\{([^{}]*+)\}|\\[,;!()]")
 _THINK = r"(?:think|thinking|thought|reasoning)>"
 _ANSWER = re.compile(r"<answer>|answer *+:|answer is(?=\W*+(?:\d|from|between))|答案|\\boxed")
-_QUOTE = r"""(?<!\w)(?:'[a-z](?:[^'\n]|\b'\b)*+'|"[a-z][^"\n]*+")"""
+# A quoted query or caption may hold times of its own. Other quotes may hold the answer.
+_QUOTE = r"""(?<!\w)(?:'["a-z](?>(?:[^'\n]|\b'\b)*)'|"[a-z][^"\n]*+")"""
 _ECHO = re.compile(rf'(?:event|query|sentence|description|caption|reason(?:ing)?)"?:? ?{_QUOTE}|{_QUOTE}(?= [a-z])')
 
 _SCALES: dict[str | None, float] = {"hour": 3600, "minute": 60, "second": 1, "milli": 0.001}
@@ -48,37 +50,40 @@ _UNITS = {
 }
 _UNIT = rf"(?:{'|'.join(_UNITS.values())})(?![a-z])"
 _WORDS = {
-    "X": r"(?:not|n't|never) (?:occur|happen|take place)s?(?! until)|(?:not|n't) (?:found|present|shown|appear|contain)"
-    r"|no (?:such|relevant|matching) (?:moment|event|segment|scene|clip|window|time)[a-z]*+|no (?:moment|match)",
+    "X": r"(?:not|n't|never) (?:occur|happen|take place)s?(?! until)|video does(?: not|n't) (?:show|contain|depict)"
+    r"|(?:not|n't) (?:found|present|shown|visible|appear)(?= (?:in|anywhere|between|from)\b|\.|$)|no (?:moment|match)"
+    r"|no (?:such|relevant|matching) (?:moment|event|segment|scene|clip|window|time)[a-z]*+",  # A denial.
     "?": "cannot|can't|unable|unsure|unclear|sure|whether|if|may|might",
     "S": "(?:start|begin)(?:s|ed|n?ing|time)?|began|开始",
     "E": "(?:end|finish|stop|conclude)(?:e?s|ed|ing|time)?|结束",
     "U": "to|until|till|through|到|至",
     "b": "between|from",
     "&": "and|or|和",
-    "D": "for|lasts|lasting|takes",
+    "D": "for|lasts|lasting|takes",  # Before a duration.
+    # Filler, which may stand inside a span, and other words that may follow a bare time. The rest make it a count.
     "f": "time(?: ?frame|stamp)?|the|at|is|are|was|be|about|around|approx(?:imately)?|roughly|mark|point|t|第|于|为",
-    "p": "in|of|on|as|an?|when|where|while|with|during|then|but|because|respectively",
+    "p": "in|of|on|as|an?|when|where|while|with|during|then|but|because|respectively|s?he|it|they|showing",
 }
 _TOKEN = re.compile(
-    r"(?P<n>(?:\A|\n)\s*+(?:\d{1,3}[.)] )?)"  # With a list's numbering.
-    r"""|(?:(?P<before>frames?|(?<=_)m?s)["':=#\[ ]{1,5}+)?(?P<minus>(?<![\w-])-)?"""
-    r"(?P<T>(?:\d++|(?<![\w.])(?=\.\d))(?:[.:]\d++|(?<=:\d\d),\d{3}\b)*+)"
+    r"(?P<n>(?:\A|\n)\s*+(?:\d{1,3}[.)] )?)"  # A new line takes a list's numbering with it.
+    rf"""|(?:(?P<before>frames?|(?<=[_(]){_UNIT})(?:(?<=frames) from)?["':=#[) ]{{1,5}})?(?P<minus>(?<![\w-])-)?"""
+    r"(?P<T>(?:(?<![\w.])\.)?\d(?:[\d.:]*\d)?(?:(?<=:\d\d),\d{3}\b)?)"
     rf"(?:(?:-(?!frame)| *+)(?P<after>{_UNIT})(?:\.(?= (?:to|-) ))?|(?=[])>]{{1,2}} ?(?P<outside>{_UNIT})))?"
     rf"|(?P<word>(?:{'|'.join(_WORDS.values())})(?![a-z])|[a-z]+?(?=n't)|[a-z]++(?:\d[\d.]*+)?|[^\0-\x7f])"
-    r"|(?P<c>(?<=\d),(?=\d))|-++>?|[][(){}<>,.;!?~:=]",
+    r"|(?P<c>(?<=\d),(?=\d))|-++>?|</[a-z]++>|[][(){}<>,.;!?~:=]",  # c is a comma between digits.
     re.ASCII,
 )
 _SIGNS = str.maketrans("({)};!?~:=", "[[]]...-ff")
 _NUMBER = re.compile(r"\d{1,9}(?::[0-5]\d){0,2}(?:[.,]\d++)?|\.\d++")
-_NOUN = re.compile(r"(?:-| *+)([a-z]++)")
-_AT = r"(?:[wpDf]{0,12}[fb]|-)?n?[\[<]?"  # Between "start" or "end" and its time.
+_NEXT_WORD = re.compile(r"(?:-| *+)([a-z]++)")
+_AT = r"(?:[wpDf]{0,12}[fb]|-)?n?[\[<>]?"  # Between "start" or "end" and its time.
 _SPAN = re.compile(
-    # These are passed over: a length ("for 2 to 3 seconds"), a denial, and 1,5 - 2,5 with its doubtful commas.
+    # These capture nothing: "for 2 to 3 seconds", "does not occur in 2 - 3", and doubtful commas as in "1,5 - 2,5".
     r"Df*+T[-U]T|X[wpfb]{0,8}T[-U&]T|TcT[-U&]T|T[-U&]TcT(?![-U])"
-    rf"|(?P<named>S{_AT}(T)(?![-U]T)[^SE]{{0,40}}?(?:E{_AT}|Uf*+)(T)|S&f*+E{_AT}(T)f?[&,c](T))"
-    rf"|(?P<backwards>E{_AT}(T)[^SE]{{0,40}}?S{_AT}(T))"
-    r"|(?<!T-)(T)[]>]?f?(?:\[T\])?(?:-|,?U)f*+[\[<]?(T)(?![-U]T)|(T)U(T)|bf*+<?(T)>?f?&f*+<?(T)"
+    rf"|(?P<named>S{_AT}(T)(?![-U&]T)[^SE]{{0,40}}?(?:E{_AT}|Uf*+)(T)|S&f*+E{_AT}(T)f?[&,c](T))"
+    rf"|(?P<backwards>E{_AT}(T)(?![-U&]T)[^SE]{{0,40}}?S{_AT}(T))"
+    r"|(?<!T-)(T)[]>]?f?(?:\[T\])?(?:-|,?U)f*+[\[<]?(T)(?![-U]T)"  # "4 - 9", but no part of "2024-01-05".
+    r"|(T)U(T)|bf*+<?(T)>?f?&f*+<?(T)"  # "Segment 1 - 4 to 9", "between 4 and 9"
     r"|\[n?(T)[,c]n?(T)n?\]|<(T)>,?<(T)>"
 )
 
@@ -91,7 +96,7 @@ def read_times(text: str) -> Stated | None:
         # An answer has one unit. Beside times in seconds, "frames 30 to 90" repeats them, and "2-1" is no time.
         unit = min((unit for _, unit in found), key=lambda unit: (unit != "seconds", unit is None))
         return Stated(list(dict.fromkeys(span for span, its in found if its == unit))[: limits.WINDOWS], unit)
-    denied = "X" in letters or re.search(r"\[n?\]", letters)
+    denied = "X" in letters or re.search(r"\[\s*+\]", text)
     return Stated([], None) if denied and not times and "?" not in letters else None
 
 
@@ -109,9 +114,10 @@ def _spell(text: str) -> tuple[str, dict[int, _Time]]:
     times: dict[int, _Time] = {}
     place, end = -1, 0  # Of the last time.
     for token in _TOKEN.finditer(text):
-        if not token["T"]:
-            sign = "n" if token["n"] is not None else "c" if token["c"] else token[0][0].translate(_SIGNS)
-            letters.append(_key(_WORDS, token["word"]) or "w" if token["word"] else sign)
+        if token["word"]:
+            letters.append(_key(_WORDS, token["word"]) or "w")
+        elif not token["T"]:
+            letters.append(token.lastgroup or token[0][0].translate(_SIGNS))
         elif (time := _time(token)) is None:
             letters.append("w")
         else:
@@ -141,13 +147,14 @@ def _time(token: re.Match[str]) -> _Time | None:
         return None
     parts = token["T"].replace(",", ".").split(":")
     unit = "second" if parts[1:] else _key(_UNITS, token["after"] or token["outside"] or token["before"] or "")
-    noun = _NOUN.match(token.string, token.end())
-    if noun and (noun[1] in ("video", "long") or not (unit or _key(_WORDS, noun[1]))):
+    noun = _NEXT_WORD.match(token.string, token.end())
+    if noun and (noun[1] in ("video", "long", "later") or not (unit or _key(_WORDS, noun[1]))):
         return None
     return _Time(sum(float(part) * 60**i for i, part in enumerate(reversed(parts))), unit)
 
 
 def _spans(letters: str, times: dict[int, _Time]) -> Iterator[tuple[tuple[float, float], str | None]]:
+    """Each span with its unit. Where a start and an end are named, other bare pairs are not times."""
     matches = [match for match in _SPAN.finditer(letters) if match.lastindex]
     named = any(match["named"] or match["backwards"] for match in matches)
     found, shared, following = [], None, 0
