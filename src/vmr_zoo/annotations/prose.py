@@ -36,7 +36,7 @@ _LATEX = re.compile(r"\\(?:text[a-z]{0,2}|mathrm|boxed(?=\{[\d.:]++\}))\{([^{}]*
 _THINK = r"(?:think|thinking|thought|reasoning)>"
 _ANSWER = re.compile(r"<answer>|answer *+:|answer is(?=\W*+(?:\d|from|between))|答案|\\boxed")
 # A quoted query or caption may hold times of its own. Other quotes may hold the answer.
-_QUOTE = r"""(?<!\w)(?:'["a-z](?>(?:[^'\n]|\b'\b)*)'|"[a-z][^"\n]*+")"""
+_QUOTE = r"""(?<!\w)(?:'["a-z](?>(?:[^'\n]++|\b'\b)*)'|"[a-z][^"\n]*+")"""
 _ECHO = re.compile(rf'(?:event|query|sentence|description|caption|reason(?:ing)?)"?:? ?{_QUOTE}|{_QUOTE}(?= [a-z])')
 
 _SCALES: dict[str | None, float] = {"hour": 3600, "minute": 60, "second": 1, "milli": 0.001}
