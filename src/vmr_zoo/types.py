@@ -17,7 +17,7 @@ from vmr_zoo.tokens import word_keys
 if TYPE_CHECKING:
     from vmr_zoo.data.samples import Preprocessing
 
-__all__ = ["Annotation", "Answer", "Batch", "CorpusMoment", "Moment", "Prediction", "Sample"]
+__all__ = ["Annotation", "Answer", "Batch", "CorpusMoment", "Moment", "Prediction", "Reading", "Sample"]
 
 RATED_CLIP_SECONDS = 2.0
 """QVHighlights rates highlights on clips of this length, and its submission format scores the same clips."""
@@ -131,6 +131,24 @@ class HighlightAnnotation(Annotation):
         return dict(enumerate(3 * (x - 1) if self.metric == TVSUM_MAP else x for x in means))
 
 
+class Reading(NamedTuple):
+    """How an answer stood in another code base's file.
+
+    Attributes:
+        text: The model's own words, if the file has them.
+        unit: "seconds", "percent" or "frames", if the moments were read from words that state it.
+        is_unreadable: Whether its times, or those of one of its moments, are missing or could not be read.
+        truth: The file's copy of the ground-truth windows, if it has one.
+        duration: The video's length, if the file has it beside that copy.
+    """
+
+    text: str | None = None
+    unit: str | None = None
+    is_unreadable: bool = False
+    truth: tuple[tuple[float, float], ...] = ()
+    duration: float = math.nan
+
+
 class Answer(NamedTuple):
     """What a model says about one query: a line of `predictions.jsonl`.
 
@@ -140,6 +158,7 @@ class Answer(NamedTuple):
         vid: The video that the answer is about, if that is known.
         query: The sentence that a file's line names, if it does.
         corpus: The best moments among all of the split's videos, if they were searched.
+        exist_score: How sure the model is that the video shows the sentence, if it says so apart from its moments.
     """
 
     qid: int | str
@@ -148,6 +167,18 @@ class Answer(NamedTuple):
     vid: str | None = None
     query: str | None = None
     corpus: list[CorpusMoment] | None = None
+    exist_score: float | None = None
+    reading: Reading = Reading()
+
+    @property
+    def is_unreadable(self) -> bool:
+        """Unlike an empty list of moments, such an answer does not say that the video has none."""
+        return self.reading.is_unreadable
+
+    @property
+    def is_reversed(self) -> bool:
+        """Whether any of its moments ends before it starts."""
+        return any(start > end for start, end, _ in self.moments)
 
 
 class Sample(NamedTuple):

@@ -56,7 +56,7 @@ def test_every_form_gives_the_score_on_paper(form, score):
         ([x | {"pred": [], "pred_spans": []} for x in ROWS], "could each be the moments"),
         ([{"qid": n, "relevant_windows": [x]} for n, x in enumerate(SPANS)], '"pred_relevant_windows" is missing'),
         (ROWS[:2], "no line for 1 of the queries, such as qid 2.*--subset"),
-        ([*ROWS, ROWS[0] | {"query": "A cat."}], "no query with the video and the sentence of 1 answers.*'A cat.'"),
+        ([*ROWS[1:], ROWS[0] | {"query": "A cat."}], "no query with the video and the sentence of 1 answers.*'A cat.'"),
         ([*ROWS, ROWS[0] | {"timestamp": []}], "nothing tells which label"),
         ([x | {"vid": "b_60.1"} for x in ROWS], "Are they of the same split"),
         ({"a": ROWS, "b": ROWS}, "several lists of objects"),
@@ -65,6 +65,13 @@ def test_every_form_gives_the_score_on_paper(form, score):
 def test_what_could_be_scored_wrongly_is_refused(document, message, score):
     with pytest.raises(InputError, match=message):
         score(document)
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_answers_beyond_the_labels_are_left_out_if_they_name_their_videos(numbered, score, caplog):
+    rows = [*ROWS, ROWS[0] | {"query": "A cat."}]
+    assert score(dict(enumerate(rows)) if numbered else rows)["mIoU"] == pytest.approx(160 / 3)
+    assert "are left out" in caplog.text
 
 
 def test_a_repeated_sentence_is_matched_only_where_the_order_cannot_matter(score, caplog):

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from vmr_zoo import evaluate
+from vmr_zoo.metrics.breakdown import breakdown
 from vmr_zoo.metrics.per_query import per_query
-from vmr_zoo.metrics.scoring import breakdown
 from vmr_zoo.types import Annotation, Answer, CorpusMoment, HighlightAnnotation, Moment
 
 

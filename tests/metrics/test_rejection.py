@@ -60,7 +60,7 @@ def test_negatives_may_be_a_file_of_their_own(files, vmr_zoo):
     together = evaluate(*files("all", slice(None)), min_score=0.5)
     assert json.loads(vmr_zoo(*command, "--json").out) == pytest.approx(together, abs=0.01)
     assert re.search(r"rejection-accuracy +75\.00", vmr_zoo(*command).out)
-    assert evaluate(negatives, negative_labels) == {"rejection-accuracy": 25}
+    assert evaluate(negatives, negative_labels)["rejection-accuracy"] == 25
     with pytest.raises(InputError, match="finite"):
         evaluate(found, labels, min_score=float("nan"))
 
@@ -70,4 +70,4 @@ def test_negatives_may_be_a_file_of_their_own(files, vmr_zoo):
 def test_the_published_negative_queries(name, real_data):
     labels = read_annotations(real_data / f"annotations/negative-queries/{name}.jsonl")[:100]
     answers = [Answer(x.qid, [Moment(0, 10, n / 100)]) for n, x in enumerate(labels)]
-    assert evaluate(answers, labels, min_score=0.3) == {"rejection-accuracy": pytest.approx(30)}
+    assert evaluate(answers, labels, min_score=0.3)["rejection-accuracy"] == pytest.approx(30)

@@ -16,9 +16,10 @@ from vmr_zoo.annotations.unit_checks import (
     first_moments,
 )
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, HighlightAnnotation
+from vmr_zoo.types import RATED_CLIP_SECONDS, Annotation, Answer, HighlightAnnotation
 
 DURATION_TOLERANCE = 2.0  # Seconds.
+FLAWS = {"unreadable": "times that are missing or cannot be read", "reversed": "a moment that ends before it starts"}
 _BEST_RATING = 4
 
 
@@ -86,7 +87,10 @@ def check_answers(results: Results, times: Times, labels: Times, moments_expecte
     source = times.source
     if any(isinstance(x, HighlightAnnotation) for x, _ in results):
         return _check_clip_counts(results, source)
-    warnings, firsts = [], first_moments(results)
+    warnings, count = _flaw_warnings(results, source), len(results)
+    blank = [x.qid for x, y in results if not y.moments and not y.is_unreadable and usable_windows(x)]
+    results = [(x, without_reversed(y)) for x, y in results]
+    firsts = first_moments(results)
     if doubts := check_answer_unit(results, times, labels):
         warnings += doubts
     elif len(past := [x for x in firsts if x.mostly_past_the_end]) > len(firsts) / 20:
@@ -107,12 +111,33 @@ def check_answers(results: Results, times: Times, labels: Times, moments_expecte
         )
         require(len(rising) < MANY, message)
         warnings.append(message)
-    if moments_expected and (blank := [x.qid for x, y in results if not y.moments and usable_windows(x)]):
+    if moments_expected and blank:
         warnings.append(
-            f"In {source}, {len(blank)} of {len(results)} answers have no moment, such as qid {blank[0]}. "
-            "Each is a miss."
+            f"In {source}, {len(blank)} of {count} answers have no moment, such as qid {blank[0]}. Each is a miss."
         )
     return warnings + _check_clip_counts(results, source)
+
+
+def without_reversed(answer: Answer) -> Answer:
+    """For any use but scoring, where a reversed moment keeps its place as a miss."""
+    return answer._replace(moments=[x for x in answer.moments if x.start <= x.end]) if answer.is_reversed else answer
+
+
+def flawed(results: Results) -> dict[str, list[Answer]]:
+    """The answers that are `unreadable`, and those that are `reversed`, if there are any."""
+    flaws = {
+        "unreadable": [x for _, x in results if x.is_unreadable],
+        "reversed": [x for _, x in results if x.is_reversed and not x.is_unreadable],
+    }
+    return {name: answers for name, answers in flaws.items() if answers}
+
+
+def _flaw_warnings(results: Results, source: object) -> list[str]:
+    return [
+        f"In {source}, {len(answers)} of {len(results)} answers have {FLAWS[name]}, such as qid {answers[0].qid}. "
+        "Each such moment is a miss. `evaluate --readings` lists them."
+        for name, answers in flawed(results).items()
+    ]
 
 
 def _check_clip_counts(results: Results, source: object) -> list[str]:

@@ -4,14 +4,17 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from vmr_zoo.annotations.checks import check_labels
-from vmr_zoo.annotations.predictions import WINDOWS, first_object, parse_predictions
+from vmr_zoo.annotations.prediction_layouts import WINDOWS, first_object
+from vmr_zoo.annotations.predictions import duration_in, parse_predictions
 from vmr_zoo.annotations.unit_checks import Times
+from vmr_zoo.annotations.units import answers_in_seconds
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
@@ -37,16 +40,21 @@ def read_pseudo_labels(
     file = parse_predictions(path)
     by_qid = cache(lambda: {str(x.qid): x for x in labels()})
     durations = cache(lambda: {x.vid: x.duration for x in labels()})
-    scored = []
-    for answer, duration in zip(file.answers, file.durations, strict=True):
-        vid, query = answer.vid, answer.query
+    results = []
+    for answer, (_, row) in zip(file.answers, file.rows, strict=True):
+        vid, query, duration = answer.vid, answer.query, duration_in(row)
         if vid is None or query is None:
             if (known := by_qid().get(str(answer.qid))) is None or vid not in (None, known.vid):
                 raise InputError(f"{path} has no vid or no query for qid {answer.qid}, nor has the train split's file.")
             vid, query = known.vid, query or known.query
         duration = durations().get(vid, math.nan) if math.isnan(duration) else duration
-        for start, end, score in answer.moments[:1]:
-            scored.append((score, Annotation(answer.qid, vid, query, duration, ((start, end),))))
+        results.append((Annotation(answer.qid, vid, query, duration), answer))
+    scored = [
+        (score if answer.exist_score is None else answer.exist_score, replace(record, windows=((start, end),)))
+        for record, answer in answers_in_seconds(results, None, path)
+        for start, end, score in answer.moments[:1]
+        if start <= end and any((start, end))
+    ]
     require(bool(scored), f"{path} has no moment to train on.")
     kept = [record for score, record in scored if min_score is None or score >= min_score]
     low, first, median, third, high = np.quantile([score for score, _ in scored], np.linspace(0, 1, 5))

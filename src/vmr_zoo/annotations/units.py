@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -20,8 +21,17 @@ _UNITS: dict[str, Conversion] = {
     "percent": lambda time, duration: time * duration / 100,
     "fractions": lambda time, duration: time * duration,
 }
-RELATIVE = ("percent", "fractions")
-"""The units that need a video's duration."""
+
+
+def is_relative(unit: str | None) -> bool:
+    """Whether it needs a video's duration."""
+    return unit in ("percent", "fractions") or bool(_frame_count(unit))
+
+
+def _frame_count(unit: str | None) -> int | None:
+    """That of a unit such as `32frames`, which numbers so many frames that are spread evenly over the video."""
+    match = re.fullmatch(r"(\d{1,6})frames", unit or "")
+    return int(match[1]) if match else None
 
 
 def frame_rate(unit: str) -> float | None:
@@ -34,7 +44,9 @@ def conversion(unit: str) -> Conversion:
     """It rounds to microseconds, so that an IoU which equals a threshold in seconds does so in any unit."""
     if rate := frame_rate(unit):
         return lambda time, _: round(time / rate, 6)
-    require(unit in _UNITS, f"A unit is {', '.join(_UNITS)}, or a frame rate such as 25fps, not {unit!r}.")
+    if count := _frame_count(unit):
+        return lambda time, duration: round(time * duration / count, 6)
+    require(unit in _UNITS, f"A unit is {', '.join(_UNITS)}, or frames as in 25fps or 32frames, not {unit!r}.")
     return lambda time, duration: round(_UNITS[unit](time, duration), 6)
 
 
@@ -47,7 +59,7 @@ def labels_in_seconds(records: Sequence[Annotation], unit: str | None, source: o
         replace(x, windows=tuple((convert(a, x.duration), convert(b, x.duration)) for a, b in x.windows))
         for x in records
     ]
-    if unit in RELATIVE:
+    if is_relative(unit):
         return timed
     both = [replace(x, duration=convert(x.duration, math.nan)) for x in timed]
     shorter, longer = (both, timed) if convert(1, math.nan) < 1 else (timed, both)
@@ -58,24 +70,40 @@ def labels_in_seconds(records: Sequence[Annotation], unit: str | None, source: o
 def answers_in_seconds(
     results: Sequence[tuple[Annotation, Answer]], unit: str | None, source: object
 ) -> list[tuple[Annotation, Answer]]:
-    """`source` is what a message calls the labels, which give the durations."""
-    if unit in (None, "seconds"):
+    """`unit` is the one that the user named. `source` is what a message calls the labels, which give the durations."""
+    stated = Counter(answer.reading.unit for _, answer in results if answer.moments)
+    # A model that counts in another unit may still repeat its prompt's "seconds".
+    is_overruled = stated["seconds"] > stated.total() / 2
+    counts_frames = bool(frame_rate(unit or "") or _frame_count(unit))
+    require(
+        counts_frames or stated["frames"] <= stated.total() / 2,
+        f"{stated['frames']} answers are in frames. Give --prediction_unit with their rate, as in 2fps, or with their "
+        "number in each video, as in 32frames.",
+    )
+    unit = unit or "seconds"
+    if unit == "seconds" and not (stated["percent"] or stated["frames"]):
         return [*results]
     durations = {x.vid: math.nan for _, answer in results for x in answer.corpus or ()}
     durations |= {label.vid: label.duration for label, _ in results}
-    convert = _for_videos(str(unit), durations, source)
+    named = _for_videos(unit, durations, source)
+    conversions = {None: named, "seconds": named if is_overruled else conversion("seconds")}
+    conversions |= {"frames": named} if counts_frames else {}
+    conversions["percent"] = _for_videos("percent", durations if stated["percent"] > stated.total() / 2 else {}, source)
 
-    def span(moment: Moment | CorpusMoment, vid: str) -> tuple[float, float, float]:
+    def span(convert: Conversion, moment: Moment | CorpusMoment, vid: str) -> tuple[float, float, float]:
         return convert(moment.start, durations[vid]), convert(moment.end, durations[vid]), moment.score
 
     def converted(answer: Answer, vid: str) -> Answer:
-        corpus = answer.corpus and [CorpusMoment(x.vid, *span(x, x.vid)) for x in answer.corpus]
-        return answer._replace(moments=[Moment(*span(x, vid)) for x in answer.moments], corpus=corpus)
+        own = answer.reading.unit
+        if own not in conversions or (own == "percent" and math.isnan(durations[vid])):
+            return answer._replace(moments=[], reading=answer.reading._replace(is_unreadable=True))
+        corpus = answer.corpus and [CorpusMoment(x.vid, *span(named, x, x.vid)) for x in answer.corpus]
+        return answer._replace(moments=[Moment(*span(conversions[own], x, vid)) for x in answer.moments], corpus=corpus)
 
     return [(label, converted(answer, label.vid)) for label, answer in results]
 
 
 def _for_videos(unit: str, durations: Mapping[str, float], source: object) -> Conversion:
-    for vid in (vid for vid, duration in durations.items() if unit in RELATIVE and math.isnan(duration)):
+    for vid in (vid for vid, duration in durations.items() if is_relative(unit) and math.isnan(duration)):
         raise InputError(f"Times in {unit} need each video's duration, but {source} gives none for {vid}. Add it.")
     return conversion(unit)

@@ -5,7 +5,8 @@ from contextlib import suppress
 
 import yaml
 
-_UNITS = "seconds, milliseconds, minutes, mm.ss, days, percent, fractions, or frames as in 25fps"
+_UNITS = "seconds, milliseconds, minutes, mm.ss, days, percent, fractions, or frames as in 25fps or 32frames"
+_EACH = "; one for all files, or one for each"
 
 
 def add_label_flags(parser: ArgumentParser) -> None:
@@ -20,8 +21,15 @@ def add_file_flags(parser: ArgumentParser, several_files: bool) -> None:
 
 
 def add_prediction_unit(parser: ArgumentParser, several_files: bool) -> None:
-    whose = "of the predicted moments" + "; one for all files, or one for each" * several_files
+    whose = "of the predicted moments" + _EACH * several_files
     parser.add_argument("--prediction_unit", nargs="+" if several_files else None, metavar="UNIT", help=whose)
+
+
+def add_prediction_names(parser: ArgumentParser, several_files: bool) -> None:
+    whose = "a prediction file's own keys, as in '{pred_relevant_windows: reply}'" + _EACH * several_files
+    parser.add_argument(
+        "--prediction_names", type=_names, nargs="+" if several_files else None, metavar="NAMES", help=whose
+    )
 
 
 def _names(text: str) -> dict[str, str]:

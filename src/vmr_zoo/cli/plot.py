@@ -62,11 +62,11 @@ def _methods(options: Namespace) -> dict[str, Path]:
 
 def _query(options: Namespace) -> None:
     methods = _methods(options)
-    from vmr_zoo.metrics.pairing import pair_all
+    from vmr_zoo.metrics.pairing import LabelFlags, flags_of_each, pair_all
     from vmr_zoo.plots import plot_qualitative
 
-    answers, units = {}, {"label_unit": options.label_unit, "units": options.prediction_unit}
-    pairs = pair_all([*methods.values()], options.annotations, options.subset, **units)
+    flags = LabelFlags(options.label_unit, options.label_names), flags_of_each(len(methods), options.prediction_unit)
+    answers, pairs = {}, pair_all([*methods.values()], options.annotations, options.subset, *flags)
     for name, paired in zip(methods, pairs, strict=True):
         found, example = [x for x in paired.results if str(x[0].qid) == options.qid], paired.results[0][0].qid
         require(bool(found), f"No query that all files answer has the qid {options.qid}. One has {example}.")
@@ -95,8 +95,8 @@ def _recall(options: Namespace) -> None:
     methods = _methods(options)
     from vmr_zoo.plots import plot_recall
 
-    units = {"label_unit": options.label_unit, "prediction_unit": options.prediction_unit}
-    _save(plot_recall(methods, options.annotations, n=options.top_k, subset=options.subset, **units), options.out)
+    flags = {name: getattr(options, name) for name in ("subset", "label_unit", "label_names", "prediction_unit")}
+    _save(plot_recall(methods, options.annotations, n=options.top_k, **flags), options.out)
 
 
 def _save(figure: "Figure", path: Path) -> None:

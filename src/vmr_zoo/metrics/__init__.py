@@ -6,6 +6,7 @@ from vmr_zoo.metrics.highlights import HighlightMAP, HitAtOne
 from vmr_zoo.metrics.moments import MeanIoU, MomentMAP, RecallAtIoU
 from vmr_zoo.metrics.rejection import PresenceAUROC, RejectionAccuracy
 from vmr_zoo.metrics.scoring import evaluate
+from vmr_zoo.metrics.sets import SetIoU, SetPrecision, SetRecall
 
 __all__ = [
     "CorpusRecallAtIoU",
@@ -17,6 +18,9 @@ __all__ = [
     "PresenceAUROC",
     "RecallAtIoU",
     "RejectionAccuracy",
+    "SetIoU",
+    "SetPrecision",
+    "SetRecall",
     "VideoRecall",
     "evaluate",
 ]

@@ -14,7 +14,8 @@ from vmr_zoo.errors import require
 from vmr_zoo.losses.targets import clip_targets
 from vmr_zoo.metrics.highlights import HighlightMAP, HitAtOne
 from vmr_zoo.metrics.rejection import PresenceAUROC, RejectionAccuracy
-from vmr_zoo.metrics.scoring import HEADLINE, by_dataset, score
+from vmr_zoo.metrics.scoring import HEADLINE, by_dataset, means, score
+from vmr_zoo.metrics.sets import SET_METRICS, SetIoU, SetPrecision, set_scores
 from vmr_zoo.postprocessing.answers import answers
 from vmr_zoo.spans import iou
 from vmr_zoo.types import Annotation, Answer, Batch, Prediction
@@ -104,7 +105,7 @@ class Evaluator(Metric):
         return values
 
     def _scores(self, labelled: Results) -> dict[str, float]:
-        scores = score(labelled)
+        scores = score(labelled) | (means(set_scores(labelled)) if {*SET_METRICS} & {*self.reported} else {})
         values = {name: value for name in self.reported if (value := scores.get(name)) is not None}
         return values | {name: _computed(metric, labelled) for name, metric in self._added.items()}
 
@@ -151,7 +152,7 @@ def _never() -> bool:
 
 
 def _computed(metric: Metric, results: Results) -> float:
-    if not isinstance(metric, RejectionAccuracy | PresenceAUROC):
+    if not isinstance(metric, RejectionAccuracy | PresenceAUROC | SetIoU | SetPrecision):
         results = [(x, answer) for x, answer in results if not x.has_no_moment]
     preds: list[object]
     target: list[object]

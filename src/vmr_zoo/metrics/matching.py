@@ -1,9 +1,11 @@
-"""Matching answers to labels by video and sentence, where their ids are another code base's own."""
+"""Matching answers to labels where their ids are another code base's own: by video and sentence, or by ground truth."""
 
 import logging
+import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import TypeVar
 from unicodedata import normalize
 
@@ -11,6 +13,7 @@ from vmr_zoo.errors import InputError
 from vmr_zoo.types import Annotation, Answer
 
 T = TypeVar("T", Answer, Annotation)
+_Claim = tuple[list[Answer], list[Annotation]]  # Some answers, and the labels that they could be for.
 
 log = logging.getLogger(__name__)
 
@@ -43,34 +46,97 @@ def has_other_ids(answers: Mapping[str, Answer], labels: Mapping[str, Annotation
     return misplaced > reworded
 
 
+def under_ids_of(
+    labels: Mapping[str, Annotation], answers: dict[str, Answer], subset: bool, source: object, annotations: object
+) -> dict[str, Answer]:
+    """The answers by their labels' ids. Those with no sure label are refused, or with `subset` left out."""
+    given, records = [*answers.values()], [*labels.values()]
+    if has_other_ids(answers, labels):
+        return by_sentence(given, records, subset, source, annotations)
+    if given and all(x.reading.truth and not (x.vid and x.query) for x in given):
+        fitting = [qid in labels and not has_other_truth(x, labels[qid]) for qid, x in answers.items()]
+        claims = [] if all(fitting) else _by_truth(given, records)
+        if answers.keys().isdisjoint(labels) or sum(len(x) for x, own in claims if own) > sum(fitting):
+            return _matched(claims, records, subset, source, annotations, "ground truth")
+    return answers
+
+
+def has_other_truth(answer: Answer, label: Annotation) -> bool:
+    """Whether the answer's file has windows for it that the label lacks. Some tools keep them in float16."""
+    return _distance(answer, label) > 0.06 + max((end for _, end in answer.reading.truth), default=0) / 1000
+
+
+def _distance(answer: Answer, label: Annotation) -> float:
+    """In seconds. One release of a benchmark may clip its windows to the video, where another does not."""
+    length = answer.reading.duration if math.isnan(label.duration) else label.duration
+    gaps = (
+        min((max(abs(a - c), abs(min(b, length) - min(d, length))) for c, d in label.windows), default=0)
+        for a, b in answer.reading.truth
+    )
+    return max(gaps, default=0)
+
+
 def by_sentence(
     answers: Sequence[Answer], labels: Sequence[Annotation], subset: bool, source: object, annotations: object
 ) -> dict[str, Answer]:
-    """The answers under their labels' ids. Those with no sure label are refused, or with `subset` left out."""
-    labelled, matched = _grouped(labels), {}
+    """`under_ids_of`, by video and sentence."""
+    labelled = _grouped(labels)
+    claims = [x for key, group in _grouped(answers).items() for x in _claims(group, labelled.get(key, []))]
+    return _matched(claims, labels, subset, source, annotations, "video and sentence")
+
+
+def _by_truth(answers: Sequence[Answer], labels: Sequence[Annotation]) -> list[_Claim]:
+    """For a file that names neither video nor sentence, as Time-R1's. Labels with the same windows score the same."""
+    is_timed = all(x.duration > 0 for x in labels) and all(x.reading.duration > 0 for x in answers)
+
+    def key(windows: Iterable[tuple[float, float]], duration: float) -> tuple[float, ...]:
+        length = duration if is_timed else math.inf
+        return *(round(min(time, length), 2) for x in windows for time in x), round(length, 1)
+
+    claims: dict[tuple[float, ...], _Claim] = defaultdict(lambda: ([], []))
+    for answer in sorted(answers, key=_place):
+        claims[key(answer.reading.truth, answer.reading.duration)][0].append(answer)
+    for label in labels:
+        claims[key(label.windows, label.duration)][1].append(label)
+    return [
+        ([answer], own[number : number + 1]) for group, own in claims.values() for number, answer in enumerate(group)
+    ]
+
+
+def _place(answer: Answer) -> tuple[int, str]:
+    """Such files number their queries in the labels' order, but write them in shards."""
+    digits = (qid := str(answer.qid))[len(qid.rstrip("0123456789")) :]
+    return len(digits), digits
+
+
+def _matched(
+    claims: Iterable[_Claim], labels: Sequence[Annotation], subset: bool, source: object, annotations: object, by: str
+) -> dict[str, Answer]:
+    matched: dict[str, Answer] = {}
     strays: list[Answer] = []
     unsure: list[Answer] = []
-    for key, group in _grouped(answers).items():
-        for indices, claims in _claims(group, labelled.get(key, [])).items():
-            candidates = [labelled[key][index] for index in indices]
-            if not candidates:
-                strays += claims
-            elif _any_order_will_do(claims, candidates) and not any(str(x.qid) in matched for x in candidates):
-                for label, answer in zip(candidates, claims, strict=False):
-                    matched[str(label.qid)] = answer._replace(qid=label.qid, vid=label.vid)
-            else:
-                unsure += claims
+    for answers, candidates in claims:
+        if not candidates:
+            strays += answers
+        elif _any_order_will_do(answers, candidates) and not any(str(x.qid) in matched for x in candidates):
+            # A file that is keyed by video, sentence and window has one answer for the labels that share all three.
+            given = cycle(answers) if len(answers) == 1 and answers[0].reading.truth else answers
+            for label, answer in zip(candidates, given, strict=False):
+                matched[str(label.qid)] = answer._replace(qid=label.qid, vid=label.vid)
+        else:
+            unsure += answers
     problems = {
-        f"{annotations} has no query with the video and the sentence of": strays,
+        f"{annotations} has no query with the {by.replace('and', 'and the')} of": strays,
         f"A sentence comes twice in one video, so nothing tells which label of {annotations} belongs to": unsure,
     }
     for problem, lost in ((problem, lost) for problem, lost in problems.items() if lost):
-        message = f"{problem} {len(lost)} answers in {source}, such as {lost[0].query!r:.80} in {lost[0].vid}."
-        if not (subset and matched):
+        example = f"{lost[0].query!r:.80} in {lost[0].vid}" if lost[0].query else f"qid {lost[0].qid}"
+        message = f"{problem} {len(lost)} answers in {source}, such as {example}."
+        if not (subset and matched) and len(matched) < len(labels):
             remedy = "Give them the labels' qids, or leave them out with --subset." if matched or unsure else ""
             raise InputError(f"{message} {remedy or 'Are they of the same split?'}")
         log.warning(f"{message} They are left out.")
-    log.info(f"{source} has other ids than the labels, so {len(matched)} answers were matched by video and sentence.")
+    log.info(f"{source} has other ids than the labels, so {len(matched)} answers were matched by {by}.")
     return matched
 
 
@@ -95,14 +161,18 @@ def _grouped(queries: Sequence[T]) -> dict[tuple[str, str], list[T]]:
     return groups
 
 
-def _claims(answers: Sequence[Answer], labels: Sequence[Annotation]) -> dict[tuple[int, ...], list[Answer]]:
-    """The answers, by the indices of the labels that each could be for. A sentence as it was typed comes first."""
+def _claims(answers: Sequence[Answer], labels: Sequence[Annotation]) -> list[_Claim]:
+    """Of one sentence. The file's own copy of the ground truth chooses among its labels, and then its exact wording."""
     claims = defaultdict(list)
     for answer in answers:
         indices = [n for n, x in enumerate(labels) if same_video(x.vid, answer.vid or "")]
+        if len(indices) > 1 and (near := [n for n in indices if not has_other_truth(answer, labels[n])]):
+            distances = [_distance(answer, labels[n]) for n in near]
+            least = min(distances)
+            indices = [n for n, x in zip(near, distances, strict=True) if x == least]
         exact = [n for n in indices if labels[n].query.strip() == (answer.query or "").strip()]
         claims[tuple(exact or indices)].append(answer)
-    return claims
+    return [(own, [labels[n] for n in indices]) for indices, own in claims.items()]
 
 
 def _any_order_will_do(answers: Sequence[Answer], labels: Sequence[Annotation]) -> bool:
@@ -111,6 +181,6 @@ def _any_order_will_do(answers: Sequence[Answer], labels: Sequence[Annotation]) 
         return False
     first = labels[0]
     same_labels = all((x.vid, x.windows, x.ratings) == (first.vid, first.windows, first.ratings) for x in labels)
-    given = [(x.moments, x.saliency, x.corpus) for x in answers]
+    given = [(x.moments, x.saliency, x.corpus, x.exist_score) for x in answers]
     same_answers = all(x == given[0] for x in given)
     return same_labels or (same_answers and len(answers) == len(labels))

@@ -33,7 +33,6 @@ class Windows(NamedTuple):
     def groups(cls, preds: PerQuery, target: PerQuery) -> Iterator[Self]:
         for indices, moments, truth in by_size(preds, target):
             group = cls(indices, *pad(moments, "[start, end, score] rows", 3), *pad(truth, "true [start, end] rows", 2))
-            require(bool((spans.length(group.preds) >= 0).all()), "A predicted moment ends before it starts.")
             require(bool(group.truth_mask.any(1).all()), "A query has no ground-truth window to score against.")
             yield group
 
@@ -88,6 +87,7 @@ def _per_query(preds: PerQuery, target: PerQuery, bucket: str | None, score: Cal
     """A class is given bare tensors, in which padding would count as windows that the model has missed."""
     scores = []
     for group in Windows.groups(preds, target):
+        require(bool((spans.length(group.preds) >= 0).all()), "A predicted moment ends before it starts.")
         padding = group.truth_mask & (spans.length(group.truth) == 0) & (group.truth[..., 1] <= 0)
         if padding.any():
             index, window = int(group.indices[padding.any(1)][0]), group.truth[padding][0].tolist()

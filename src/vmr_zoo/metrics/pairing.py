@@ -1,7 +1,7 @@
 """Pairing each labelled query with its answer."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -10,9 +10,9 @@ from vmr_zoo.annotations.checks import check_answers, check_labels, check_one_ki
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import parse_predictions
 from vmr_zoo.annotations.unit_checks import MANY, Times
-from vmr_zoo.annotations.units import answers_in_seconds, labels_in_seconds
+from vmr_zoo.annotations.units import answers_in_seconds, is_relative, labels_in_seconds
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.metrics.matching import by_sentence, has_other_ids, letters, same_video
+from vmr_zoo.metrics.matching import has_other_truth, letters, same_video, under_ids_of
 from vmr_zoo.types import Annotation, Answer, HighlightAnnotation
 
 Predictions = str | PathLike[str] | Iterable[Answer] | Iterable[Iterable[Answer]]
@@ -22,6 +22,21 @@ T = TypeVar("T", Answer, Annotation)
 _BY_POSITION = "A label file with no qids is numbered by place, so it must be whole and in its order."
 
 log = logging.getLogger(__name__)
+
+
+class LabelFlags(NamedTuple):
+    """What the user has said of a label file."""
+
+    unit: str | None = None
+    names: Mapping[str, str] | None = None
+
+
+class PredictionFlags(NamedTuple):
+    """What the user has said of one model's predictions."""
+
+    unit: str | None = None
+    names: Mapping[str, str] | None = None
+    title: object = "The list of answers"  # What messages call them, if they are no file.
 
 
 class Paired(NamedTuple):
@@ -40,33 +55,31 @@ def with_moments(paired: Paired) -> list[tuple[Annotation, Answer]]:
     return [result for result in results if not result[0].has_no_moment]
 
 
-def read_answers(predictions: Predictions) -> list[Answer]:
+def read_answers(predictions: Predictions, names: Mapping[str, str] | None = None) -> list[Answer]:
     """For queries that need no labels."""
     if not isinstance(predictions, str | PathLike):
         return [*_by_qid(predictions, Answer).values()]
-    answers, windowless, _ = parse_predictions(Path(predictions))
+    answers, windowless, _ = parse_predictions(Path(predictions), names)
     require(bool(answers) and not windowless, f"{predictions} holds no pred_relevant_windows.")
     return answers
 
 
 def pair_all(
     methods: Sequence[Predictions],
-    annotations: Labels,
+    annotations: Labels | None,
     subset: bool,
-    names: Sequence[object] = (),
+    label_flags: LabelFlags,
+    flags: Sequence[PredictionFlags],
     need_durations: bool = False,
-    label_unit: str | None = None,
-    units: Sequence[str | None] | str | None = None,
 ) -> list[Paired]:
     """For each model, each labelled query with its answer, in seconds.
 
-    They are matched by qid, or by video and sentence where the ids are another code base's. With `subset`, all models
-    keep the same queries: those that all of them answer.
+    They are matched by qid, or by what else names the query where the ids are another code base's. With `subset`, all
+    models keep the same queries: those that all of them answer.
 
     Args:
-        names: What messages call each, if it is no file.
-        label_unit: That of the labels' times, if the user has named it.
-        units: Likewise of the predictions: one for all, or one for each.
+        annotations: None for the first model's own copy of the ground truth.
+        flags: One for each model.
     """
     said: set[str] = set()
 
@@ -75,31 +88,57 @@ def pair_all(
             said.add(warning)
             log.warning(warning)
 
+    files = [_read(*x) for x in zip(methods, flags, strict=True)]
+    source: object = annotations
     if isinstance(annotations, str | PathLike):
-        records, warnings = parse_labels(Path(annotations), need_durations, label_unit)
+        # Charades-STA's durations are in another file, which is read only where they are needed.
+        stated = {x.reading.unit for answers, _, _ in files for x in answers.values()}
+        are_relative = any(map(is_relative, {*stated, *(x.unit for x in flags)}))
+        need_durations |= are_relative and any(Path(annotations).parent.glob("Charades_v1_*.csv"))
+        records, warnings = parse_labels(Path(annotations), need_durations, *label_flags)
         warn(warnings)
     else:
-        records, annotations = [*_by_qid(annotations, Annotation).values()], "the list of labels"
-        check_one_kind(records, annotations)
-        records = labels_in_seconds(records, label_unit, annotations)
-    labels, paired = _by_qid(records, Annotation), []
-    names = names or ["The list of answers"] * len(methods)
-    for method, name, unit in zip(methods, names, unit_of_each(units, len(methods)), strict=True):
-        if isinstance(method, str | PathLike):
-            (given, windowless, _), name = parse_predictions(Path(method)), method
-            answers = _by_qid(given, Answer)
-        else:
-            answers, windowless = _by_qid(method, Answer), False
-        times = Times(name, unit, "--prediction_unit")
-        paired.append(_pair(answers, windowless, times, labels, Times(annotations, label_unit), subset, warn))
+        source = "the list of labels"
+        if annotations is None:
+            annotations, source = _own_labels(files[0][0].values(), files[0][2].source), files[0][2].source
+        records = [*_by_qid(annotations, Annotation).values()]
+        require(not label_flags.names, "label_names are those of a label file, and none is given.")
+        check_one_kind(records, source)
+        records = labels_in_seconds(records, label_flags.unit, source)
+    labels, times = _by_qid(records, Annotation), Times(source, label_flags.unit)
+    paired = [_pair(*file, labels, times, subset, warn) for file in files]
     return _on_common_queries(paired) if subset else paired
 
 
-def unit_of_each(units: Sequence[str | None] | str | None, count: int) -> list[str | None]:
-    """From one unit for all of so many prediction files, or one for each."""
-    given = [units] if units is None or isinstance(units, str) else [*units]
-    require(len(given) in (1, count), f"Give --prediction_unit one unit, or one for each of the {count} files.")
-    return given * count if len(given) == 1 else given
+def _read(method: Predictions, flags: PredictionFlags) -> tuple[dict[str, Answer], bool, Times]:
+    if not isinstance(method, str | PathLike):
+        require(not flags.names, "prediction_names are those of a prediction file, and none is given.")
+        return _by_qid(method, Answer), False, Times(flags.title, flags.unit, "--prediction_unit")
+    answers, windowless, _ = parse_predictions(Path(method), flags.names)
+    return _by_qid(answers, Answer), windowless, Times(method, flags.unit, "--prediction_unit")
+
+
+def _own_labels(answers: Collection[Answer], source: object) -> list[Annotation]:
+    require(
+        bool(answers) and all(x.reading.truth for x in answers),
+        f"{source} has no copy of the ground truth. Give the labels as --annotations.",
+    )
+    return [Annotation(x.qid, x.vid or str(x.qid), x.query or "", x.reading.duration, x.reading.truth) for x in answers]
+
+
+def flags_of_each(
+    count: int,
+    units: Sequence[str | None] | str | None,
+    names: Sequence[Mapping[str, str]] | Mapping[str, str] | None = None,
+) -> list[PredictionFlags]:
+    """Each flag has one value for all of so many prediction files, or one for each."""
+
+    def each(flag: str, values: Any) -> list[Any]:
+        given = [values] if values is None or isinstance(values, str | Mapping) else [*values]
+        require(len(given) in (1, count), f"Give --prediction_{flag} one value, or one for each of the {count} files.")
+        return given * count if len(given) == 1 else given
+
+    return [*map(PredictionFlags, each("unit", units), each("names", names))]
 
 
 def _on_common_queries(paired: list[Paired]) -> list[Paired]:
@@ -120,8 +159,7 @@ def _pair(
     warn: Callable[[Iterable[str]], None],
 ) -> Paired:
     predictions, annotations, given = answer_times.source, label_times.source, len(answers)
-    if has_other_ids(answers, labels):
-        answers = by_sentence([*answers.values()], [*labels.values()], subset, predictions, annotations)
+    answers = under_ids_of(labels, answers, subset, predictions, annotations)
     labels = _of_answered_domains(labels, answers)
     if subset:
         total = len(labels)
@@ -137,7 +175,13 @@ def _pair(
     same_split = "Give the predictions and the labels of one whole split, or score a part with --subset."
     unlabelled = [qid for qid, label in labels.items() if not label.is_labelled]
     refuse(unlabelled, f"{annotations} has no relevant_windows", "Score against a labelled split.")
-    refuse([qid for qid in answers if qid not in labels], f"{annotations} has no labels", same_split)
+    further = [qid for qid in answers if qid not in labels]
+    # Bare ids may be those of a larger split, which hold the labels' by chance.
+    if not all(qid in answers and answers[qid].vid for qid in labels):
+        refuse(further, f"{annotations} has no labels", same_split)
+    elif further:
+        warn([f"{len(further)} answers in {predictions} have no label, such as qid {further[0]}. They are left out."])
+        answers = {qid: answers[qid] for qid in labels}
     refuse([qid for qid in labels if qid not in answers], f"{predictions} has no line", same_split)
     silent = [qid for qid, answer in answers.items() if answer.saliency is None]
     if len(silent) < len(answers):
@@ -156,6 +200,11 @@ def _pair(
     results = answers_in_seconds(results, answer_times.unit, annotations)
     warnings = check_labels([*labels.values()], label_times, refuse_ratings=not silent)
     warnings += check_answers(results, answer_times, label_times, moments_expected=not windowless)
+    if not label_times.unit and (relabelled := [x.qid for x, y in results if has_other_truth(y, x)]):
+        warnings.append(
+            f"{predictions} has another ground truth than {annotations} for {len(relabelled)} queries, such as qid "
+            f"{relabelled[0]}. The scores are for the latter, so they may differ from those of the file's own tool."
+        )
     warn(warnings + _reworded(results, predictions) + _unscored(results, predictions))
     return Paired(results, windowless, predictions)
 

@@ -7,11 +7,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from vmr_zoo.metrics.breakdown import EDGES, binned, by_field, within_field
 from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.highlights import Rated, rated_videos, video_scores
 from vmr_zoo.metrics.moments import BUCKETS
-from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
-from vmr_zoo.metrics.scoring import after_rejection, binned, highlight_scores, moment_scores, window_groups
+from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, rejections
+from vmr_zoo.metrics.scoring import after_rejection, highlight_scores, moment_scores, presence, window_groups
+from vmr_zoo.metrics.sets import set_scores
 from vmr_zoo.types import Annotation, Answer
 
 Results = Sequence[tuple[Annotation, Answer]]
@@ -19,19 +21,29 @@ Part = tuple[Results, dict[str, Tensor]]  # Some queries, and the metrics that c
 
 
 def per_query(
-    results: Results, windowless: bool = False, by: Iterable[str] = (), min_score: float | None = None
+    results: Results,
+    windowless: bool = False,
+    by: Sequence[str] = (),
+    min_score: float | None = None,
+    negatives: Results = (),
 ) -> pd.DataFrame:
     """In percent, by video and qid, and NaN where a metric does not count a query. A column's mean is `evaluate`'s.
 
     Args:
-        by: "length" or "position", to add those bins, with names such as `mAP-0-5s`.
+        by: "length" or "position", to add those bins, with names such as `mAP-0-5s`. Any other is a field of the
+            labels, and adds names such as `mAP:query_modality=audio`.
+        negatives: Further queries with no moment. They count with every value of a field.
     """
-    rated = rated_videos(results)
+    bins, rated, whole = [x for x in by if x in EDGES], rated_videos(results), [*results, *negatives]
     parts = [
         pd.DataFrame({name: 100 * x.numpy() for name, x in scores.items()}, _index(counted))
-        for counted, scores in (_by_domain(rated) if rated else _parts(results, windowless, by, min_score))
+        for counted, scores in (_by_domain(rated) if rated else _parts(whole, windowless, bins, min_score))
     ]
-    return pd.concat([pd.DataFrame(index=_index(results)), *parts], axis=1).sort_index()
+    for field in (x for x in by if x not in EDGES):
+        for value, own in by_field(results, field).items():
+            table = per_query(own, windowless, bins, min_score, negatives)
+            parts.append(table.set_axis([within_field(x, field, value) for x in table], axis=1))
+    return pd.concat([pd.DataFrame(index=_index(whole)), *parts], axis=1).sort_index()
 
 
 def _index(results: Results) -> pd.MultiIndex:
@@ -54,10 +66,12 @@ def _parts(results: Results, windowless: bool, by: Iterable[str], min_score: flo
         yield [(x, y) for x, y in present if x.ratings and y.saliency is not None], highlight_scores(present)
         yield present, corpus_scores(present)
     if absent:
-        negatives = confidences([answer.moments for _, answer in absent])
-        yield absent, {REJECTION_ACCURACY: rejected(negatives, min_score).double()}
+        answers = [answer for _, answer in absent]
+        yield absent, {REJECTION_ACCURACY: rejections(answers, min_score)}
         if present:
-            yield present, {AUROC: outranked(confidences([answer.moments for _, answer in present]), negatives)}
+            yield present, {AUROC: presence(present, answers)}
+    if not windowless:
+        yield results, set_scores(results, min_score)
 
 
 def _by_domain(results: Rated) -> Iterator[Part]:

@@ -14,6 +14,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.base import PerQuery, QueryMean, pad
+from vmr_zoo.types import Answer
 
 REJECTION_ACCURACY, AUROC = "rejection-accuracy", "AUROC"
 
@@ -22,6 +23,25 @@ def confidences(preds: PerQuery) -> Tensor:
     """(queries,): the score of the first moment listed, or -inf where none is."""
     rows, mask = pad([moments[:1] for moments in preds], "[start, end, score] rows", 3)
     return rows[:, 0, 2].masked_fill(~mask[:, 0], -torch.inf)
+
+
+def answer_confidences(answers: Sequence[Answer], are_absent: bool = False) -> Tensor:
+    """(queries,): each answer's `exist_score`, or else as `confidences`. One that cannot be read is always wrong."""
+
+    def confidence(answer: Answer) -> float:
+        if answer.exist_score is not None:
+            return answer.exist_score
+        return (
+            answer.moments[0][2] if answer.moments else math.inf if are_absent and answer.is_unreadable else -math.inf
+        )
+
+    return torch.tensor([*map(confidence, answers)], dtype=torch.float64)
+
+
+def rejections(absent: Sequence[Answer], min_score: float | None) -> Tensor:
+    """(queries,): 1 where a query with no moment is rejected. An `exist_score` with no threshold gives NaN."""
+    scores = rejected(answer_confidences(absent, are_absent=True), min_score).double()
+    return scores * math.nan if min_score is None and absent[0].exist_score is not None else scores
 
 
 def rejected(confidence: Tensor, min_score: float | None) -> Tensor:

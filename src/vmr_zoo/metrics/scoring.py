@@ -1,22 +1,30 @@
-"""Every metric at once, for a file or for a model's answers: overall, or by the true moments' length or position."""
+"""Every metric at once, for a file or for a model's answers."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from math import inf
-from typing import Literal
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
-import torch
 from torch import Tensor
 
-from vmr_zoo import limits, spans
+from vmr_zoo import limits
+from vmr_zoo.annotations.checks import flawed
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.base import in_order
 from vmr_zoo.metrics.corpus import corpus_scores
 from vmr_zoo.metrics.highlights import LEVELS, Highlights, domain_scores, rated_videos, video_scores
 from vmr_zoo.metrics.moments import BUCKETS, THRESHOLDS, Windows
-from vmr_zoo.metrics.pairing import Labels, Predictions, has_scores, pair_all, read_answers
-from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, confidences, outranked, rejected
+from vmr_zoo.metrics.pairing import (
+    LabelFlags,
+    Labels,
+    Paired,
+    PredictionFlags,
+    Predictions,
+    has_scores,
+    pair_all,
+    read_answers,
+)
+from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY, answer_confidences, outranked, rejected, rejections
+from vmr_zoo.metrics.sets import set_scores
 from vmr_zoo.types import RATED_CLIP_SECONDS, TVSUM_MAP, YOUTUBE_MAP, Annotation, Answer
 
 Scores = dict[str, float | None]
@@ -29,22 +37,23 @@ HEADLINE = (
 )
 """The scores that a run logs where they apply, unless its data set names others."""
 
-
-EDGES = {"length": (0, 5, 10, 30, 60, inf), "position": (0, 20, 40, 60, 80, 100)}
-"""The edges of the bins of `breakdown`."""
+NEGATIVE = "negative:"
+"""In front of the qid of a query that was given apart as a negative, which may be another query's too."""
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(
     predictions: Predictions,
-    annotations: Labels,
+    annotations: Labels | None = None,
     subset: bool = False,
     negatives: Predictions | None = None,
     min_score: float | None = None,
     *,
     label_unit: str | None = None,
     prediction_unit: str | None = None,
+    label_names: Mapping[str, str] | None = None,
+    prediction_names: Mapping[str, str] | None = None,
 ) -> Scores:
     """Score any model's predictions against labels with the same queries.
 
@@ -52,57 +61,86 @@ def evaluate(
     It refuses times that can only be another unit than seconds, and warns of those that nothing could match. A file
     of highlight scores alone gets the highlight scores alone. Labels of TVSum or YouTube Highlights get that
     benchmark's mAP, for each domain that the predictions answer and as the mean of those. Queries
-    with no moment get the rejection accuracy and the AUROC, and count in no other score. Answers over a corpus get
-    the recall of videos, and of videos with moments.
+    with no moment get the rejection accuracy and the AUROC, and of the other scores count in those over sets alone.
+    Answers over a corpus get the recall of videos, and of videos with moments. If some answers are `unreadable` or
+    `reversed`, they are misses, and their counts stand under those names.
 
     Args:
         predictions: A file, or what `trainer.predict` returns.
-        annotations: A label file, or records such as `data.annotations("test")`.
+        annotations: A label file, or records such as `data.annotations("test")`. By default, the copy that a video
+            LLM's file keeps of them.
         subset: Score just the labelled queries that the predictions answer, and say how many those are.
         negatives: Predictions for further queries that have no moment in their video. They need no labels.
-        min_score: An answer whose first moment scores less is a rejection. Where there is a moment, that is a miss.
+        min_score: An answer whose `pred_exist_score`, or else whose first moment, scores less is a rejection. Where
+            there is a moment, that is a miss.
         label_unit: That of the labels' times, such as "milliseconds", "percent" or "25fps", if it is not seconds.
         prediction_unit: That of the predicted moments.
+        label_names: The label file's own names for ours, as in `read_annotations`.
+        prediction_names: Those of the prediction file, as in `read_predictions`.
     """
-    (paired,) = pair_all([predictions], annotations, subset, label_unit=label_unit, units=prediction_unit)
+    flags = LabelFlags(label_unit, label_names), [PredictionFlags(prediction_unit, prediction_names)]
+    (paired,) = pair_all([predictions], annotations, subset, *flags)
+    longest = BUCKETS["long"][1]
+    over = [label.qid for label, _ in paired.results for start, end in label.windows if end - start > longest]
+    if over and not paired.windowless:
+        log.warning(
+            f"{len(over)} ground-truth windows, such as one of qid {over[0]}, last over {longest} s, so they are in no "
+            "length bucket. The overall scores count them, and so does --by length."
+        )
+    return all_scores(paired, negatives_of(paired, negatives, min_score, prediction_names), min_score)
+
+
+def negatives_of(
+    paired: Paired, negatives: Predictions | None, min_score: float | None, names: Mapping[str, str] | None
+) -> list[tuple[Annotation, Answer]]:
+    """Each of them with a label of no moment, once it is clear that they and `min_score` can be applied."""
     results, windowless, source = paired
     if windowless or rated_videos(results):
         require(
             negatives is None and min_score is None, "negatives and min_score need moments, and labels with windows."
         )
-    if windowless and not rated_videos(results):
+    absent = [] if negatives is None else read_answers(negatives, names)
+    answers = [*absent, *(answer for _, answer in results)]
+    kinds = {x.exist_score is None for x in answers}
+    require(len(kinds) == 1, f"Give pred_exist_score for all queries or none, in {source} and in its negatives.")
+    has_threshold = kinds == {False} or has_scores(answers)
+    require(min_score is None or has_threshold, f"min_score needs scores, and the moments in {source} have none.")
+    if kinds == {False} and min_score is None and (absent or any(x.has_no_moment for x, _ in results)):
+        log.info(f"{source} has pred_exist_score. For the rejection accuracy, give its threshold as --min_score.")
+    return [
+        (Annotation(f"{NEGATIVE}{x.qid}", x.vid or str(x.qid), x.query or "", math.nan, ((0, 0),)), x) for x in absent
+    ]
+
+
+def all_scores(paired: Paired, negatives: Sequence[tuple[Annotation, Answer]], min_score: float | None) -> Scores:
+    """Those of `evaluate`."""
+    results = [*paired.results, *negatives]
+    if rated_videos(results):
+        return score(results)
+    if paired.windowless:
         results = [result for result in results if not result[0].has_no_moment]
         return means(highlight_scores(results) | corpus_scores(results))
-    longest = BUCKETS["long"][1]
-    if over := [label.qid for label, _ in results for start, end in label.windows if end - start > longest]:
-        log.warning(
-            f"{len(over)} ground-truth windows, such as one of qid {over[0]}, last over {longest} s, so they are in no "
-            "length bucket. The overall scores count them, and so does --by length."
-        )
-    absent = () if negatives is None else read_answers(negatives)
-    check_min_score(min_score, [*absent, *(answer for _, answer in results)], source)
-    return score(results, absent, min_score)
+    counts = {name: len(answers) for name, answers in flawed(results).items()}
+    return score(results, min_score) | means(set_scores(results, min_score)) | counts
 
 
-def check_min_score(min_score: float | None, answers: Iterable[Answer], source: object) -> None:
-    require(min_score is None or has_scores(answers), f"min_score needs scores, and the moments in {source} have none.")
-
-
-def score(
-    results: Sequence[tuple[Annotation, Answer]], negatives: Sequence[Answer] = (), min_score: float | None = None
-) -> Scores:
+def score(results: Sequence[tuple[Annotation, Answer]], min_score: float | None = None) -> Scores:
     """Score each answer against its labels. Highlights are scored where there are ratings and saliency."""
     if rated := rated_videos(results):
         return {**domain_scores(rated)}
-    absent = [x.moments for x in (*negatives, *(answer for label, answer in results if label.has_no_moment))]
+    absent = [answer for label, answer in results if label.has_no_moment]
     if not absent and min_score is None:
         return means(query_scores(results))
-    per_query = {REJECTION_ACCURACY: rejected(confidences(absent), min_score).double()} if absent else {}
+    per_query = {REJECTION_ACCURACY: rejections(absent, min_score)} if absent else {}
     if present := [result for result in results if not result[0].has_no_moment]:
-        confidence = confidences([answer.moments for _, answer in present])
-        per_query |= {AUROC: outranked(confidence, confidences(absent))} if absent else {}
+        per_query |= {AUROC: presence(present, absent)} if absent else {}
         per_query = query_scores(after_rejection(present, min_score)) | per_query
     return means(per_query)
+
+
+def presence(present: Sequence[tuple[Annotation, Answer]], absent: Sequence[Answer]) -> Tensor:
+    """Each query's part of the AUROC."""
+    return outranked(answer_confidences([x for _, x in present]), answer_confidences(absent, are_absent=True))
 
 
 def by_dataset(
@@ -117,12 +155,13 @@ def after_rejection(
     results: Sequence[tuple[Annotation, Answer]], min_score: float | None
 ) -> list[tuple[Annotation, Answer]]:
     """An answer that is rejected loses its moments."""
-    refused = zip(results, rejected(confidences([answer.moments for _, answer in results]), min_score), strict=True)
+    refused = zip(results, rejected(answer_confidences([answer for _, answer in results]), min_score), strict=True)
     return [(x, y._replace(moments=[]) if no else y) for (x, y), no in refused]
 
 
 def means(per_query: dict[str, Tensor]) -> Scores:
-    return {name: 100 * float(x.mean()) if len(x) else None for name, x in per_query.items()}
+    """A query with NaN does not count."""
+    return {name: None if x.isnan().all() else 100 * float(x.nanmean()) for name, x in per_query.items()}
 
 
 def query_scores(results: Sequence[tuple[Annotation, Answer]]) -> dict[str, Tensor]:
@@ -177,36 +216,4 @@ def _group_scores(windows: Windows) -> dict[str, Tensor]:
         "mIoU": first,
         "mAP": precision.mean(1),
         **{f"mAP@{threshold}": x for threshold, x in zip(THRESHOLDS, precision.T, strict=True)},
-    }
-
-
-def breakdown(results: Sequence[tuple[Annotation, Answer]], by: Literal["length", "position"]) -> dict[str, Scores]:
-    """For each bin, the count of its `queries` and their scores. As in the official buckets, only its windows count.
-
-    A bin includes its upper edge. Lengths are in seconds, and a position is a window's centre, in percent of its video.
-    """
-    return {
-        name: {"queries": sum(len(x.indices) for x in within), **means(moment_scores(within))}
-        for name, within in binned(results, by).items()
-    }
-
-
-def bin_names(by: str) -> list[str]:
-    require(by in EDGES, f"Break scores down by length or position, not {by!r}.")
-    unit = "s" if by == "length" else "%"
-    return [f"{low}{unit}+" if high == inf else f"{low}-{high}{unit}" for low, high in pairwise(EDGES[by])]
-
-
-def binned(results: Sequence[tuple[Annotation, Answer]], by: str) -> dict[str, list[Windows]]:
-    """For each bin, its ground-truth windows with their queries' moments."""
-    names, groups = bin_names(by), window_groups(results)
-    durations = torch.tensor([label.duration for label, _ in results], dtype=torch.float64)
-    require(by == "length" or not durations.isnan().any(), "Positions need labels that give each video's duration.")
-    values = [
-        spans.length(x.truth) if by == "length" else 100 * x.truth.mean(-1) / durations[x.indices, None] for x in groups
-    ]
-    bins = [torch.bucketize(x, torch.tensor(EDGES[by][1:-1], dtype=torch.float64)) for x in values]
-    return {
-        name: [group.keeping(x == index) for group, x in zip(groups, bins, strict=True)]
-        for index, name in enumerate(names)
     }

@@ -7,11 +7,13 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from vmr_zoo.annotations.checks import FLAWS
 from vmr_zoo.metrics.corpus import RANKS, THRESHOLDS, recall_name
 from vmr_zoo.metrics.highlights import LEVELS
 from vmr_zoo.metrics.moments import BUCKETS
 from vmr_zoo.metrics.rejection import AUROC, REJECTION_ACCURACY
 from vmr_zoo.metrics.scoring import Scores, highlight_name
+from vmr_zoo.metrics.sets import SET_METRICS
 from vmr_zoo.types import TVSUM_MAP, YOUTUBE_MAP
 
 
@@ -20,6 +22,17 @@ def print_columns(
 ) -> None:
     """One column for each set of scores, and one row for each of the named metrics."""
     _print(corner, list(columns), {row: [scores[row] for scores in columns.values()] for row in rows})
+
+
+def print_by_value(field: str, scores: Mapping[str, Scores]) -> None:
+    """A row for each value of a field of the labels, with the usual scores that any of them has."""
+    usual = "queries", "R1@0.3", "R1@0.5", "R1@0.7", "mIoU", "mAP", "HL-mAP", "HL-Hit1", TVSUM_MAP, YOUTUBE_MAP
+    names = [
+        x for x in (*usual, *SET_METRICS, REJECTION_ACCURACY, AUROC, *FLAWS) if any(x in y for y in scores.values())
+    ]
+    _print(
+        field, names, {value: [own.get(x, 0 if x in FLAWS else None) for x in names] for value, own in scores.items()}
+    )
 
 
 def print_scores_by_dataset(scores: Mapping[str, float], split: str, names: Sequence[str]) -> None:
@@ -41,6 +54,10 @@ def print_all_scores(scores: Scores) -> None:
         _print("highlights", list(LEVELS), rows)
     if names := [name for name in (REJECTION_ACCURACY, AUROC) if name in scores]:
         _print("queries with no moment", ["score"], {name: [scores[name]] for name in names})
+    if names := [name for name in SET_METRICS if name in scores]:
+        _print("all moments as a set", ["score"], {name: [scores[name]] for name in names})
+    if names := [name for name in FLAWS if name in scores]:
+        _print("misses", ["answers"], {name: [scores[name]] for name in names})
     print_corpus_scores(scores)
     for metric in scores.keys() & {TVSUM_MAP, YOUTUBE_MAP}:
         rows = {name.removeprefix(f"{metric}-"): [x] for name, x in scores.items() if name != metric}

@@ -10,7 +10,7 @@ import torch
 
 from vmr_zoo.errors import require
 from vmr_zoo.metrics.moments import Windows
-from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all, with_moments
+from vmr_zoo.metrics.pairing import LabelFlags, Labels, Predictions, flags_of_each, pair_all, with_moments
 from vmr_zoo.metrics.scoring import window_groups
 from vmr_zoo.plots.canvas import GREEN, band, canvas, legend, legend_below, method_styles, set_title
 from vmr_zoo.types import Annotation, Answer, Moment
@@ -88,7 +88,7 @@ def _draw_filmstrip(axes: "Axes", frames: Sequence[np.ndarray], height: float) -
 
 def _draw_row(axes: "Axes", row: float, spans: Sequence[Sequence[float]], note: str, colour: str, solid: int) -> None:
     axes.axhspan(row - _ROW / 3, row + _ROW / 3, color="0.94", linewidth=0)
-    for number, (start, end, *_) in enumerate(spans):
+    for number, (start, end, *_) in (x for x in enumerate(spans) if x[1][0] <= x[1][1]):
         style: dict[str, Any] = {"color": colour, "edgecolor": colour, "alpha": 1 if number < solid else 0.3}
         axes.barh(row, end - start, left=start, height=2 * _ROW / 3, linewidth=0.5, **style)
     axes.text(1.015, row, note, transform=axes.get_yaxis_transform(), va="center", fontsize="small")
@@ -137,6 +137,7 @@ def plot_recall(
     subset: bool = False,
     label_unit: str | None = None,
     prediction_unit: Sequence[str] | str | None = None,
+    label_names: Mapping[str, str] | None = None,
     ax: "Axes | None" = None,
 ) -> "Figure":
     """A curve for each method: its recall among the first `n` moments, at IoU thresholds from 0.01 to 1.
@@ -147,10 +148,12 @@ def plot_recall(
         subset: Score all methods on the queries that all of them answer.
         label_unit: As in `evaluate`.
         prediction_unit: Likewise: one for all methods, or one for each.
+        label_names: Likewise.
     """
     require(isinstance(predictions, Mapping) and bool(predictions), 'Give the methods by name: {"Ours": FILE}.')
     require(n >= 1, f"n must be at least 1, but is {n}.")
-    paired = pair_all([*predictions.values()], annotations, subset, label_unit=label_unit, units=prediction_unit)
+    flags = flags_of_each(len(predictions), prediction_unit)
+    paired = pair_all([*predictions.values()], annotations, subset, LabelFlags(label_unit, label_names), flags)
     figure, axes = canvas(ax, 4.2, 3.2)
     thresholds, lines = torch.arange(1, 101, dtype=torch.float64) / 100, []
     for method, style in zip(paired, method_styles(), strict=False):

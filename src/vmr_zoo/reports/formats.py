@@ -5,6 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from vmr_zoo.files import inert
+from vmr_zoo.metrics.breakdown import title
 from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
 from vmr_zoo.reports.markup import latex_text, markdown_grid, markdown_text, one_line
@@ -14,7 +15,7 @@ def _cells(table: pd.DataFrame) -> list[list[str]]:
     """The header, then the rows."""
     split, metrics, against = (table.attrs[name] for name in ("split", "metrics", "against"))
     costs = [name for name in COSTS if name in table]
-    titles = [f"{split} {name}" if split else name for name in metrics]
+    titles = [f"{split} {name}" if split else name for name in map(title, metrics)]
     lines = [["", "run", "seeds", *titles, *costs, f"{metrics[0]} minus row {against}'s, 95%"]]
     for number, row in table.iterrows():
         scores = [_score(row[name], row[f"{name} sd"]) for name in metrics]

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from vmr_zoo.annotations.predictions import NOTES, first_object
+from vmr_zoo.annotations.prediction_layouts import first_object
+from vmr_zoo.annotations.predictions import NOTES
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.imports import resolve, strictly
+from vmr_zoo.metrics.pairing import PredictionFlags
 from vmr_zoo.reports.lists import shown
 from vmr_zoo.settings import flattened, merged, within
 from vmr_zoo.training import runs
@@ -57,9 +59,11 @@ class Group(NamedTuple):
     seed_values: Sequence[Any] = ()
     settings: Mapping[str, Any] = {}
     notes: Sequence[str] = ()  # What a reader must know of its scores, such as why they are no fair test.
+    flags: PredictionFlags = PredictionFlags("seconds")  # Of its files. A run's predictions need none.
+    negatives: Sequence[Path] = ()  # Its answers to queries with no moment: a file for each seed, or folders of runs.
 
     @classmethod
-    def of_files(cls, label: str, files: Sequence[Path]) -> "Group":
+    def of_files(cls, label: str, files: Sequence[Path], flags: PredictionFlags) -> "Group":
         """A file that still lies in its run's folder keeps that run's notes. An ensemble's holds its members'."""
         own = [(x.parent, y) for x in files for y in ("val", "test") if x.name == runs.predictions_file(y)]
         notes = [x for run, split in own if runs.is_run(run) for x in _notes(run, split)]
@@ -67,7 +71,7 @@ class Group(NamedTuple):
             with suppress(InputError):  # Scoring will say what is wrong.
                 if isinstance(held := first_object(file).get(NOTES), list):
                     notes += map(str, held)
-        return cls(label, files=files, notes=notes)
+        return cls(label, files=files, notes=notes, flags=flags)
 
     @property
     def domain(self) -> str | None:

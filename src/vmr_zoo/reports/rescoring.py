@@ -1,33 +1,51 @@
 """Giving each row the metrics that a table asks for, from its predictions where a run has not stored them."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from vmr_zoo.annotations.checks import flawed
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.predictions import read_predictions
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.metrics.pairing import Labels, Predictions, pair_all
+from vmr_zoo.metrics.breakdown import EDGES, bin_names, breakdowns_in, name_parts, natural, within_field
+from vmr_zoo.metrics.pairing import LabelFlags, Labels, Predictions, pair_all
 from vmr_zoo.metrics.per_query import per_query
-from vmr_zoo.metrics.scoring import EDGES, HEADLINE, bin_names, check_min_score
-from vmr_zoo.reports.groups import PART, Group
+from vmr_zoo.metrics.scoring import HEADLINE, negatives_of
+from vmr_zoo.reports.groups import PART, Group, grouped
 from vmr_zoo.training import runs
 from vmr_zoo.types import Annotation
 
 log = logging.getLogger(__name__)
 
 
-def default_split(roots: Sequence[Path], annotations: Labels | None, label_unit: str | None = None) -> str:
+class Scoring(NamedTuple):
+    """How all of a table's rows are scored. With no annotations, each run is scored against its own labels."""
+
+    annotations: Labels | None
+    subset: bool
+    min_score: float | None
+    label_flags: LabelFlags
+
+    def records(self) -> list[Annotation]:
+        if isinstance(self.annotations, str | PathLike):
+            return parse_labels(Path(self.annotations), False, *self.label_flags).records
+        return [*(self.annotations or ())]
+
+
+def default_split(roots: Sequence[Path], scoring: Scoring) -> str:
     """That whose labels these are, by the runs' records. Otherwise test, or val if no run was tested."""
     found = {x: [path.parent for root in roots for path in root.rglob(runs.scores_file(x))] for x in ("test", "val")}
-    if annotations is not None and all(found.values()):
+    if scoring.annotations is not None and all(found.values()):
         from vmr_zoo.data.provenance import labels_hash  # It imports Lightning, which files alone do not need.
 
-        given = labels_hash(_records(annotations, label_unit))
+        given = labels_hash(scoring.records())
         for split, folders in found.items():
             if any(runs.record(run).get("annotations", {}).get(split) == given for run in folders):
                 return split
@@ -35,40 +53,53 @@ def default_split(roots: Sequence[Path], annotations: Labels | None, label_unit:
 
 
 def rescored(
-    groups: Sequence[Group],
-    metrics: Sequence[str],
-    split: str,
-    annotations: Labels | None,
-    subset: bool = False,
-    min_score: float | None = None,
-    label_unit: str | None = None,
-    units: Mapping[Path, str | None] | None = None,
+    groups: Sequence[Group], metrics: Sequence[str], split: str, scoring: Scoring, by: str | None = None
 ) -> list[Group]:
-    """With `annotations`, every row is scored against those. Without, each run is scored against its own labels.
+    """The rows with those metrics. `by` adds all those of a breakdown, whose names only the labels can tell."""
+    whole = [x.removeprefix(_dataset(x)) for x in metrics]
+    kinds = [*dict.fromkeys([*breakdowns_in(whole), *filter(None, [by])])]
+    if scoring.annotations is not None:
+        groups = _against(groups, split, scoring, kinds)
+    else:
+        for file in (file for group in groups for file in group.files):
+            raise InputError(f"{file} is a prediction file, so it needs labels. Give them as annotations.")
+        require(
+            scoring == (None, False, None, LabelFlags()) and not any(x.negatives for x in groups),
+            "subset, min_score, negatives, label_unit and label_names need the labels. Give them as annotations.",
+        )
+        groups = [
+            x if not by and all(name in y for y in x.seeds for name in whole) else _against_own(x, split, kinds)
+            for x in groups
+        ]
+    return [with_datasets(x, metrics) for x in groups]
 
-    `units` has each prediction file's, if the user has named it. A run's predictions are seconds.
-    """
-    if any("/" in x for x in metrics):
-        whole = [x.rpartition("/")[2] for x in metrics]
-        groups = rescored(groups, whole, split, annotations, subset, min_score, label_unit, units)
-        return [x._replace(seeds=[_with_datasets(table, metrics) for table in x.seeds]) for x in groups]
-    by = [kind for kind in EDGES if any(x.endswith(tuple(bin_names(kind))) for x in metrics)]
-    if annotations is not None:
-        return _against(annotations, groups, split, subset, by, min_score, label_unit, units or {})
-    for file in (file for group in groups for file in group.files):
-        raise InputError(f"{file} is a prediction file, so it needs labels. Give them as annotations.")
-    need = "subset, min_score and label_unit need the labels. Give them as annotations."
-    require(not subset and min_score is None and label_unit is None, need)
-    return [x if all(name in y for y in x.seeds for name in metrics) else _against_own(x, split, by) for x in groups]
 
-
-def _with_datasets(table: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+def _dataset(metric: str) -> str:
     """A metric such as `NAME/mAP` counts the queries of one data set of a mixture, whose ids begin with `NAME/`."""
-    for dataset, _, name in (x.rpartition("/") for x in metrics):
-        is_own = table.index.get_level_values("vid").str.startswith(f"{dataset}/")
-        if dataset and name in table and is_own.any():
-            table = table.assign(**{f"{dataset}/{name}": table[name].where(is_own)})
-    return table
+    return "".join(name_parts(metric)[0].rpartition("/")[:2])
+
+
+def with_datasets(group: Group, metrics: Sequence[str]) -> Group:
+    """With those of the metrics that name a data set."""
+
+    def extended(table: pd.DataFrame) -> pd.DataFrame:
+        for metric in filter(_dataset, metrics):
+            name = metric.removeprefix(_dataset(metric))
+            is_own = table.index.get_level_values("vid").str.startswith(_dataset(metric))
+            if name in table and is_own.any():
+                table = table.assign(**{metric: table[name].where(is_own)})
+        return table
+
+    return group._replace(seeds=[*map(extended, group.seeds)])
+
+
+def broken_down(metrics: Sequence[str], by: str, groups: Sequence[Group]) -> list[str]:
+    """Each metric, followed by its parts."""
+    if by in EDGES:
+        return [x for name in metrics for x in (name, *(f"{name}-{y}" for y in bin_names(by)))]
+    names = {name for group in groups for table in group.seeds for name in table}
+    values = sorted({value for _, field, value in map(name_parts, names) if field == by}, key=natural)
+    return [x for name in metrics for x in (name, *(within_field(name, by, value) for value in values))]
 
 
 def check_metrics(metrics: Sequence[str], groups: Sequence[Group]) -> None:
@@ -82,40 +113,59 @@ def check_metrics(metrics: Sequence[str], groups: Sequence[Group]) -> None:
         raise InputError(f"No row has the metric {name}.{guess} Choose among {', '.join(headline)}{others}.")
 
 
-def _against(
-    annotations: Labels,
-    groups: Sequence[Group],
-    split: str,
-    subset: bool,
-    by: list[str],
-    min_score: float | None,
-    label_unit: str | None,
-    units: Mapping[Path, str | None],
-) -> list[Group]:
-    inputs = [[[x] for x in group.files] or _kept(group, runs.predictions_file(split)) for group in groups]
-    for group in (group for group, x in zip(groups, inputs, strict=True) if not x):
-        raise InputError(
-            f"{group.label} kept no predictions to score against these labels. Run `validate` on its checkpoints, or "
-            "leave out the annotations."
-        )
-    seeds = [files for row in inputs for files in row]
-    methods: list[Predictions] = [x[0] if len(x) == 1 else [*map(read_predictions, x)] for x in seeds]
-    tables = []
-    names = [x[0] for x in seeds]
-    each = [units.get(x, "seconds") for x in names]
-    paired = pair_all(methods, annotations, subset, names, "position" in by, label_unit, each)
-    for results, windowless, source in paired:
-        check_min_score(min_score, (answer for _, answer in results), source)
-        tables.append(per_query(results, windowless, by, min_score))
-    if subset and paired and len(paired[0].results) < sum(x.is_labelled for x in _records(annotations, label_unit)):
-        groups = [x._replace(notes=[*x.notes, PART]) for x in groups]
-    return [x._replace(seeds=[tables.pop(0) for _ in row]) for x, row in zip(groups, inputs, strict=True)]
+def _against(groups: Sequence[Group], split: str, scoring: Scoring, by: list[str]) -> list[Group]:
+    annotations, subset, min_score, label_flags = scoring
+    inputs = [_predictions(group, split) for group in groups]
+    seeds = [(group, files) for group, row in zip(groups, inputs, strict=True) for files in row]
+    flags = [group.flags._replace(title=files[0]) for group, files in seeds]
+    paired = pair_all([_joined(x) for _, x in seeds], annotations, subset, label_flags, flags, "position" in by)
+    is_part = subset and paired and len(paired[0].results) < sum(x.is_labelled for x in scoring.records())
+    scored, counts, each = [], {}, iter(paired)
+    for group, row in zip(groups, inputs, strict=True):
+        tables, results = [], []
+        for negatives in _negatives(group, len(row), split):
+            absent = negatives_of(own := next(each), negatives, min_score, group.flags.names)
+            tables.append(per_query(own.results, own.windowless, by, min_score, absent))
+            results += [*own.results, *absent]
+            counts[len(absent)] = group.label
+        flaws = " and ".join(f"{len(answers):,} {name}" for name, answers in flawed(results).items())
+        notes = [*group.notes, *[PART] * bool(is_part), *[f"{flaws} of {len(results):,} answers"] * bool(flaws)]
+        scored.append(group._replace(seeds=tables, notes=notes))
+    listed = " and ".join(f"{label} has {count}" for count, label in counts.items())
+    require(len(counts) < 2, f"All rows must answer the same negatives, but {listed}.")
+    return scored
 
 
-def _records(annotations: Labels, unit: str | None) -> list[Annotation]:
-    if isinstance(annotations, str | PathLike):
-        return parse_labels(Path(annotations), False, unit).records
-    return [*annotations]
+def _predictions(group: Group, split: str) -> list[list[Path]]:
+    """For each seed, a file, or one for each fold."""
+    files = [[x] for x in group.files] or _kept(group, runs.predictions_file(split))
+    require(
+        bool(files),
+        f"{group.label} kept no predictions to score against these labels. Run `validate` on its checkpoints, or leave "
+        "out the annotations.",
+    )
+    return files
+
+
+def _joined(folds: Sequence[Path]) -> Predictions:
+    return folds[0] if len(folds) == 1 else [*map(read_predictions, folds)]
+
+
+def _negatives(group: Group, seeds: int, split: str) -> Sequence[Predictions | None]:
+    """For each of its seeds."""
+    if not group.negatives:
+        return [None] * seeds
+    named = ", ".join(map(str, group.negatives))
+    if not group.negatives[0].is_dir():
+        require(len(group.negatives) == seeds, f"{group.label} has {seeds} seeds, so {named} cannot be its negatives.")
+        return group.negatives
+    found = grouped(group.negatives, split)
+    require(
+        len(found) == 1 and Counter(found[0].seed_values) == Counter(group.seed_values),
+        f"As negatives, {named} must hold one run on the {split} split for each seed of {group.label}, and no others.",
+    )
+    by_seed = dict(zip(found[0].seed_values, _predictions(found[0], split), strict=True))
+    return [_joined(by_seed[seed]) for seed in group.seed_values]
 
 
 def _against_own(group: Group, split: str, by: list[str]) -> Group:

@@ -1,7 +1,7 @@
 """The report's rows and columns."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,14 @@ import pandas as pd
 
 from vmr_zoo.errors import require
 from vmr_zoo.files import short_names
-from vmr_zoo.metrics.pairing import Labels, unit_of_each
-from vmr_zoo.metrics.scoring import bin_names
+from vmr_zoo.metrics.pairing import LabelFlags, Labels, PredictionFlags, flags_of_each
 from vmr_zoo.reports.cost import costs
 from vmr_zoo.reports.groups import Group, grouped, joined_notes, scored_alike
-from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
+from vmr_zoo.reports.rescoring import Scoring, broken_down, check_metrics, default_split, rescored, with_datasets
 from vmr_zoo.reports.statistics import ENOUGH_VIDEOS, domain_means, paired_bootstrap
 from vmr_zoo.training import runs
+
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 
 _DEFAULT_METRICS = ("R1@0.5", "R1@0.7", "mAP")
 
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def report(
-    roots: str | PathLike[str] | Sequence[str | PathLike[str]],
+    roots: Paths,
     split: str | None = None,
     metrics: Sequence[str] | None = None,
     against: int = 1,
@@ -36,6 +37,9 @@ def report(
     min_score: float | None = None,
     label_unit: str | None = None,
     prediction_unit: Sequence[str] | str | None = None,
+    label_names: Mapping[str, str] | None = None,
+    prediction_names: Sequence[Mapping[str, str]] | Mapping[str, str] | None = None,
+    negatives: Paths | None = None,
 ) -> pd.DataFrame:
     """The table of `vmr-zoo report`: a row for each prediction file, and for each set of runs that differ in seed.
 
@@ -48,34 +52,43 @@ def report(
         against: The number of the row to compare with.
         cost: Add the parameters, the minutes of a `fit`, and the FLOPs, latency and peak memory of one query.
         annotations: A label file, or its records. Files need it, and runs are then scored against it too.
-        by: "length" or "position", to follow each metric with its scores in those bins.
+        by: "length", "position" or a field of the labels, to follow each metric with its scores in those bins, or for
+            each value of that field.
         subset: Score all rows on the queries that all of them answer.
         min_score: As in `evaluate`.
         label_unit: Likewise.
         prediction_unit: Likewise: one for all prediction files, or one for each.
+        label_names: As in `evaluate`.
+        prediction_names: Likewise: one for all prediction files, or one for each.
+        negatives: For each row, its answers to further queries that have no moment: a file, or a folder of runs.
 
     Returns:
         Rows numbered from 1, with the columns `run`, `seeds`, each metric and its `sd` over seeds, any costs, and
         the `difference` with the `low` and `high` ends of its 95% interval. What is not known is NaN. A `note` says
-        why a row's scores are not those of a fair test, or that it was trained on pseudo-labels. Any means over
-        domains come last.
+        why a row's scores are not those of a fair test, that it was trained on pseudo-labels, or how many of its
+        answers are unreadable or reversed. Any means over domains come last.
     """
-    paths = [Path(x).expanduser() for x in ([roots] if isinstance(roots, str | PathLike) else roots)]
+    paths = _paths(roots)
     require(bool(paths), "Give prediction files, or folders of runs.")
     require(split in (None, "val", "test"), f"split is val or test, not {split!r}.")
     metrics = [metrics] if isinstance(metrics, str) else [*dict.fromkeys(metrics or ())]
-    if by:
-        metrics = [x for name in metrics or ["R1@0.5"] for x in (name, *(f"{name}-{y}" for y in bin_names(by)))]
     if annotations is not None and not isinstance(annotations, str | PathLike):
         annotations = [*annotations]
-    folders = [x for x in paths if x.is_dir()]
-    run_split = split or default_split(folders, annotations, label_unit)
-    files = [x for x in paths if not x.is_dir()]
-    units = dict(zip(files, unit_of_each(prediction_unit, len(files)), strict=True))
-    groups = rescored(_groups(paths, run_split), metrics, run_split, annotations, subset, min_score, label_unit, units)
+    scoring = Scoring(annotations, subset, min_score, LabelFlags(label_unit, label_names))
+    folders, files = [x for x in paths if x.is_dir()], [x for x in paths if not x.is_dir()]
+    run_split = split or default_split(folders, scoring)
+    flags = dict(zip(files, flags_of_each(len(files), prediction_unit, prediction_names), strict=True))
+    groups = _groups(paths, run_split, flags)
+    if absent := _paths(negatives or ()):
+        require(len(absent) == len(groups), f"Give --negatives a file or a folder for each of the {len(groups)} rows.")
+        groups = [x._replace(negatives=[path]) for x, path in zip(groups, absent, strict=True)]
+    groups = rescored(groups, metrics := metrics or ["R1@0.5"] * bool(by), run_split, scoring, by)
     require(1 <= against <= len(groups), f"--against must be a row's number, from 1 to {len(groups)}.")
     check_metrics(metrics := metrics or _default_metrics(groups), groups)
 
+    if by:
+        metrics = broken_down(metrics, by, groups)
+        groups = [with_datasets(x, metrics) for x in groups]
     groups = [x.with_metrics(metrics) for x in groups]
     rows, compared = [], [[x[metrics[0]].dropna() for x in group.seeds] for group in groups]
     for number, group in enumerate(groups, start=1):
@@ -98,7 +111,11 @@ def report(
     return table
 
 
-def _groups(paths: Sequence[Path], split: str) -> list[Group]:
+def _paths(given: Paths) -> list[Path]:
+    return [Path(x).expanduser() for x in ([given] if isinstance(given, str | PathLike) else given)]
+
+
+def _groups(paths: Sequence[Path], split: str, flags: Mapping[Path, PredictionFlags]) -> list[Group]:
     """In the order of the paths."""
     for path in paths:
         require(path.exists(), f"There is no {'file' if path.suffix.startswith('.json') else 'folder'} {path}.")
@@ -116,7 +133,7 @@ def _groups(paths: Sequence[Path], split: str) -> list[Group]:
             n for n, x in enumerate(paths) if x in group.files or any(y.is_relative_to(x.resolve()) for y in own)
         )
 
-    of_files = [Group.of_files(name, [file]) for name, file in zip(short_names(files), files, strict=True)]
+    of_files = [Group.of_files(name, [file], flags[file]) for name, file in zip(short_names(files), files, strict=True)]
     return sorted([*groups, *of_files], key=position)
 
 

@@ -16,7 +16,7 @@ from vmr_zoo.data.provenance import TrainingData
 from vmr_zoo.data.samples import Needs
 from vmr_zoo.data.splits import SPLITS
 from vmr_zoo.errors import require
-from vmr_zoo.metrics.scoring import EDGES
+from vmr_zoo.metrics.breakdown import EDGES
 from vmr_zoo.metrics.tables import print_columns
 from vmr_zoo.models import Similarity
 from vmr_zoo.models.shared_space import SharedSpaceModel

@@ -16,7 +16,7 @@ import numpy as np
 from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_durations, check_labels
 from vmr_zoo.annotations.labels import parse_labels
 from vmr_zoo.annotations.unit_checks import Times
-from vmr_zoo.annotations.units import RELATIVE, labels_in_seconds
+from vmr_zoo.annotations.units import is_relative, labels_in_seconds
 from vmr_zoo.data.provenance import ORIGIN_FILE, Origin
 from vmr_zoo.data.splits import SPLITS, overlaps
 from vmr_zoo.errors import InputError, require
@@ -74,7 +74,7 @@ def extract(
     for path in files:
         require(Path(path).resolve() not in written, f"{path} would be rewritten. Keep your labels outside {out}.")
     # Times that are a share of their video wait for its duration.
-    unit, late_unit = (None, label_unit) if label_unit in RELATIVE else (label_unit, None)
+    unit, late_unit = (None, label_unit) if is_relative(label_unit) else (label_unit, None)
     records, paths = _with_files(_read(annotations, {"val": val, "test": test}, unit), videos)
     absent = {x.vid: f"{videos} has no video {x.vid}." for x in records if x.vid not in paths}
     records = _without(records, absent, skip_unusable)

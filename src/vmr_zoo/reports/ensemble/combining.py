@@ -9,10 +9,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.annotations.predictions import CORPUS, FORMAT_VERSION, NOTES, SALIENCY, WINDOWS
+from vmr_zoo.annotations.prediction_layouts import CORPUS, SALIENCY, WINDOWS
+from vmr_zoo.annotations.predictions import NOTES
 from vmr_zoo.errors import require
 from vmr_zoo.files import atomic, make_folder
-from vmr_zoo.metrics.pairing import unit_of_each
+from vmr_zoo.metrics.pairing import PredictionFlags, flags_of_each
 from vmr_zoo.postprocessing.ensemble import mean_saliency, voted, voted_in_corpus
 from vmr_zoo.reports.ensemble.members import Member, matched
 from vmr_zoo.reports.groups import Group
@@ -41,12 +42,12 @@ def ensemble(
     require(len(paths) > 1, "An ensemble needs two prediction files or more.")
     target = None if out is None else Path(out).expanduser()
     _check_new(target)
-    queries, members = matched(paths, unit_of_each(prediction_unit, len(paths)))
+    queries, members = matched(paths, [x.unit for x in flags_of_each(len(paths), prediction_unit)])
     holding = {key: [x for x in members if key in x.holds] for key in (WINDOWS, SALIENCY, CORPUS)}
     _warn(members, holding)
     answers = [_answer(query, holding) for query in queries.values()]
     if target:
-        notes = sorted({*Group.of_files("", [x.resolve() for x in paths]).notes})
+        notes = sorted({*Group.of_files("", [x.resolve() for x in paths], PredictionFlags()).notes})
         make_folder(target.parent)
         with atomic(target) as draft:
             rows = (_row(*x, bool(holding[WINDOWS]), notes) for x in zip(queries.values(), answers, strict=True))
@@ -82,7 +83,7 @@ def _row(query: Annotation, answer: Answer, has_windows: bool, notes: list[str])
         SALIENCY: answer.saliency,
         CORPUS: answer.corpus,
         NOTES: notes or None,
-        "vmr_zoo_format": FORMAT_VERSION,
+        "vmr_zoo_format": 1,
     }
     return {key: x for key, x in row.items() if x is not None}
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple, Self
 
-from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_answers
+from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_answers, without_reversed
 from vmr_zoo.annotations.names import plain, quoted
-from vmr_zoo.annotations.predictions import CORPUS, NOTES, SALIENCY, WINDOWS, parse_predictions, query_objects
+from vmr_zoo.annotations.prediction_layouts import CORPUS, SALIENCY, WINDOWS
+from vmr_zoo.annotations.predictions import NOTES, parse_predictions
 from vmr_zoo.annotations.rows import located, positive_duration
 from vmr_zoo.annotations.unit_checks import MANY, Times
 from vmr_zoo.annotations.units import answers_in_seconds
@@ -41,7 +42,7 @@ class Member(NamedTuple):
     @classmethod
     def read(cls, path: Path, unit: str | None) -> Self:
         require(path.is_file(), f"There is no file {path}. Give prediction files, such as a run's predictions.jsonl.")
-        answers, windowless, _ = parse_predictions(path)
+        answers, windowless, rows = parse_predictions(path)
         require(bool(answers), f"{path} holds no predictions. Leave it out.")
         holds = [] if windowless else [WINDOWS]
         for key, name in {SALIENCY: "saliency", CORPUS: "corpus"}.items():
@@ -50,7 +51,7 @@ class Member(NamedTuple):
             elif len(without) < len(answers):
                 raise InputError(f"{path} has no {key} for qid {without[0]}. Give them for all queries or none.")
         durations, unread = {}, set()
-        for answer, (location, row) in zip(answers, query_objects(path), strict=True):
+        for answer, (location, row) in zip(answers, rows, strict=True):
             for value in (x for key, x in row.items() if plain(key) in _DURATIONS and x is not None):
                 with located(path, location):
                     durations[str(answer.qid)] = positive_duration(value)
@@ -165,7 +166,7 @@ def _in_seconds(member: Member, queries: dict[str, Annotation]) -> Member:
     times = Times(member.path, member.unit, "--prediction_unit")
     for warning in check_answers(results, times, Times(member.path, "seconds")):
         log.warning(warning)
-    return member._replace(answers={qid: x for qid, (_, x) in zip(queries, results, strict=True)})
+    return member._replace(answers={qid: without_reversed(x) for qid, (_, x) in zip(queries, results, strict=True)})
 
 
 def _check_one_unit(members: Sequence[Member]) -> None:

@@ -39,6 +39,7 @@ class DataSet(NamedTuple):
     subset: bool
     min_score: float | None
     label_unit: str | None
+    label_names: dict[str, str] | None
 
 
 class Row(NamedTuple):
@@ -50,6 +51,9 @@ class Row(NamedTuple):
     cited: dict[str, dict[str, float]]  # By data set and metric.
     source: str
     prediction_unit: str | None
+    prediction_names: dict[str, str] | None
+    negatives: dict[str, list[Path]]  # As the results.
+    latex: bool  # Whether its name is.
 
 
 class Description(NamedTuple):
@@ -101,7 +105,8 @@ def _dataset(given: Any, folder: Path) -> DataSet:
     require(split in (None, "val", "test"), f"split is val or test, not {split!r}.")
     annotations = _path(_value(given, "annotations", str), folder) if "annotations" in given else None
     subset, min_score = _value(given, "subset", bool, False), _value(given, "min_score", float, None)
-    return DataSet(metrics, annotations, split, subset, min_score, _value(given, "label_unit", str, None))
+    flags = _value(given, "label_unit", str, None), _names(given, "label_names")
+    return DataSet(metrics, annotations, split, subset, min_score, *flags)
 
 
 def _row(given: Any, datasets: dict[str, DataSet], folder: Path) -> Row:
@@ -109,14 +114,25 @@ def _row(given: Any, datasets: dict[str, DataSet], folder: Path) -> Row:
     name, where = _value(given, "name", str), _value(given, "where", dict, {})
     group, cite, source = (_value(given, key, str, "") for key in ("group", "cite", "source"))
     _check_latex_key(cite, "cite")
-    results = {key: _paths(x, folder) for key, x in _by_dataset(given, "results", datasets).items()}
+    results, negatives = (
+        {name: _paths(x, key, folder) for name, x in _by_dataset(given, key, datasets).items()}
+        for key in ("results", "negatives")
+    )
+    require(negatives.keys() <= results.keys(), "negatives need results for the same data set.")
     cited = {key: _figures(x, datasets[key].metrics) for key, x in _by_dataset(given, "cited", datasets).items()}
     require(bool(results or cited), "give it results to score, or cited figures.")
     require(bool(source) or not cited, "cited figures need a source, such as a paper and its table.")
     require(bool(cited) or not source, "source says where cited figures come from, and it has none.")
     for key in results.keys() & cited.keys():
         raise InputError(f"it has both results and cited figures for {key}. Make two rows of it.")
-    return Row(name, group, cite, results, where, cited, source, _value(given, "prediction_unit", str, None))
+    flags = _value(given, "prediction_unit", str, None), _names(given, "prediction_names")
+    return Row(name, group, cite, results, where, cited, source, *flags, negatives, _value(given, "latex", bool, False))
+
+
+def _names(given: dict[str, Any], key: str) -> dict[str, str] | None:
+    names: dict[str, str] | None = _value(given, key, dict, None)
+    require(all(isinstance(x, str) for x in (names or {}).values()), f"each of {key} must be {_KINDS[str]}.")
+    return names
 
 
 def _by_dataset(given: dict[str, Any], key: str, datasets: dict[str, DataSet]) -> dict[str, Any]:
@@ -133,12 +149,12 @@ def _by_dataset(given: dict[str, Any], key: str, datasets: dict[str, DataSet]) -
     return value
 
 
-def _paths(value: Any, folder: Path) -> list[Path]:
+def _paths(value: Any, key: str, folder: Path) -> list[Path]:
     names = value if isinstance(value, list) else [value]
-    require(bool(names) and all(isinstance(x, str) for x in names), "results must be a path, or a list of paths.")
+    require(bool(names) and all(isinstance(x, str) for x in names), f"{key} must be a path, or a list of paths.")
     paths = [_path(x, folder) for x in names]
-    require(len({x.resolve() for x in paths}) == len(paths), "results has a path twice.")
-    require(len({x.is_dir() for x in paths}) == 1, "results must be prediction files or folders of runs, not both.")
+    require(len({x.resolve() for x in paths}) == len(paths), f"{key} has a path twice.")
+    require(len({x.is_dir() for x in paths}) == 1, f"{key} must be prediction files or folders of runs, not both.")
     return paths
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from rich.text import Text
 
 from vmr_zoo.files import inert
+from vmr_zoo.metrics.breakdown import name_parts, title
 from vmr_zoo.metrics.tables import terminal_grid
 from vmr_zoo.reports.cost import COSTS
 from vmr_zoo.reports.groups import PART, SEEN
@@ -92,7 +93,9 @@ def terminal(table: pd.DataFrame, description: Description) -> str:
     for group, rows in groups:
         lines += [[Text(group, "italic")]] * bool(group)
         lines += [[Text.assemble((x.text, "bold" * x.bold), x.suffix) for x in cells] for _, cells in rows]
-    titles = [f"{name * first}\n{metric}" for (name, metric), first in zip(columns, _starts(columns), strict=True)]
+    titles = [
+        f"{name * first}\n{title(metric)}" for (name, metric), first in zip(columns, _starts(columns), strict=True)
+    ]
     grid = terminal_grid(["\nMethod", *titles], lines, left={0})
     caption = description.style.caption and f"{one_line(description.style.caption)}\n"
     return caption + grid + "".join(f"{mark} {note}\n" for mark, note in notes.items())
@@ -112,7 +115,9 @@ def markdown(table: pd.DataFrame, description: Description) -> str:
         lines += [[f"*{markdown_text(group)}*", *[""] * len(columns)]] * bool(group)
         lines += [[*map(text, cells)] for _, cells in rows]
     named = len(description.datasets) > 1 or not description.style.caption
-    grid = markdown_grid(["Method", *(markdown_text(f"{name * named} {metric}") for name, metric in columns)], lines)
+    grid = markdown_grid(
+        ["Method", *(markdown_text(f"{name * named} {title(metric)}") for name, metric in columns)], lines
+    )
     caption = description.style.caption and f"**Table:** {markdown_text(description.style.caption)}\n\n"
     return caption + grid + "".join(f"\n{mark} {markdown_text(note)}\n" for mark, note in notes.items())
 
@@ -154,11 +159,14 @@ def latex(table: pd.DataFrame, description: Description) -> str:
 
 
 def _latex_row(row: Row, cells: list[_Cell]) -> list[str]:
-    texts = []
-    for text, deviation, mark, bold in cells:
+    (name, _, mark, _), *scores = cells
+    texts = [
+        (f"{{{name}}}" if row.latex else latex_text(name)) + _latex_mark(mark) + (row.cite and rf"~\cite{{{row.cite}}}")
+    ]
+    for text, deviation, mark, bold in scores:
         spread = deviation and rf"\,{{\scriptsize$\pm${deviation}}}"
         texts.append((rf"\textbf{{{text}}}" if bold else latex_text(text)) + _latex_mark(mark) + spread)
-    return [texts[0] + (row.cite and rf"~\cite{{{row.cite}}}"), *texts[1:]]
+    return texts
 
 
 def _latex_mark(mark: str) -> str:
@@ -171,7 +179,7 @@ def _latex_header(columns: list[tuple[str, str]]) -> Iterator[str]:
     for (dataset, family), members in groupby(columns, key=lambda x: (x[0], _heading(x[1])[0])):
         metrics = [metric for _, metric in members]
         lone = len(metrics) == 1 and family and family != "Highlights"
-        headings += [(dataset, "", *metrics)] if lone else [(dataset, family, _heading(x)[1]) for x in metrics]
+        headings += [(dataset, "", title(*metrics))] if lone else [(dataset, family, _heading(x)[1]) for x in metrics]
     for level in (0, 1) if any(family for _, family, _ in headings) else (0,):
         spans = [(key[-1], len([*x])) for key, x in groupby(x[: level + 1] for x in headings)]
         yield " & ".join(["", *(rf"\multicolumn{{{n}}}{{c}}{{{latex_text(x)}}}" for x, n in spans)]) + r" \\"
@@ -186,6 +194,8 @@ def _heading(metric: str) -> tuple[str, str]:
     """Its family, if it has one, and its name within that."""
     if metric in _HEADINGS:
         return _HEADINGS[metric]
+    if (parts := name_parts(metric))[1]:
+        return parts[0], parts[2]
     match = re.fullmatch(r"(R1|R5|mAP)(?:(@.+)|-(.+))", metric)
     return (match[1], match[2] or match[3]) if match else ("", metric)
 

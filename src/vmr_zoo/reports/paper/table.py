@@ -7,10 +7,12 @@ from typing import Any
 import pandas as pd
 
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.metrics.pairing import LabelFlags, PredictionFlags
+from vmr_zoo.metrics.scoring import NEGATIVE
 from vmr_zoo.reports.cost import COSTS, costs
 from vmr_zoo.reports.groups import Group, grouped, joined_notes, scored_alike
 from vmr_zoo.reports.paper.description import DataSet, Description, Row, read_description, within
-from vmr_zoo.reports.rescoring import check_metrics, default_split, rescored
+from vmr_zoo.reports.rescoring import Scoring, check_metrics, default_split, rescored
 from vmr_zoo.reports.statistics import domain_means
 
 
@@ -36,17 +38,19 @@ def figures(description: Description) -> pd.DataFrame:
 
 def _columns(name: str, dataset: DataSet, rows: list[Row]) -> pd.DataFrame:
     folders = [x for row in rows for x in row.results.get(name, ()) if x.is_dir()]
-    split = dataset.split or default_split(folders, dataset.annotations, dataset.label_unit)
+    scoring = Scoring(
+        dataset.annotations, dataset.subset, dataset.min_score, LabelFlags(dataset.label_unit, dataset.label_names)
+    )
+    split = dataset.split or default_split(folders, scoring)
     metrics, priced = [x for x in dataset.metrics if x not in COSTS], [x for x in dataset.metrics if x in COSTS]
     found = []
     for number, row in enumerate(rows, start=1):
         with within(f"row {number}"):
-            found.append(_groups(row, row.results[name], split) if name in row.results else [])
+            own = _groups(row, row.results[name], split) if name in row.results else []
+            found.append([x._replace(negatives=row.negatives.get(name, ())) for x in own])
     with within(f"data set {name}"):
         groups = [x for own in found for x in own]
-        units = {x: row.prediction_unit for row in rows for x in row.results.get(name, ())}
-        scoring = dataset.annotations, dataset.subset, dataset.min_score, dataset.label_unit, units
-        groups = rescored(groups, metrics, split, *scoring)
+        groups = rescored(groups, metrics, split, scoring)
         cited = {metric for row in rows for metric in row.cited.get(name, ())}
         check_metrics([x for x in metrics if x not in cited] if groups else [], groups)
     found = [[groups.pop(0).with_metrics(metrics) for _ in own] for own in found]
@@ -68,7 +72,8 @@ def _columns(name: str, dataset: DataSet, rows: list[Row]) -> pd.DataFrame:
 def _difference(rows: list[list[Group]], own_split: str | None) -> str | None:
     """In what the rows were scored on, which their names may hide. `own_split` is given if each has its own labels."""
     seeds = [seed for own in rows for seed in zip(*(x.seeds for x in own), strict=False)]
-    if len({frozenset(query for scores in seed for query in scores.index) for seed in seeds}) > 1:
+    queries = {frozenset(x for scores in seed for x in scores.index if not x[1].startswith(NEGATIVE)) for seed in seeds}
+    if len(queries) > 1:
         return "different queries. Give every row the same domains, or the data set annotations and subset: true."
     if own_split and not scored_alike(rows, own_split):
         return "different labels. Give the data set annotations."
@@ -79,7 +84,7 @@ def _groups(row: Row, paths: list[Path], split: str) -> list[Group]:
     """One, or one for each domain of a highlight benchmark."""
     if not paths[0].is_dir():
         require(not row.where, "where chooses among runs, but its results are prediction files.")
-        return [Group.of_files(row.name, paths)]
+        return [Group.of_files(row.name, paths, PredictionFlags(row.prediction_unit, row.prediction_names))]
     groups, named = grouped(paths, split), ", ".join(map(str, paths))
     require(bool(groups), f"no finished run under {named} has scored the {split} split.")
     chosen = [x for x in groups if all(x.has(key, value) for key, value in row.where.items())]
