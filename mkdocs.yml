@@ -68,6 +68,7 @@ nav:
           - export.md
           - reproducing.md
           - tables.md
+          - video_llms.md
           - figures.md
       - Topics:
           - training.md
@@ -76,6 +77,7 @@ nav:
           - fine_tuning.md
           - long_videos.md
           - metrics.md
+          - predictions.md
           - experiments.md
           - search.md
   - Models:

@@ -158,6 +158,12 @@ def test_an_answer_is_read_as_it_is_meant(text, expected):
     assert read_times(text) == expected
 
 
+def test_a_pair_may_have_a_score_or_be_the_whole_answer():
+    assert read_times("[[4, 9, 0.8], [1, 2, 0.1]]") == Stated([(4, 9), (1, 2)], None)
+    assert read_times("<answer>4 and 9</answer>") == read_times("4, 9.") == Stated([(4, 9)], None)
+    assert read_times("4 or 9") is read_times("[4, 9, 12]") is None
+
+
 def test_no_more_spans_are_returned_than_a_query_may_have():
     stated = read_times(", ".join(f"{i} - {i + 1} s" for i in range(limits.WINDOWS + 5)))
     assert stated.spans == [(i, i + 1) for i in range(limits.WINDOWS)]

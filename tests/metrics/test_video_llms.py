@@ -136,6 +136,9 @@ def test_names_choose_the_text_over_a_tools_own_reading(write, vmr_zoo):
     assert evaluate(file)["unreadable"] == 4
     flag = "--prediction_names={pred_relevant_windows: output_text}"
     assert chosen(json.loads(vmr_zoo("evaluate", file, flag, "--json").out)) == EXPECTED
+    for form in ("Time-R1", "lmms-eval", "lmms-eval's submission", "TimeLens, as a document"):
+        names = {"pred_relevant_windows": "pred_text"}
+        assert chosen(evaluate(write(FORMS[form], "q.jsonl"), prediction_names=names)) == EXPECTED
     assert "no key 'said'" in vmr_zoo("evaluate", file, flag.replace("output_text", "said")).err
     assert "and not 'moments'" in vmr_zoo("evaluate", file, "--prediction_names={moments: pred}").err
 

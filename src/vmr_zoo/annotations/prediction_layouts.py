@@ -124,7 +124,7 @@ def _of_lmms_eval(sample: dict[str, Any]) -> dict[str, Any]:
     for part in (x for x in sample.values() if isinstance(x, dict)):
         known = part | {"query": part["caption"]} if "caption" in part else _unwrapped(part) if len(part) == 1 else part
         row |= {ours: known[name] for ours in ("qid", "vid", "query", "duration") if (name := _find(ours, known))}
-    return sample | row | {TRUTH: _as_json(sample.get("target")), WINDOWS: text}
+    return sample | row | {TRUTH: _as_json(sample.get("target")), WINDOWS: text, TEXT: text}
 
 
 def _of_joined_key(key: str, value: Any) -> dict[str, Any]:
@@ -133,7 +133,7 @@ def _of_joined_key(key: str, value: Any) -> dict[str, Any]:
     query, _, truth = rest.rpartition(_JOINT) if _JOINT in rest else (rest, "", "")
     row = {"vid": vid, "query": query, TRUTH: _as_json(truth.replace("(", "[").replace(")", "]"))}
     if not isinstance(value, dict):
-        return row | {WINDOWS: value}
+        return row | {WINDOWS: value, TEXT: value}
     row = value | row | ({TEXT: value["answers"]} if "answers" in value else {})
     if "timestamps" not in value:
         return row
@@ -153,11 +153,13 @@ def _as_json(value: Any) -> Any:
 def _names(rows: Sequence[dict[str, Any]], given: Mapping[str, str]) -> dict[str, str]:
     """For each of our keys, the file's. All rows choose it together, since one may lack its answer."""
     keys = dict.fromkeys(chain.from_iterable(rows))
+    names = {ours: name for ours in _ALIASES if (name := _find(ours, keys))}
     for ours, theirs in given.items():
         known = [*_ALIASES, WINDOWS, SALIENCY, CORPUS, EXISTS]
         require(ours in known, f"--prediction_names maps {', '.join(known)}, and not {ours!r:.40}.")
+        theirs = names.get(TEXT, TEXT) if theirs == TEXT else theirs
         require(theirs in keys, f"there is no key {theirs!r:.40} for {ours}. The keys are {quoted([*keys])}.")
-    names = {ours: name for ours in _ALIASES if (name := _find(ours, keys))} | {**given}
+        names[ours] = theirs
     if "qid" not in names and len({x["id"] for x in rows if isinstance(x.get("id"), int | str)}) == len(rows):
         names["qid"] = "id"  # Where it repeats, it is more likely the video's.
     if WINDOWS in names or WINDOWS in keys:

@@ -38,6 +38,8 @@ _ANSWER = re.compile(r"<answer>|answer *+:|answer is(?=\W*+(?:\d|from|between))|
 # A quoted query or caption may hold times of its own. Other quotes may hold the answer.
 _QUOTE = r"""(?<!\w)(?:'["a-z](?>(?:[^'\n]++|\b'\b)*)'|"[a-z][^"\n]*+")"""
 _ECHO = re.compile(rf'(?:event|query|sentence|description|caption|reason(?:ing)?)"?:? ?{_QUOTE}|{_QUOTE}(?= [a-z])')
+# Two more ways to write a pair: "[4, 9, 0.8]" with a score, and "4 and 9" as the whole answer.
+_PAIR = re.compile(r"\[([\d.]++), ?([\d.]++), ?(?:0?\.\d++|1\.0++)\]|\A\s*+([\d.:]++)(?: and|,) ([\d.:]++)\s*+\Z")
 
 _SCALES: dict[str | None, float] = {"hour": 3600, "minute": 60, "second": 1, "milli": 0.001}
 _UNITS = {
@@ -91,7 +93,7 @@ _SPAN = re.compile(
 def read_times(text: str) -> Stated | None:
     """The spans of an answer: none if it says that there is no such moment, and None if it is unreadable."""
     text = _final_answer(_LATEX.sub(r" \1", text.translate(_PLAIN).lower()))
-    letters, times = _spell(_ECHO.sub(" event ", text))
+    letters, times = _spell(_ECHO.sub(" event ", _PAIR.sub(r"[\1\3 to \2\4]", text)))
     if found := list(_spans(letters, times)):
         # An answer has one unit. Beside times in seconds, "frames 30 to 90" repeats them, and "2-1" is no time.
         unit = min((unit for _, unit in found), key=lambda unit: (unit != "seconds", unit is None))
