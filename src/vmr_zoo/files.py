@@ -17,6 +17,8 @@ import yaml
 from vmr_zoo import limits
 from vmr_zoo.errors import InputError, require
 
+VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv"
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[TextIO]:
@@ -54,11 +56,15 @@ def parse_json(text: str) -> Any:
     return json.loads(text, object_pairs_hook=_without_repeats)
 
 
-def read_json(path: Path, hint: str = "") -> Any:
+def read_text(path: Path, hint: str = "") -> str:
     with reading(path) as file:
         size = os.fstat(file.fileno()).st_size
         require(size <= limits.DOCUMENT_BYTES, f"{path} is past the limit of {limits.DOCUMENT_BYTES:,} bytes. {hint}")
-        text = file.read()
+        return file.read()
+
+
+def read_json(path: Path, hint: str = "") -> Any:
+    text = read_text(path, hint)
     try:
         return parse_json(text)
     except InputError as error:

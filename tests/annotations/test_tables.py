@@ -134,7 +134,7 @@ def test_a_mistake_is_named_with_its_row(rows, message, read):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ("film,words", "no header row.* Rename the column"),
+        ("film,words", "no header row.* --label_names"),
         ("vid,query,start,until", "none named end"),
         ("vid,query,start_ms,end_ms", "none named start"),
         ("vid,query,from,until", "from, but none named start"),
@@ -229,7 +229,7 @@ def test_formatting_in_far_cells_adds_no_row_and_no_column(tmp_path, monkeypatch
         return rows
 
     monkeypatch.setattr(ReadOnlyWorksheet, "iter_rows", watched)
-    sheet = read_workbook(path, UnreadFields())
+    sheet = read_workbook(path, {}, UnreadFields())
     assert sheet.rows == {2: ["a", "q", "1", "5", "", ""], 1048576: 6 * [""]}
     assert sum(len(row) > 6 for row in made.values()) <= 50  # Those in which the header is sought.
 

@@ -5,6 +5,7 @@ import re
 from itertools import count
 from pathlib import Path
 
+from vmr_zoo.annotations.names import FORMS
 from vmr_zoo.annotations.rows import located
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import numbered_lines
@@ -30,9 +31,9 @@ def read_charades_sta(path: Path, need_durations: bool) -> list[Annotation]:
     for number, line in lines:
         with located(path, f"line {number}"):
             if not (match := _LINE.fullmatch(line)):
-                raise InputError(
-                    f"expected 'VID start end##sentence', but got {line!r:.60}. Name a table .csv or .tsv."
-                )
+                others = "" if records else f" Name a table .csv or .tsv, and give it a header. {FORMS}"
+                raise InputError(f"expected 'VID start end##sentence', but got {line!r:.60}.{others}")
+            require(bool(match[4].strip()), "the sentence is empty. Write it, or delete the line.")
             vid, start, end = match[1], float(match[2]), float(match[3])
             known = not need_durations or durations.get(vid, 0) > 0
             require(known, f"no Charades_v1_*.csv beside it gives the length of {vid}.")

@@ -45,8 +45,8 @@ def check_labels(
         )
     if absent := [x.qid for x in records if x.has_no_moment]:
         warnings.append(
-            f"In {source}, [0, 0] marks a query that has no moment: {len(absent)} of {len(records)}, such as qid "
-            f"{absent[0]}. They count in the rejection accuracy and the AUROC alone."
+            f"In {source}, [] or [0, 0] marks a query that has no moment: {len(absent)} of {len(records)}, such as qid "
+            f"{absent[0]}. Recall, mIoU and mAP leave them out."
         )
     if twice := [x.qid for x in records if len(set(x.windows)) < len(x.windows)]:
         warnings.append(

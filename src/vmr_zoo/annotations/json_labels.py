@@ -1,62 +1,115 @@
 """Label files in JSON Lines, and in JSON."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from vmr_zoo.annotations.checks import check_one_kind
-from vmr_zoo.annotations.names import ALIASES, UnreadFields, find, plain, query_fields
+from vmr_zoo.annotations.ego4d import ego4d_rows, is_ego4d
+from vmr_zoo.annotations.names import (
+    ALIASES,
+    FLAG,
+    FORMS,
+    TIMES,
+    Names,
+    UnreadFields,
+    find,
+    plain,
+    query_fields,
+    quoted,
+    require_names,
+    short_values,
+)
+from vmr_zoo.annotations.nested import named_rows
 from vmr_zoo.annotations.rows import (
     Row,
     duration_of,
     entries,
     field,
+    json_lines,
     located,
     number_rows,
     numbers,
     parse_rows,
     window_rows,
 )
-from vmr_zoo.annotations.times import Frames, seconds
-from vmr_zoo.errors import require
-from vmr_zoo.files import read_json
+from vmr_zoo.annotations.times import Frames, seconds, written_windows
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import read_json, reading
 from vmr_zoo.types import Annotation, HighlightAnnotation
 
 _RATINGS = ("relevant_clip_ids", "saliency_scores")
 
 _TVSUM_CLIP_SECONDS = 2.0
+_WINDOW_AS_TEXT = re.compile(r"\s*+[\d:.]++\s*+(-|to)\s*+[\d:.]++")
+
+
+def read_lines(
+    path: Path, need_durations: bool, names: Names, frames: Frames, unread_fields: UnreadFields
+) -> list[Annotation]:
+    """JSON Lines under any suffix, or a JSON list that is named so."""
+    opening = "{"
+    if path.is_file():  # A pipe can be read only once.
+        with reading(path) as file:
+            opening = "".join(file.read(4096).split()) or opening
+    if opening.startswith("[{"):
+        return read_document(path, need_durations, names, frames, unread_fields)
+    require(opening[0] == "{" or path.suffix.lower() == ".jsonl", f"{path} is in no form that is known. {FORMS}")
+    return read_objects(path, json_lines(path), need_durations, names, frames, unread_fields)
 
 
 def read_objects(
-    path: Path, rows: Iterable[Row], need_durations: bool, frames: Frames, unread_fields: UnreadFields
+    path: Path, rows: Iterable[Row], need_durations: bool, named: Names, frames: Frames, unread_fields: UnreadFields
 ) -> list[Annotation]:
-    """Each query is a JSON object: a line of JSON Lines, or an entry of a list."""
+    """Each query is a JSON object: a line of JSON Lines, or an entry of a list. Without qids, they are as `vid_0`."""
+    numbered: Counter[str] = Counter()
+    have_qids: set[bool] = set()
+    no_moment: set[int | str] = set()
+    pairs = tuple(named.items())
 
     def annotation(given: dict[str, Any]) -> Annotation:
-        names, unread = _keys(tuple(given), tuple(map(type, given.values())))
-        row = given | {name: given[key] for name, key in names.items()}
-        qid, vid = field(row, "qid", int, str), str(field(row, "vid", str, int))
+        names, unread = _keys(tuple(given), tuple(map(type, given.values())), pairs)
+        row = {key: x for key, x in given.items() if key not in named.values()} if named else given
+        row = row | {name: given[key] for name, key in names.items()}
+        vid, query = str(field(row, "vid", str, int)), _sentence(field(row, "query", str))
+        have_qids.add("qid" in names)
+        require(len(have_qids) == 1, '"qid" is missing from this query, or from those before. Give one to all or none.')
+        qid = _qid(row) if "qid" in names else f"{vid}_{numbered[vid]}"
+        numbered[vid] += 1
         frames.add(vid, row.get("fps"), row.get("num_frames"))
         if "start_frame" in names:
             frames.named.add(qid)
         ratings, windows = _ratings(row), _windows(row, names)
         split = row["split"].lower() if isinstance(row.get("split"), str) else None
+        others = [(key, given[key]) for key in unread]
+        fields = short_values(others) if others else {}
+        if isinstance(given.get("fields"), dict):  # As `write_annotations` keeps them.
+            fields |= short_values(given["fields"].items())
         if not windows and not ratings and _has_clip_ratings(row):
-            return _highlight_annotation(row, qid, vid, split)
-        unread_fields.add(((key, given[key]) for key in unread), bool(windows))
+            return replace(_highlight_annotation(row, qid, vid, split), fields=fields)
+        if windows == []:
+            no_moment.add(qid)
+        elif windows and "start" in names and named.keys().isdisjoint(TIMES):
+            _refuse_other_answer(row)
+        unread_fields.add(others, bool(windows))
         return Annotation(
             qid=qid,
             vid=vid,
-            query=field(row, "query", str).strip(),
+            query=query,
             duration=duration_of(row, (need_durations or bool(ratings)) and not frames.gives_duration(vid)),
-            windows=tuple((start, end) for start, end in windows),
+            windows=tuple((start, end) for start, end in windows or ()),
             ratings=ratings,
             split=split,
+            fields=fields,
         )
 
-    records = parse_rows(path, rows, annotation)
+    records = parse_rows(path, named_rows(path, rows, named) if named else rows, annotation)
+    if no_moment and any(x.windows for x in records):  # With no window at all, it is a split whose labels are withheld.
+        records = [replace(x, windows=((0.0, 0.0),)) if x.qid in no_moment else x for x in records]
     check_one_kind(records, path)
     annotators = {len(ratings): record.qid for record in records for ratings in record.ratings.values()}
     require(
@@ -68,26 +121,57 @@ def read_objects(
 
 
 @lru_cache
-def _keys(keys: tuple[str, ...], kinds: tuple[type, ...]) -> tuple[dict[str, str], list[str]]:
+def _keys(
+    keys: tuple[str, ...], kinds: tuple[type, ...], named: tuple[tuple[str, str], ...]
+) -> tuple[dict[str, str], list[str]]:
     """Each field's key, and the other keys. A `timestamp` that is no list is when the row was written."""
-    usable = [
-        x for x, kind in zip(keys, kinds, strict=True) if kind is list or plain(x) not in ALIASES["relevant_windows"]
-    ]
-    names = query_fields(usable, "keys")
-    return names, [x for x in keys if x not in (*names.values(), *_RATINGS)]
+    types, lists = dict(zip(keys, kinds, strict=True)), (*ALIASES["relevant_windows"], "gt")
+    names = query_fields([x for x in keys if types[x] is list or plain(x) not in lists], "keys", dict(named))
+    for name in ("vid", "query"):
+        require(name in names, f'"{name}" is missing. The keys are {quoted(keys)}. {FORMS}')
+    read = (*names.values(), *_RATINGS, "fields" if types.get("fields") is dict else None)
+    return names, [x for x in keys if x not in read]
 
 
-def _windows(row: dict[str, Any], names: dict[str, str]) -> list[tuple[float, ...]]:
+def _qid(row: dict[str, Any]) -> int | str:
+    """pandas writes 7 as 7.0 in a column that has had a gap."""
+    qid = row["qid"]
+    return int(qid) if type(qid) is float and qid.is_integer() and abs(qid) < 2**53 else field(row, "qid", int, str)
+
+
+def _sentence(text: str) -> str:
+    """In ActivityNet all but a video's first sentence start with a space, which would give away their location."""
+    require(bool(text := text.strip()), "the query is empty. Write its sentence, or delete it.")
+    return text
+
+
+def _windows(row: dict[str, Any], names: dict[str, str]) -> list[tuple[float, ...]] | None:
+    """None where the query is not labelled, and empty where its list is."""
     if key := names.get("relevant_windows"):
-        windows = _optional_list(row, key)
+        if isinstance(windows := row["relevant_windows"], str) and key != "relevant_windows":
+            return written_windows(windows.strip(), {"."}) if windows.strip() else None
+        if windows is None:
+            return None
+        windows = field({key: windows}, key, list)
         if key != "relevant_windows" and windows and not isinstance(windows[0], list):
             windows = [windows]  # As TVR's ts is.
         return window_rows(windows, f"each of {key} to be [start, end]", 2)
-    pair = [names[x] for x in ("start", "end", "start_frame", "end_frame") if x in names]
-    if all(row[key] is None for key in pair):
-        return []
-    times = [seconds(row[key], {"."}) if isinstance(row[key], str) else row[key] for key in pair]
-    return [numbers(times, " and ".join(pair))]
+    pair = [x for x in TIMES if x in names]
+    if all(row[x] is None for x in pair):
+        return None
+    (starts, ends), what = (row[x] for x in pair), " and ".join(names[x] for x in pair)
+    several = isinstance(starts, list) and isinstance(ends, list) and len(starts) == len(ends)
+    spans = zip(starts, ends, strict=True) if several else [(starts, ends)]
+    return window_rows([[seconds(x, {"."}) if isinstance(x, str) else x for x in span] for span in spans], what, 2)
+
+
+def _refuse_other_answer(row: dict[str, Any]) -> None:
+    """In TVGBench the window is the answer, and start and end say which part of the file is the video."""
+    if isinstance(answer := row.get("answer"), str) and _WINDOW_AS_TEXT.match(answer):
+        raise InputError(
+            f"its window could be its start and end, or its answer {answer!r:.40}. Name the right one with {FLAG}, as "
+            "in '{relevant_windows: answer}'."
+        )
 
 
 def _ratings(row: dict[str, Any]) -> dict[int, tuple[float, ...]]:
@@ -110,20 +194,33 @@ def _optional_list(row: dict[str, Any], key: str) -> list[Any]:
     return [] if row.get(key) is None else field(row, key, list)
 
 
-def read_document(path: Path, need_durations: bool, frames: Frames, unread_fields: UnreadFields) -> list[Annotation]:
-    """One JSON document: ActivityNet Captions, Charades-CD, TACoS, or a list of queries.
+def read_document(
+    path: Path, need_durations: bool, names: Names, frames: Frames, unread_fields: UnreadFields
+) -> list[Annotation]:
+    """One JSON document: a list of queries, Ego4D, ActivityNet Captions, Charades-CD, TACoS, or any with `names`.
 
-    Only a list of objects has query ids. Elsewhere one is the video's id and the query's index in it: `v_abc_0`.
+    Where it has no query ids, one is the video's id and the query's index in it: `v_abc_0`.
     """
-    document = read_json(path, hint="If it is JSON Lines, name it .jsonl.")
+    document = read_json(path, hint="If it is JSON Lines, name it .jsonl." * (path.suffix.lower() == ".json"))
     require(isinstance(document, dict | list), f"{path} must hold a JSON object of videos, or a list of queries.")
-    if isinstance(document, list) and document and isinstance(document[0], dict):
-        return read_objects(path, entries(document), need_durations, frames, unread_fields)
+    rows: Iterable[Row] | None = None
+    if isinstance(document, list):
+        rows = entries(document) if document and isinstance(document[0], dict) else None
+    elif names or is_ego4d(document):
+        rows = [("", document)] if names else ego4d_rows(path, document, unread_fields)
+    elif document and not any(map(_is_video, document.values())):
+        raise InputError(
+            f"{path} is an object with the keys {quoted([*document])}, and not of videos with their sentences. {FORMS}"
+        )
+    if rows is not None:
+        return read_objects(path, rows, need_durations, names, frames, unread_fields)
+    require_names(path, names, (), "Its entries are no objects, so they have no names.")
 
     records = []
     seen: Counter[str] = Counter()
+    fields: dict[str, dict[str, str]] = {}
     for location, row in (
-        _by_video(path, document, frames, unread_fields) if isinstance(document, dict) else entries(document)
+        _by_video(path, document, frames, unread_fields, fields) if isinstance(document, dict) else entries(document)
     ):
         with located(path, location):
             require(
@@ -136,13 +233,20 @@ def read_document(path: Path, need_durations: bool, frames: Frames, unread_field
             spans = [] if window in (None, []) else [numbers(window, "a window to be [start, end]", 2)]
             windows = tuple((start, end) for start, end in spans)
             unread_fields.add(((f"item {number}", x) for number, x in enumerate(rest, start=5)), bool(windows))
-            # In ActivityNet all but a video's first sentence start with a space, which would give away their location.
-            records.append(Annotation(f"{vid}_{seen[vid]}", vid, sentence.strip(), duration, windows))
+            qid, query = f"{vid}_{seen[vid]}", _sentence(sentence)
+            records.append(Annotation(qid, vid, query, duration, windows, fields=fields.get(vid, {})))
         seen[vid] += 1
     return records
 
 
-def _by_video(path: Path, videos: dict[str, Any], frames: Frames, unread_fields: UnreadFields) -> Iterator[Row]:
+def _is_video(value: Any) -> bool:
+    return isinstance(value, dict) and any(plain(x) in ("sentences", *ALIASES["sentences"]) for x in value)
+
+
+def _by_video(
+    path: Path, videos: dict[str, Any], frames: Frames, unread_fields: UnreadFields, fields: dict[str, dict[str, str]]
+) -> Iterator[Row]:
+    """Its queries as lists. It puts each video's other values into `fields`."""
     for vid, video in videos.items():
         location = f"video {vid}"
         with located(path, location):
@@ -154,7 +258,9 @@ def _by_video(path: Path, videos: dict[str, Any], frames: Frames, unread_fields:
             windows = field(video, timed, list) if video.get(timed) else [None] * len(sentences)
             require(len(windows) == len(sentences), f"it has {len(sentences)} sentences but {len(windows)} {timed}.")
         frames.add(vid, video.get(fps), video.get(count))
-        unread_fields.add((x for x in video.items() if x[0] not in (said, fps, count, timed, length)), any(windows))
+        others = [x for x in video.items() if x[0] not in (said, fps, count, timed, length)]
+        unread_fields.add(others, any(windows))
+        fields[vid] = short_values(others)
         for window, sentence in zip(windows, sentences, strict=True):
             yield location, [vid, video.get(length), window, sentence]
 

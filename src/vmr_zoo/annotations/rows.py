@@ -24,7 +24,7 @@ def located(path: Path, location: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}, {location}: {error}") from None
+        raise InputError(f"{path}, {location}: {error}" if location else f"{path}: {error}") from None
 
 
 def json_lines(path: Path) -> Iterator[Row]:
@@ -50,8 +50,9 @@ def parse_rows(path: Path, rows: Iterable[Row], parse: Callable[[dict[str, Any]]
         with located(path, location):
             require(isinstance(row, dict), "expected one JSON object per query.")
             records.append(parse(row))
-        if (earlier := first_seen.setdefault(str(records[-1].qid), location)) != location:
-            repeats.append(f"{location}: qid {records[-1].qid} is on {earlier} too")
+        if (qid := str(records[-1].qid)) in first_seen:
+            repeats.append(f"{location}: qid {qid} is on {first_seen[qid]} too")
+        first_seen.setdefault(qid, location)
     others = f"; and {len(repeats) - 5:,} more" if len(repeats) > 5 else ""
     require(not repeats, f"{path}, {'; '.join(repeats[:5])}{others}. Give each query one line.")
     return records

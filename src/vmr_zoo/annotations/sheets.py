@@ -12,16 +12,14 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 from vmr_zoo import limits
-from vmr_zoo.annotations.names import ALIASES, UnreadFields, plain, query_fields
+from vmr_zoo.annotations.names import ALIASES, FORMS, Names, UnreadFields, plain, query_fields, quoted, require_names
 from vmr_zoo.annotations.rows import located
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import lines
 
 _TITLE_ROWS = 50
-_NO_HEADER = (
-    "has no header row with the columns vid and query. Rename the column of video names to vid, and that of sentences "
-    "to query. The other columns that are read are start, end, qid, duration and split."
-)
+ELAN_TIMES = [(f"begintime{x}", f"endtime{x}") for x in ("ss.msec", "hh:mm:ss.ms")]
+"""The pairs of time columns in ELAN's tables, as `plain` spells them."""
 
 _UNNAMED = 2  # Columns read past as many as the header names: room for a start and an end that it leaves out.
 
@@ -32,30 +30,48 @@ class Sheet(NamedTuple):
     delimiter: str
 
 
-def _header_rank(cells: Iterable[str]) -> int:
+def _header_rank(cells: Iterable[str], given: Names) -> int:
     """0 for a row that is no header. Of several, vid and query outrank a title such as `Video, Description`."""
     names = set(map(plain, cells))
-    if any(names.isdisjoint((field, *ALIASES[field])) for field in ("vid", "query")):
-        return 0
+    named = {field for field, x in given.items() if plain(x) in names}
+    if any(names.issuperset(pair) for pair in ELAN_TIMES):
+        return 3 + len(named)
+    others = {"vid": ALIASES["vid"], "query": (*ALIASES["query"], "narration")}
+    if any(field not in named and names.isdisjoint((field, *x)) for field, x in others.items()):
+        return min(len(named), 1)  # A message can then list the header's names.
     timed = not names.isdisjoint(("start", "startframe", *ALIASES["start"]))
-    return 3 if {"vid", "query"} <= names else 1 + timed
+    return (3 if {"vid", "query"} <= names else 1 + timed) + 3 * len(named)
+
+
+def _no_header(path: Path, given: Names) -> str:
+    vid, query = (given.get(x, x) for x in ("vid", "query"))
+    return f"{path} has no header row with the columns {vid} and {query}. {FORMS}"
+
+
+def named_columns(path: Path, header: Sequence[str], given: Names) -> dict[str, str]:
+    """The user's names as the header spells them."""
+    found = {x: [y for y in header if y == x] or [y for y in header if plain(y) == plain(x)] for x in given.values()}
+    require_names(path, given, [x for x in found if found[x]], f"The columns are {quoted(header)}.")
+    for name, columns in found.items():
+        require(len(columns) == 1, f"{path} has two columns named {name}. Keep one.")
+    return {field: found[x][0] for field, x in given.items()}
 
 
 def _column_names(cells: Iterable[str]) -> list[str]:
     return [cell.strip() or f"column {number}" for number, cell in enumerate(cells, start=1)]
 
 
-def read_delimited(path: Path) -> Sheet:
+def read_delimited(path: Path, given: Names) -> Sheet:
     """A CSV or TSV file. The delimiter is the one that separates the header's names."""
     import pandas as pd
 
     content = list(lines(path))
     ranks = {
-        (index, mark): _header_rank(next(csv.reader([line[:10000]], delimiter=mark, skipinitialspace=True), []))
+        (index, mark): _header_rank(next(csv.reader([line[:10000]], delimiter=mark, skipinitialspace=True), []), given)
         for index, line in enumerate(content[:_TITLE_ROWS])
         for mark in ",;\t"
     }
-    require(any(ranks.values()), f"{path} {_NO_HEADER}")
+    require(any(ranks.values()), _no_header(path, given))
     index, delimiter = max(ranks, key=ranks.__getitem__)
     text = _keeping_quotations("".join(content[index:]), delimiter)
     try:
@@ -89,20 +105,21 @@ def _refuse_swallowed_rows(path: Path, sheet: Sheet) -> None:
             raise InputError(f"{path}, row {number}: a quote is left open, and takes in the rows below. Close it.")
 
 
-def read_workbook(path: Path, unread_fields: UnreadFields) -> Sheet:
+def read_workbook(path: Path, given: Names, unread_fields: UnreadFields) -> Sheet:
     """The one sheet of an xlsx file that has the header. Cells that are only formatted, however far out, are not kept.
 
     pandas would drop the cells' formats, which tell 1:23 from 01:23:00 and 00607 from 607.
     """
     with _opened(path, values=True) as book:
-        title, header_row, cells = _header(path, book, unread_fields)
+        title, header_row, cells = _header(path, book, given, unread_fields)
         named = [column for column, cell in enumerate(cells) if cell.strip()]
         columns = sorted({*named, *range(len(named) + _UNNAMED)})
         rows = dict(_rows(book[title], header_row + 1, columns))
     names = _column_names(cells + [""] * _UNNAMED)
     header = [names[column] for column in columns]
+    given = named_columns(path, header, given)
     with located(path, f"row {header_row}"):
-        fields = {header.index(name): field for field, name in query_fields(header, "columns").items()}
+        fields = {header.index(name): field for field, name in query_fields(header, "columns", given).items()}
 
     # A formula that no spreadsheet has computed reads as an empty cell.
     if blank := {(number, x) for number, row in rows.items() for x in fields if _is_blank(row[x])}:
@@ -142,14 +159,14 @@ def _opened(path: Path, values: bool) -> Iterator[Any]:
         raise InputError(f"Cannot read {path} as an xlsx workbook: {error}.") from None
 
 
-def _header(path: Path, book: Any, unread_fields: UnreadFields) -> tuple[str, int, list[str]]:
+def _header(path: Path, book: Any, given: Names, unread_fields: UnreadFields) -> tuple[str, int, list[str]]:
     """Its sheet's title, its row's number, and its cells."""
     found: dict[str, tuple[int, int, list[str]]] = {}
     for sheet in book.worksheets:
         for number, row in enumerate(sheet.iter_rows(max_row=_TITLE_ROWS, values_only=True), start=1):
-            if (rank := _header_rank(map(str, filter(None, row)))) > found.get(sheet.title, (0,))[0]:
+            if (rank := _header_rank(map(str, filter(None, row)), given)) > found.get(sheet.title, (0,))[0]:
                 found[sheet.title] = rank, number, [str(value or "") for value in row]
-    require(bool(found), f"{path} {_NO_HEADER}")
+    require(bool(found), _no_header(path, given))
     best = max(rank for rank, _, _ in found.values())
     titles = [title for title in found if found[title][0] == best]
     require(len(titles) == 1, f"{path} has labels in the sheets {' and '.join(titles)}. Keep one to a file.")
@@ -200,4 +217,4 @@ def _text(cell: Any, column: str | None) -> str:
         return f"{value:.15g}".zfill(len(form) if set(form) == {"0"} else 0)
     if isinstance(value, float) and 0 < value < 0.5 and form == "0":  # As pandas writes a Timedelta.
         raise InputError(f"{column} shows as 0, but is {value:.3g}, which may be a fraction of a day. Write seconds.")
-    return f"{value:.9f}" if isinstance(value, float) and column != "query" else str(value)
+    return f"{value:.9f}" if isinstance(value, float) and column not in ("query", "relevant_windows") else str(value)

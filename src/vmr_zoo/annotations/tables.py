@@ -7,10 +7,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from vmr_zoo import limits
-from vmr_zoo.annotations.names import UnreadFields, plain, query_fields
+from vmr_zoo.annotations.elan import export_times, is_export_time, read_export
+from vmr_zoo.annotations.names import (
+    FLAG,
+    TIMES,
+    Names,
+    UnreadFields,
+    plain,
+    query_fields,
+    quoted,
+    short_values,
+    video_names,
+)
 from vmr_zoo.annotations.rows import located, numbers, positive_duration
-from vmr_zoo.annotations.sheets import Sheet, read_delimited, read_workbook
-from vmr_zoo.annotations.times import Frames, decimal_marks, seconds
+from vmr_zoo.annotations.sheets import Sheet, named_columns, read_delimited, read_workbook
+from vmr_zoo.annotations.times import Frames, decimal_marks, seconds, written_windows
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
@@ -20,14 +31,20 @@ _ROUNDING = 0.05  # Seconds by which two durations may differ and be the same.
 _WHOLE = "The duration is the whole video's length, not the moment's."
 
 
-def read_table(path: Path, frames: Frames, unread_fields: UnreadFields) -> list[Annotation]:
+def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFields) -> list[Annotation]:
     """Rows with one qid are one query with several windows. Without that column, each row is a query: `vid_0`."""
-    sheet = read_workbook(path, unread_fields) if path.suffix.lower() == ".xlsx" else read_delimited(path)
+    sheet = read_workbook(path, given, unread_fields) if path.suffix.lower() == ".xlsx" else read_delimited(path, given)
+    given = named_columns(path, sheet.header, given)
+    of_elan = export_times(sheet.header) if given.keys().isdisjoint(TIMES) else {}
     with located(path, "header"):
-        names = query_fields(sheet.header, "columns")
+        names = query_fields(sheet.header, "columns", of_elan | given)
+    if of_elan and (not {"vid", "query"} <= names.keys() or plain(names["vid"]) == "file"):
+        return read_export(path, sheet, of_elan | given)
+    with located(path, "header"):
         _check_header(sheet.header, names)
     columns = {field.removesuffix("_frame"): sheet.header.index(name) for field, name in names.items()}
-    unread = [column for column in range(len(sheet.header)) if column not in columns.values()]
+    unread = [x for x, name in enumerate(sheet.header) if x not in columns.values() and not is_export_time(name)]
+    vids = video_names(row[columns["vid"]].strip() for row in sheet.rows.values()) if "vid" in given else {}
     times = [columns[name] for name in _TIMES if name in columns]
     marks = decimal_marks((row[x].strip() for row in sheet.rows.values() for x in times), sheet.delimiter)
     window_marks = set() if "start_frame" in names else marks  # A frame 1.250 is likely the 1,250th in any table.
@@ -40,12 +57,14 @@ def read_table(path: Path, frames: Frames, unread_fields: UnreadFields) -> list[
         cells = {name: row[column].strip() for name, column in columns.items()}
         if not any(text for name, text in cells.items() if name not in ("fps", "num_frames")):
             continue
+        vid, others = vids.get(cells["vid"], cells["vid"]), [(sheet.header[x], row[x].strip()) for x in unread]
         with located(path, f"row {number}"):
-            record = _annotation({"qid": f"{cells['vid']}_{seen[cells['vid']]}"} | cells, marks, window_marks)
+            cells = {"qid": f"{vid}_{seen[vid]}"} | cells | {"vid": vid}
+            record = _annotation(cells, short_values(others), marks, window_marks)
             queries[record.qid] = _merged(queries[record.qid], record) if record.qid in queries else record
         seen[record.vid] += 1
         frames.add(record.vid, cells.get("fps"), cells.get("num_frames"))
-        unread_fields.add(((sheet.header[x], row[x].strip()) for x in unread), bool(record.windows))
+        unread_fields.add(others, bool(record.windows))
     if "start_frame" in names:
         frames.named.update(queries)
     return _with_durations(path, list(queries.values()))
@@ -53,10 +72,12 @@ def read_table(path: Path, frames: Frames, unread_fields: UnreadFields) -> list[
 
 def _check_header(header: list[str], names: dict[str, str]) -> None:
     """Refuse half a pair of time columns, and a pair in a unit of its own, such as start_ms and end_ms."""
+    for name in ("vid", "query"):
+        require(name in names, f"no column is {name}. Name one of {quoted(header)} with {FLAG}.")
     alike = [x for x in header if re.fullmatch("(start|end).*|begin|stop|from|to", plain(x))]
-    if alike and "start" not in names and "start_frame" not in names:
+    if alike and names.keys().isdisjoint(TIMES):
         missing = "end" if "start" in map(plain, header) else "start"
-        raise InputError(f"it has the column {' and '.join(alike)}, but none named {missing}. Give both, in seconds.")
+        raise InputError(f"it has the column {' and '.join(alike)}, but none named {missing}. Name both with {FLAG}.")
 
 
 def _refuse_split_decimals(path: Path, sheet: Sheet, columns: dict[str, int]) -> None:
@@ -79,10 +100,13 @@ def _refuse_split_decimals(path: Path, sheet: Sheet, columns: dict[str, int]) ->
             )
 
 
-def _annotation(cells: dict[str, str], marks: set[str], window_marks: set[str]) -> Annotation:
+def _annotation(cells: dict[str, str], fields: dict[str, str], marks: set[str], window_marks: set[str]) -> Annotation:
     for name in ("vid", "query", "qid"):
         require(bool(cells[name]), f"{name} is empty. Fill it in on every row.")
     windows = []
+    if text := cells.get("relevant_windows"):
+        windows = [(start, end) for start, end in written_windows(text, window_marks)] or [(0.0, 0.0)]
+        require(all(start <= end for start, end in windows), f"a window of {text!r:.60} ends before it starts.")
     if cells.get("start") or cells.get("end"):
         require(bool(cells["start"] and cells["end"]), "give both start and end, or neither.")
         start, end = numbers([seconds(cells[name], window_marks) for name in ("start", "end")], "start and end")
@@ -90,7 +114,7 @@ def _annotation(cells: dict[str, str], marks: set[str], window_marks: set[str]) 
         windows.append((start, end))
     duration = positive_duration(seconds(cells["duration"], marks)) if cells.get("duration") else math.nan
     split = cells.get("split", "").lower() or None
-    return Annotation(cells["qid"], cells["vid"], cells["query"], duration, tuple(windows), split=split)
+    return Annotation(cells["qid"], cells["vid"], cells["query"], duration, tuple(windows), split=split, fields=fields)
 
 
 def _merged(first: Annotation, second: Annotation) -> Annotation:
@@ -107,7 +131,8 @@ def _merged(first: Annotation, second: Annotation) -> Annotation:
         len(first.windows) < limits.WINDOWS, f"qid {first.qid} has more than the limit of {limits.WINDOWS} windows."
     )
     timed = second if math.isnan(first.duration) else first
-    return replace(timed, windows=tuple(dict.fromkeys(first.windows + second.windows)))
+    fields = {name: x for name, x in (first.fields | second.fields).items() if first.fields.get(name, x) == x}
+    return replace(timed, windows=tuple(dict.fromkeys(first.windows + second.windows)), fields=fields)
 
 
 def _with_durations(path: Path, records: list[Annotation]) -> list[Annotation]:

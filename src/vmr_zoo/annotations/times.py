@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vmr_zoo.annotations.rows import located, positive_duration
+from vmr_zoo.annotations.rows import located, positive_duration, window_rows
 from vmr_zoo.annotations.units import frame_rate
 from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import parse_json
 from vmr_zoo.types import Annotation
 
 _CLOCK = re.compile(r"(?:(\d{1,9}):)?(\d{1,9}):([0-5]\d(?:[.,]\d+)?)")
@@ -44,6 +45,22 @@ def seconds(text: str, marks: set[str]) -> float:
         raise InputError(f"{text} could be {whole}{part} or just over {whole}. Write {whole}{part} or {text}0.")
     require(bool(_NUMBER.fullmatch(text)), f"{text!r:.40} is not a time. Write seconds, as 83.5, or 1:23.5 or 0:01:23.")
     return float(text.replace(",", "."))
+
+
+def written_windows(text: str, marks: set[str]) -> list[tuple[float, ...]]:
+    """From `4.0-10.0`, `0:04 to 0:10; 0:20 to 0:25`, `[4, 10]` or `[[4, 10], [20, 25]]`."""
+    problem = f"{text!r:.60} is no window. Write 4.0-10.0, with a semicolon before another, or [[4.0, 10.0]]."
+    if text.startswith("["):
+        try:
+            rows = parse_json(text)
+        except ValueError:
+            raise InputError(problem) from None
+        rows = [rows] if rows and not isinstance(rows[0], list) else rows
+    else:
+        pairs = [re.split(r"[-\u2013]| to ", x) for x in text.split(";")]
+        require(all(len(pair) == 2 for pair in pairs), problem)
+        rows = [[seconds(x.strip(), marks) for x in pair] for pair in pairs]
+    return window_rows(rows, "each window to be [start, end]", 2)
 
 
 def name_the_unit(unit: str) -> str:

@@ -139,6 +139,6 @@ def _serve(options: Namespace) -> None:
 def _extract(options: Namespace) -> None:
     from vmr_zoo.video import extract
 
-    names = "val", "test", "clip_seconds", "device", "label_unit", "skip_unusable"
+    names = "val", "test", "clip_seconds", "device", "label_unit", "label_names", "skip_unusable"
     settings = {name: getattr(options, name) for name in names}
     extract(options.videos, options.annotations, options.out, options.encoder, **settings)

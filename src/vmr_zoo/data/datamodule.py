@@ -81,6 +81,7 @@ class MomentDataModule(BaseDataModule):
             or any `Transform` as a part or an object.
         min_score: With pseudo-labels, the least score of a moment that is trained on. The others' queries are left out.
         weights: With several roots, each one's share of the training samples. By default every query counts once.
+        label_names: The label files' own names for columns or keys, such as `{"query": "question"}`.
 
     Attributes:
         metrics: The scores that runs on this data set report. If it names none, they report all the usual ones.
@@ -126,6 +127,7 @@ class MomentDataModule(BaseDataModule):
         transforms: list[Any] | dict[str, Any] | str | None = None,
         min_score: float | None = None,
         weights: list[float] | None = None,
+        label_names: dict[str, str] | None = None,
     ) -> None:
         super().__init__(batch_size, num_workers, min_batches, prefetch)
         if isinstance(root, list | tuple):  # `__new__` has taken any other list.
@@ -170,7 +172,7 @@ class MomentDataModule(BaseDataModule):
         own_train, files = self.layout.labels["train"], {"train": train_labels, "val": val_labels, "test": test_labels}
         self.named_splits = {split: label_path(self.root, file) for split, file in files.items() if file}
         self.layout = self.layout.with_labels(self.named_splits)
-        self._labels = SplitFiles(self.root, self.layout.labels, label_unit, own_train, min_score)
+        self._labels = SplitFiles(self.root, self.layout.labels, label_unit, own_train, min_score, label_names or {})
         require(
             fold is None or not self.has_pseudo_labels,
             "A fold would validate on pseudo-labels. Leave out --data.fold.",

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from hashlib import sha256
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from vmr_zoo.annotations.checks import usable_windows
 from vmr_zoo.annotations.labels import LabelFile, parse_labels
+from vmr_zoo.annotations.names import Names, NamesAbsent, check_names
 from vmr_zoo.annotations.pseudo_labels import holds_predictions, read_pseudo_labels
 from vmr_zoo.data.layout import Source
 from vmr_zoo.errors import InputError, require
@@ -29,12 +31,21 @@ class SplitFiles:
 
     Args:
         own_train: The data set's own train split. Beside pseudo-labels, it can be read as the split `OWN_TRAIN`.
+        names: The files' own names. A file with none of them is read by the usual ones, if another file has them.
     """
 
     def __init__(
-        self, root: Path, sources: Mapping[str, Source], unit: str | None, own_train: Source, min_score: float | None
+        self,
+        root: Path,
+        sources: Mapping[str, Source],
+        unit: str | None,
+        own_train: Source,
+        min_score: float | None,
+        names: Names,
     ) -> None:
         self.root, self.sources, self.unit, self.min_score = root, {**sources}, unit, min_score
+        check_names(names)
+        self.names = names
         found = sources["train"].present(root)
         self.is_pseudo = bool(found) and holds_predictions(root / found[0])
         if self.is_pseudo and own_train.present(root) and own_train is not sources["train"]:
@@ -57,7 +68,19 @@ class SplitFiles:
         if is_pseudo:
             return LabelFile(read_pseudo_labels(path, self.min_score, self._own_train), [])
         require(not holds_predictions(path), f"{path} holds predictions, which can serve as --data.train_labels alone.")
-        return parse_labels(path, need_durations=True, unit=self.unit)
+        try:
+            return parse_labels(path, True, self.unit, self.names)
+        except NamesAbsent:
+            if not self._names_are_used:
+                raise
+        return parse_labels(path, True, self.unit)
+
+    @cached_property
+    def _names_are_used(self) -> bool:
+        for source in self.sources.values():
+            with suppress(InputError):
+                return bool(parse_labels(source.find(self.root), True, self.unit, self.names))
+        return False
 
     def _own_train(self) -> list[Annotation]:
         return self.read(OWN_TRAIN)[1] if OWN_TRAIN in self.sources else []

@@ -79,7 +79,7 @@ _OLD_DDCNET = {
 _LATER_FLAGS = (
     *("optimizer", "lr_scheduler", "data.resample", "data.shared_stream", "data.crop", "data.min_batches"),
     *("data.train_labels", "data.val_labels", "data.test_labels", "data.label_unit"),
-    *("data.transforms", "data.min_score", "data.weights"),
+    *("data.transforms", "data.min_score", "data.weights", "data.label_names"),
 )
 
 

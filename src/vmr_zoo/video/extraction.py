@@ -48,6 +48,7 @@ def extract(
     device: str | None = None,
     label_unit: str | None = None,
     skip_unusable: bool = False,
+    label_names: Mapping[str, str] | None = None,
 ) -> None:
     """Write a data folder for `MomentDataModule`. A second call does only what is missing or has changed.
 
@@ -67,6 +68,7 @@ def extract(
         label_unit: That of the labels' times, such as "milliseconds", "percent" or "25fps", if it is not seconds.
         skip_unusable: Leave out, and do not refuse, the queries of a video that is missing, broken, of another length
             than its labels say, or a training copy of a video that they put in val or test.
+        label_names: The label files' own names for columns or keys, such as `{"query": "question"}`.
     """
     videos, out = Path(videos).expanduser(), Path(out).expanduser()
     written = {(out / f"{split}.jsonl").resolve() for split in SPLITS}
@@ -75,7 +77,7 @@ def extract(
         require(Path(path).resolve() not in written, f"{path} would be rewritten. Keep your labels outside {out}.")
     # Times that are a share of their video wait for its duration.
     unit, late_unit = (None, label_unit) if label_unit in RELATIVE else (label_unit, None)
-    records, paths = _with_files(_read(annotations, {"val": val, "test": test}, unit), videos)
+    records, paths = _with_files(_read(annotations, {"val": val, "test": test}, unit, label_names), videos)
     absent = {x.vid: f"{videos} has no video {x.vid}." for x in records if x.vid not in paths}
     records = _without(records, absent, skip_unusable)
     encoder, origin = _start(out, encoder, clip_seconds, device)
@@ -108,12 +110,15 @@ def _report(out: Path, splits: Splits, sources: Mapping[str, str]) -> None:
 
 
 def _read(
-    annotations: str | PathLike[str], splits: dict[str, str | PathLike[str] | None], unit: str | None
+    annotations: str | PathLike[str],
+    splits: dict[str, str | PathLike[str] | None],
+    unit: str | None,
+    names: Mapping[str, str] | None,
 ) -> list[Annotation]:
     records = []
     for split, path in ((None, annotations), *splits.items()):
         if path:
-            found, warnings = parse_labels(Path(path), need_durations=False, unit=unit)
+            found, warnings = parse_labels(Path(path), need_durations=False, unit=unit, names=names)
             records += [replace(x, split=split or x.split) for x in found]
             for warning in warnings:
                 log.warning(warning)

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from vmr_zoo.errors import require
-
-SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv"
+from vmr_zoo.files import VIDEO_SUFFIXES
 
 
 def check_exists(paths: Sequence[Path]) -> None:
@@ -27,7 +26,7 @@ def split_arguments(arguments: Sequence[str], needs_sentence: bool) -> tuple[lis
     for number, text in enumerate(arguments, start=1):
         # Unlike `Path`'s methods, these take a sentence that is too long for a name.
         is_file, is_folder = os.path.isfile(text), os.path.isdir(text)  # noqa: PTH112, PTH113
-        is_mistyped = len(text.split()) == 1 and Path(text).suffix.lower() in SUFFIXES.split()
+        is_mistyped = len(text.split()) == 1 and Path(text).suffix.lower() in VIDEO_SUFFIXES.split()
         may_be_folder = not sentences and (number < len(arguments) or not needs_sentence)
         if is_file or is_mistyped or (is_folder and may_be_folder):
             videos.append(Path(text))
@@ -49,8 +48,10 @@ def video_files(path: Path) -> list[Path]:
         seen.add(real)
         subfolders[:] = sorted(x for x in subfolders if not x.startswith("."))
         found += [Path(folder, x) for x in names if not x.startswith(".")]
-    found = sorted((x for x in found if x.suffix.lower() in SUFFIXES.split() and x.is_file()), key=lambda x: x.parts)
-    require(bool(found), f"{path} holds no video. Looked for {SUFFIXES}.")
+    found = sorted(
+        (x for x in found if x.suffix.lower() in VIDEO_SUFFIXES.split() and x.is_file()), key=lambda x: x.parts
+    )
+    require(bool(found), f"{path} holds no video. Looked for {VIDEO_SUFFIXES}.")
     return found
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmr_zoo.video.folders import SUFFIXES
+from vmr_zoo.files import VIDEO_SUFFIXES
 
 _TIME = r"\d+(?:\.\d+)?|\d\d\.\d\d\.\d\d\.\d{3}"  # Seconds, or LosslessCut's clock.
 _TIMED = re.compile(rf"(.+?)[_ -]({_TIME})[_-]({_TIME})")
@@ -40,7 +40,9 @@ def kinship(videos: Mapping[str, Video]) -> Kinship:
 
 def source_names(durations: Mapping[str, float]) -> dict[str, str]:
     """SOURCE for `SOURCE_60.0_210.0` or `SOURCE_part2`, and for any other vid its own name."""
-    stems = {vid: re.sub(rf"(?i)({SUFFIXES.replace(' ', '|').replace('.', '[.]')})$", "", vid) for vid in durations}
+    stems = {
+        vid: re.sub(rf"(?i)({VIDEO_SUFFIXES.replace(' ', '|').replace('.', '[.]')})$", "", vid) for vid in durations
+    }
     numbered = {vid: match[1] for vid, stem in stems.items() if (match := _NUMBERED.fullmatch(stem))}
     if len(numbered) == len(stems) and len({*numbered.values()}) == 1:  # As with video_clip_1 to video_clip_900.
         numbered = {}

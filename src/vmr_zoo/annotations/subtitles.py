@@ -1,0 +1,55 @@
+"""SRT and WebVTT files. Each cue is a query about the video that the file is named after."""
+
+import math
+import re
+from pathlib import Path
+
+from vmr_zoo.annotations.names import UnreadFields, video_name
+from vmr_zoo.errors import InputError, require
+from vmr_zoo.files import read_text
+from vmr_zoo.types import Annotation
+
+_TIME = r"(?:\d{1,4}:)?\d\d?:\d\d[.,]\d{3}"
+_TIMINGS = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?!\S)")
+_MEANT_AS_TIMINGS = re.compile(r"-?\d[\d:.,]*+\s*+[-\u2013\u2014]++\s*+>|\d++:\d\d:\d\d[.,]\d++\W++\d++:\d\d")
+
+
+def read_subtitles(path: Path, unread_fields: UnreadFields) -> list[Annotation]:
+    """A cue's lines are joined with spaces, without their tags. Its speaker, if it names one, is the field `voice`."""
+    import webvtt
+
+    text, kind = read_text(path).lstrip(), path.suffix.lower()[1:]
+    starts = _timing_lines(path, text.split("\n"), kind)
+    try:
+        cues = webvtt.from_string(text, format=kind)
+    except webvtt.WebVTTError as error:
+        first = "WEBVTT" if kind == "vtt" else "the number of a cue, and then its times"
+        problem = f"It must begin with {first}" if isinstance(error, webvtt.MalformedFileError) else error
+        raise InputError(f"Cannot read {path} as subtitles. {problem}.") from None
+    for issue in cues.parse_issues:
+        if len(issue.lines) > 2 or not _TIMINGS.match(issue.lines[-1].strip()):  # Or else it is a cue with no text.
+            raise InputError(f"{path}: {' '.join(issue.lines)!r:.80} is no cue. Give it a line of times, or delete it.")
+
+    records: list[Annotation] = []
+    vid = video_name(path.stem)
+    for cue in cues:
+        window = cue.start_in_milliseconds / 1000, cue.end_in_milliseconds / 1000
+        require(window[0] <= window[1], f"{path}: the cue at {cue.start} ends before it starts, at {cue.end}.")
+        if query := " ".join(cue.text.split()):
+            fields = {"voice": cue.voice} if cue.voice else {}
+            records.append(Annotation(f"{vid}_{len(records)}", vid, query, math.nan, (window,), fields=fields))
+    if starts > len(records):
+        unread_fields.notes.append(f"In {path}, {starts - len(records)} cues have no text, and are left out.")
+    return records
+
+
+def _timing_lines(path: Path, lines: list[str], kind: str) -> int:
+    """Count them, and refuse those that the parser would take for text, or whose ,5 it would read as ,005."""
+    timed = [index for index, line in enumerate(lines) if _MEANT_AS_TIMINGS.match(line.strip())]
+    for index in timed:
+        line, mark = lines[index].strip(), "," if kind == "srt" else "."
+        example = f"00:00:04{mark}500 --> 00:00:10{mark}000"
+        require(bool(_TIMINGS.match(line)), f"{path}: expected times such as {example}, but got {line!r:.60}.")
+        joined = kind == "vtt" and index > 2 and all(x.strip() for x in lines[index - 2 : index])
+        require(not joined, f"{path}: the cue at {line!r:.60} needs an empty line before it.")
+    return len(timed)
