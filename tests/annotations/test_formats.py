@@ -59,7 +59,9 @@ FORMS = {
     "session.eaf": eaf(),
     "nlq.json": ego4d(NLQ),
     "epic.csv": f"{EPIC}\nhall_7,hall,00:00:02.100,00:00:03.00,00:00:08.50,180,510,{SENTENCE},climb",
-    "clock and frames.csv": f"video_id,start_timestamp,stop_timestamp,start_frame,stop_frame,query\nhall,0:03,0:08.5,180,510,{SENTENCE}",
+    "clock and frames.csv": (
+        f"video_id,start_timestamp,stop_timestamp,start_frame,stop_frame,query\nhall,0:03,0:08.5,180,510,{SENTENCE}"
+    ),
     "elan.csv": f"{ELAN},query,vid\n3.0,8.5,5.5,{SENTENCE},hall",
     "hall.csv": f"Begin Time - hh:mm:ss.ms,End Time - hh:mm:ss.ms,acts\n00:00:03.000,00:00:08.500,{SENTENCE}",
     "vue.json": [{"query_id": 0, "video_id": "hall", "query": SENTENCE, "duration": 40, "gt": [[3, 8.5]]}],
@@ -116,8 +118,8 @@ def test_a_cue_is_its_text_alone(read_file):
         ("x < y", ((1, 2),)),
         ("platform 9", ((3603.25, 3604),)),
     ]
-    vtt = "WEBVTT x\n\nSTYLE\n::cue {color: red}\n\nintro\n00:01.000 --> 00:02.000 align:start\n<v Ann>salt &amp; <b>oil</b>"
-    (cue,), _ = read_file("a.vtt", vtt + "\n\nNOTE the end\n")
+    vtt = "WEBVTT x\n\nSTYLE\n::cue {color: red}\n\nintro\n00:01.000 --> 00:02.000 align:start\n"
+    (cue,), _ = read_file("a.vtt", vtt + "<v Ann>salt &amp; <b>oil</b>\n\nNOTE the end\n")
     assert (cue.query, cue.fields) == ("salt & oil", {"voice": "Ann"})
 
 
@@ -161,6 +163,8 @@ def test_elans_table_has_a_query_for_each_tier_of_a_row(read_file):
         ("hall_1", "barks", "dog", ((3, 8),)),
         ("b_0", "sits", "dog", ((9, 12),)),
     ]
+    with pytest.raises(InputError, match="no column is vid"):  # The duration is no tier.
+        read_file("a.csv", f"{ELAN},query,duration\n3,8,5,climbs,40")
 
 
 @pytest.mark.parametrize(

@@ -211,3 +211,11 @@ def test_features_that_name_their_video_by_its_size_are_kept(more_bytes, is_kept
     np.savez("data/video/f.npz", source=f"{size} bytes", features=np.ones((20, 16), "f4"), duration=19.5)
     assert vmr_zoo(*labelled).status == 0
     assert (np.load("data/video/f.npz")["features"] == 1).all() == is_kept
+
+
+def test_a_sheet_is_read_by_its_own_names_and_keeps_its_fields(labelled, vmr_zoo, encoder):
+    Path("labels.csv").write_text("film,what,start,end,room\nf.mp4,a,1,9,hall\n007,a,1,9,hall\nd,a,1,9,hall")
+    for _ in range(2):  # The second call does not take the fields for an edit.
+        assert vmr_zoo(*labelled, "--encoder", encoder, "--label_names={vid: film, query: what}").status == 0
+    assert set.union(*splits().values()) == {"f", "007", "d"}
+    assert [x.fields for x in read_annotations("data/val.jsonl")] == [{"room": "hall"}]

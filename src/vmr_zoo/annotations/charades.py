@@ -27,7 +27,7 @@ def read_charades_sta(path: Path, need_durations: bool) -> list[Annotation]:
     lines = list(numbered_lines(path))
     durations = _durations(path) if need_durations and any("##" in line for _, line in lines) else {}
     qids = count(_FIRST_TEST_QID if _TEST.search(path.stem) else 0)
-    records = []
+    records: list[Annotation] = []
     for number, line in lines:
         with located(path, f"line {number}"):
             if not (match := _LINE.fullmatch(line)):

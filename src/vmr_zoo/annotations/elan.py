@@ -7,10 +7,10 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
-from vmr_zoo.annotations.names import Names, UnreadFields, find, plain, video_name
+from vmr_zoo.annotations.names import FLAG, Names, UnreadFields, find, plain, quoted, video_name
 from vmr_zoo.annotations.rows import located, numbers
 from vmr_zoo.annotations.sheets import ELAN_TIMES, Sheet
-from vmr_zoo.annotations.times import seconds
+from vmr_zoo.annotations.times import decimal_marks, seconds
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_text
 from vmr_zoo.types import Annotation
@@ -98,12 +98,15 @@ def is_export_time(column: str) -> bool:
     return bool(_TIME_COLUMN.fullmatch(plain(column)))
 
 
-def read_export(path: Path, sheet: Sheet, names: Names) -> list[Annotation]:
+def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFields) -> list[Annotation]:
     """A table with a column for each tier. The video is that of its `File` column, or else has the table's name."""
     with located(path, "header"):
         source = names.get("vid") or find("vid", sheet.header, "columns")
     others = [x for x in sheet.header if not is_export_time(x) and x != source and plain(x) != "filepath"]
-    tiers = [names["query"]] if "query" in names else others
+    tiers = [names["query"]] if "query" in names else sorted(others)
+    require(len({*tiers}) == len(tiers), f"{path} has two columns of one name among {quoted(tiers)}. Keep one.")
+    times = [sheet.header.index(names[x]) for x in ("start", "end")]
+    marks = decimal_marks((row[x].strip() for row in sheet.rows.values() for x in times), "")
     records = []
     seen: Counter[str] = Counter()
     for number, row in sheet.rows.items():
@@ -112,9 +115,13 @@ def read_export(path: Path, sheet: Sheet, names: Names) -> list[Annotation]:
             with located(path, f"row {number}"):
                 vid = video_name((cells[source] if source else path.stem).removesuffix(".eaf"))
                 require(bool(vid), f"{source} is empty. Fill it in on every row.")
-                start, end = numbers([seconds(cells[names[x]], {"."}) for x in ("start", "end")], "start and end")
+                start, end = numbers([seconds(row[x].strip(), marks) for x in times], "start and end")
                 require(start <= end, f"it ends at {end:g}, before it starts at {start:g}.")
             qid, fields = f"{vid}_{seen[vid]}", {"tier": tier}
-            records.append(Annotation(qid, vid, cells[tier], math.nan, ((start, end),), fields=fields))
+            records.append(
+                Annotation(qid, vid, " ".join(cells[tier].split()), math.nan, ((start, end),), fields=fields)
+            )
             seen[vid] += 1
+    if len(read := sorted({x.fields["tier"] for x in records})) > 1:
+        unread_fields.notes.append(f"In {path}, {quoted(read)} are read as tiers. Name one as query with {FLAG}.")
     return records

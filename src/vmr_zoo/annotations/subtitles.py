@@ -32,7 +32,7 @@ def read_subtitles(path: Path, unread_fields: UnreadFields) -> list[Annotation]:
 
     records: list[Annotation] = []
     vid = video_name(path.stem)
-    for cue in cues:
+    for cue in cues.captions:
         window = cue.start_in_milliseconds / 1000, cue.end_in_milliseconds / 1000
         require(window[0] <= window[1], f"{path}: the cue at {cue.start} ends before it starts, at {cue.end}.")
         if query := " ".join(cue.text.split()):

@@ -38,8 +38,9 @@ def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFi
     of_elan = export_times(sheet.header) if given.keys().isdisjoint(TIMES) else {}
     with located(path, "header"):
         names = query_fields(sheet.header, "columns", of_elan | given)
-    if of_elan and (not {"vid", "query"} <= names.keys() or plain(names["vid"]) == "file"):
-        return read_export(path, sheet, of_elan | given)
+    by_tier = "query" not in names or plain(names.get("vid", "file")) == "file"  # Or else a user has added both.
+    if of_elan and by_tier and names.keys() <= {"vid", "query", "start", "end"}:
+        return read_export(path, sheet, of_elan | given, unread_fields)
     with located(path, "header"):
         _check_header(sheet.header, names)
     columns = {field.removesuffix("_frame"): sheet.header.index(name) for field, name in names.items()}

@@ -149,7 +149,7 @@ class MomentDataModule(BaseDataModule):
             shared_stream in (None, *self.video_names),
             f"shared_stream must be one of the streams {self.video_names}, but is {shared_stream!r}.",
         )
-        self.label_unit = label_unit
+        self.label_unit, self.label_names = label_unit, label_names
         self.shared_stream, self.transforms = shared_stream, build_transforms(transforms)
         self.video_sources = [self.layout.stream(x) for x in self.video_names]
         self.text_source = self.layout.text_at(self.root, text_features)

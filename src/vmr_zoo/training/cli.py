@@ -95,6 +95,7 @@ class RecipeCLI(LightningCLI):
                 self.build_data()
                 if self.start:
                     self.start.check_needs_no_unit(self.datamodule)
+                    self.start.check_needs_no_names(self.datamodule)
                 self.build_model()
                 self.restore()
 

@@ -150,6 +150,16 @@ class StartingPoint:
             "--data.label_unit seconds if you have converted them.",
         )
 
+    def check_needs_no_names(self, data: Data) -> None:
+        """Refuse the labels of training without the names that were given then. Other columns might be read."""
+        settings, trained = self.training["settings"] if self.training else {}, self.stored.metadata.trained_on
+        require(
+            not any(x for name, x in settings.items() if name.startswith("data.label_names"))
+            or not (trained and any(is_training_data(trained, x) for x in data.members if x.label_names is None)),
+            f"{self.path} was trained on these labels with --data.label_names. Give that again, or "
+            "--data.label_names '{}' if the files have the usual names.",
+        )
+
     def restore(self, model: MomentModel, data: Data, command: str) -> None:
         """Refuse a model or data that the weights are not for. A trainer loads a checkpoint's, and this any others."""
         if command in ("fit", "validate"):
