@@ -172,6 +172,8 @@ def test_elans_table_has_a_query_for_each_tier_of_a_row(read_file):
     [
         ("a.srt", SRT + "\n2\n00:00:09,000 -> 00:00:10,000\nb", "expected times such as"),
         ("a.srt", SRT + "\n2\n00:00:09,000 00:00:10,000\nb", "expected times such as"),
+        ("a.srt", SRT + "\n2\n0O:00:09,000 --> 00:00:10,000\nb", "expected times such as"),
+        ("a.srt", SRT + "2\n00:09,000 --> 00:10,000\nb", "expected times such as"),
         ("a.srt", SRT.replace("08,500", "08,5"), "expected times such as"),
         ("a.srt", SRT.replace("03,000", "09,000"), "ends before it starts"),
         ("a.vtt", VTT + "2\n00:09.000 --> 00:10.000\nb", "needs an empty line"),

@@ -9,9 +9,10 @@ from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_text
 from vmr_zoo.types import Annotation
 
-_TIME = r"(?:\d{1,4}:)?\d\d?:\d\d[.,]\d{3}"
-_TIMINGS = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?!\S)")
-_MEANT_AS_TIMINGS = re.compile(r"-?\d[\d:.,]*+\s*+[-\u2013\u2014]++\s*+>|\d++:\d\d:\d\d[.,]\d++\W++\d++:\d\d")
+_TIME = {"srt": r"\d{1,4}:\d\d:\d\d[.,]\d{3}", "vtt": r"(?:\d{1,4}:)?\d\d:\d\d[.,]\d{3}"}
+_TIMINGS = {kind: re.compile(rf"{x}\s*-->\s*{x}(?!\S)") for kind, x in _TIME.items()}
+# A time and anything like an arrow, or two full times and nothing else.
+_MEANT_AS_TIMINGS = re.compile(r"[^\s:]*+:[\w:.,]++\s*+[-\u2013\u2014]++\s*+>|(\d++:\d\d:\d\d[\d.,]*+\W*+){2}$")
 
 
 def read_subtitles(path: Path, unread_fields: UnreadFields) -> list[Annotation]:
@@ -27,7 +28,9 @@ def read_subtitles(path: Path, unread_fields: UnreadFields) -> list[Annotation]:
         problem = f"It must begin with {first}" if isinstance(error, webvtt.MalformedFileError) else error
         raise InputError(f"Cannot read {path} as subtitles. {problem}.") from None
     for issue in cues.parse_issues:
-        if len(issue.lines) > 2 or not _TIMINGS.match(issue.lines[-1].strip()):  # Or else it is a cue with no text.
+        if len(issue.lines) > 2 or not _TIMINGS[kind].match(
+            issue.lines[-1].strip()
+        ):  # Or else it is a cue with no text.
             raise InputError(f"{path}: {' '.join(issue.lines)!r:.80} is no cue. Give it a line of times, or delete it.")
 
     records: list[Annotation] = []
@@ -49,7 +52,7 @@ def _timing_lines(path: Path, lines: list[str], kind: str) -> int:
     for index in timed:
         line, mark = lines[index].strip(), "," if kind == "srt" else "."
         example = f"00:00:04{mark}500 --> 00:00:10{mark}000"
-        require(bool(_TIMINGS.match(line)), f"{path}: expected times such as {example}, but got {line!r:.60}.")
+        require(bool(_TIMINGS[kind].match(line)), f"{path}: expected times such as {example}, but got {line!r:.60}.")
         joined = kind == "vtt" and index > 2 and all(x.strip() for x in lines[index - 2 : index])
         require(not joined, f"{path}: the cue at {line!r:.60} needs an empty line before it.")
     return len(timed)
