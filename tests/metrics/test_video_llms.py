@@ -67,6 +67,7 @@ FORMS = {
         for _, x, span, _ in CASES
     ],
     "VUE-TR, with id": [{"id": x.qid, "answer": [span or []]} for _, x, span, _ in CASES],
+    "ids from pandas": [{"qid": float(x.qid), "pred": span} for _, x, span, _ in CASES],
     "clock times": [{"qid": x.qid, "pred": span and [f"00:{t:05.2f}" for t in span]} for _, x, span, _ in CASES],
     "prose by id": {str(x.qid): t for _, x, _, t in CASES},
     "prose beside the truth": [{"qid": x.qid, "answer": x.windows, "response": t} for _, x, _, t in CASES],

@@ -33,7 +33,6 @@ def read_charades_sta(path: Path, need_durations: bool) -> list[Annotation]:
             if not (match := _LINE.fullmatch(line)):
                 others = "" if records else f" Name a table .csv or .tsv, and give it a header. {FORMS}"
                 raise InputError(f"expected 'VID start end##sentence', but got {line!r:.60}.{others}")
-            require(bool(match[4].strip()), "the sentence is empty. Write it, or delete the line.")
             vid, start, end = match[1], float(match[2]), float(match[3])
             known = not need_durations or durations.get(vid, 0) > 0
             require(known, f"no Charades_v1_*.csv beside it gives the length of {vid}.")

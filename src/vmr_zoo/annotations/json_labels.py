@@ -35,6 +35,7 @@ from vmr_zoo.annotations.rows import (
     number_rows,
     numbers,
     parse_rows,
+    qid_of,
     window_rows,
 )
 from vmr_zoo.annotations.times import Frames, seconds, written_windows
@@ -75,10 +76,10 @@ def read_objects(
         names, unread = _keys(tuple(given), tuple(map(type, given.values())), pairs)
         row = {key: x for key, x in given.items() if key not in named.values()} if named else given
         row = row | {name: given[key] for name, key in names.items()}
-        vid, query = str(field(row, "vid", str, int)), _sentence(field(row, "query", str))
+        vid, query = str(field(row, "vid", str, int)), field(row, "query", str).strip()
         have_qids.add("qid" in names)
         require(len(have_qids) == 1, '"qid" is missing from this query, or from those before. Give one to all or none.')
-        qid = _qid(row) if "qid" in names else f"{vid}_{numbered[vid]}"
+        qid = qid_of(row) if "qid" in names else f"{vid}_{numbered[vid]}"
         numbered[vid] += 1
         frames.add(vid, row.get("fps"), row.get("num_frames"))
         if "start_frame" in names:
@@ -131,18 +132,6 @@ def _keys(
         require(name in names, f'"{name}" is missing. The keys are {quoted(keys)}. {FORMS}')
     read = (*names.values(), *_RATINGS, "fields" if types.get("fields") is dict else None)
     return names, [x for x in keys if x not in read]
-
-
-def _qid(row: dict[str, Any]) -> int | str:
-    """pandas writes 7 as 7.0 in a column that has had a gap."""
-    qid = row["qid"]
-    return int(qid) if type(qid) is float and qid.is_integer() and abs(qid) < 2**53 else field(row, "qid", int, str)
-
-
-def _sentence(text: str) -> str:
-    """In ActivityNet all but a video's first sentence start with a space, which would give away their location."""
-    require(bool(text := text.strip()), "the query is empty. Write its sentence, or delete it.")
-    return text
 
 
 def _windows(row: dict[str, Any], names: dict[str, str]) -> list[tuple[float, ...]] | None:
@@ -233,7 +222,8 @@ def read_document(
             spans = [] if window in (None, []) else [numbers(window, "a window to be [start, end]", 2)]
             windows = tuple((start, end) for start, end in spans)
             unread_fields.add(((f"item {number}", x) for number, x in enumerate(rest, start=5)), bool(windows))
-            qid, query = f"{vid}_{seen[vid]}", _sentence(sentence)
+            # In ActivityNet all but a video's first sentence start with a space, which would give away their location.
+            qid, query = f"{vid}_{seen[vid]}", sentence.strip()
             records.append(Annotation(qid, vid, query, duration, windows, fields=fields.get(vid, {})))
         seen[vid] += 1
     return records

@@ -101,6 +101,8 @@ def parse_labels(
         require_names(path, names, (), f"A {suffix} file has no names.")
     records = read(_Reading(path, need_durations, names, frames, unread_fields))
     require(bool(records), f"{path} holds no queries.")
+    for x in (x for x in records if not x.query):
+        raise InputError(f"{path}, qid {x.qid}: the query about {x.vid} is empty. Write its sentence, or delete it.")
     records, warnings = frames.in_seconds(labels_in_seconds(records, unit, path), path, unit)
     for x in (x for x in records if x.duration > limits.SECONDS):
         raise InputError(
@@ -123,6 +125,11 @@ def _parse_folder(folder: Path, unit: str | None, names: Names) -> LabelFile:
             first.setdefault(vid, path) == path, f"{first[vid]} and {path} both label {vid}. Keep one in the folder."
         )
     return LabelFile([x for y in files.values() for x in y.records], [x for y in files.values() for x in y.warnings])
+
+
+def read_run_labels(path: Path) -> list[Annotation]:
+    """Those that a run has kept. They were checked then, and it may have been given records that no file could hold."""
+    return read_lines(path, False, {}, Frames(), UnreadFields())
 
 
 def write_annotations(path: Path, records: Iterable[Annotation]) -> None:

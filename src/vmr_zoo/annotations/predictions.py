@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from vmr_zoo import limits
 from vmr_zoo.annotations.moments import has_another_form, read_moments
 from vmr_zoo.annotations.prediction_layouts import CORPUS, EXISTS, SALIENCY, TEXT, TRUTH, WINDOWS, query_objects
-from vmr_zoo.annotations.rows import Row, field, numbers, parse_rows, window_rows
+from vmr_zoo.annotations.rows import Row, field, numbers, parse_rows, qid_of, window_rows
 from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import atomic
 from vmr_zoo.types import Annotation, Answer, CorpusMoment
@@ -88,7 +88,7 @@ def write_predictions(path: str | PathLike[str], results: Iterable[tuple[Annotat
 
 def _answer(row: dict[str, Any]) -> Answer:
     check_format_version(row.get("vmr_zoo_format", FORMAT_VERSION), FORMAT_VERSION, "it")
-    qid = field(row, "qid", int, str)
+    qid = qid_of(row)
     moments, reading = read_moments(row[WINDOWS] if WINDOWS in row else field(row, WINDOWS))
     if reading.text is None and isinstance(row.get(TEXT), str):
         reading = reading._replace(text=row[TEXT])

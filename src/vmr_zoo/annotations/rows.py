@@ -67,6 +67,12 @@ def field(row: dict[str, Any], key: str, *kinds: type) -> Any:
     return row[key]
 
 
+def qid_of(row: dict[str, Any]) -> int | str:
+    """pandas writes 7 as 7.0 in a column that has had a gap."""
+    qid = row.get("qid")
+    return int(qid) if type(qid) is float and qid.is_integer() and abs(qid) < 2**53 else field(row, "qid", int, str)
+
+
 def numbers(values: Any, what: str, count: int | None = None) -> tuple[float, ...]:
     """`values` as finite floats. `what` says what they should have been."""
     if not _are_rows([values], count):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from vmr_zoo.annotations.checks import flawed
-from vmr_zoo.annotations.labels import parse_labels
+from vmr_zoo.annotations.labels import parse_labels, read_run_labels
 from vmr_zoo.annotations.predictions import read_predictions
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.breakdown import EDGES, bin_names, breakdowns_in, name_parts, natural, within_field
@@ -177,7 +177,7 @@ def _against_own(group: Group, split: str, by: list[str]) -> Group:
 
     def scores(answers: Path, records: Path) -> pd.DataFrame:
         by_qid = {x.qid: x for x in read_predictions(answers)}
-        labelled = parse_labels(records, need_durations=False).records
+        labelled = read_run_labels(records)
         require(all(x.qid in by_qid for x in labelled), f"{answers} lacks some of the queries in {records}.")
         return per_query([(x, by_qid[x.qid]) for x in labelled], by=by)
 
