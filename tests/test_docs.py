@@ -38,7 +38,7 @@ CLAIMS = {
     "README": r"R1@0\.5 +(100|9\d)\.\d\d +[12]\d\.\d\d(?s:.*)\\toprule",
     "get_started": r"drnet_plus_small .* \[\+[5-9]\d\.(?s:.*)Moment\(start=",
     "stages": r"ensemble\.jsonl(?s:.*)\(trained on pseudo-labels\) +2 .* \[\+[1-9]\d\.",
-    "video_llms": r"unreadable +1\b(?s:.*)A video LLM & \\textbf(?s:.*)\$_\\mathrm\{small\}\$\} & (?s:.*)1 unreadable of",
+    "video_llms": r"unreadable +1\b(?s:.*)A video LLM & \\textbf(?s:.*)\\mathrm\{small(?s:.*)1 unreadable of",
     "own_data": r"No problem was found(?s:.*) 1 +vms_small +1 .*\n +2 +fixed_span +1 (?s:.*)No problem was found",
 }
 

@@ -228,3 +228,35 @@ def test_fields_come_back_from_a_written_file_with_no_warning(labels, read_file,
     (again,) = read_annotations(tmp_path / "b.jsonl")
     assert again.fields == records[0].fields and again.fields["game.teams"] == "A B" and not caplog.messages
     assert isinstance(again, HighlightAnnotation) == ("label" in labels)
+
+
+@pytest.mark.parametrize("second", ["2.\n00:00:14,000 --> 00:00:15,000", "2\n00:00:14,000 to 00:00:15,000"])
+def test_a_cue_never_becomes_part_of_the_sentence_before(second, read_file):
+    with pytest.raises(InputError, match="00:00:14,000"):
+        read_file("hall.srt", f"{SRT}\n{second}\nb\n")
+
+
+def test_subtitles_that_are_joined_and_named_by_their_language(read_file):
+    records, _ = read_file("hall.pt-BR.srt", f"\ufeff{SRT}\n\ufeff{SRT}")
+    assert [(x.vid, x.query) for x in records] == [("hall", SENTENCE)] * 2
+
+
+def test_an_elan_tables_videos_are_its_files_and_never_a_tier(read_file):
+    records, _ = read_file("hall.csv", f"{ELAN},Video\n3,8,5,a dog")
+    assert [(x.vid, x.query) for x in records] == [("hall", "a dog")]
+    lines = [f"3,8,5,a dog,{x[3:]},{x}" for x in ("/a/cam.eaf", "/b/cam.eaf", "/b/hall.eaf")]
+    records, _ = read_file("all.csv", "\n".join([f"{ELAN},acts,File,File Path", *lines]))
+    assert [x.vid for x in records] == ["/a/cam.eaf", "/b/cam.eaf", "hall"]
+
+
+def test_one_tier_of_an_eaf_file_can_be_chosen(read_file, tmp_path):
+    records, said = read_file("a.eaf", eaf(acts=aligned("a1", "s", "e", SENTENCE), tags=dependent("a2", "a1", "NOUN")))
+    assert len(records) == 2 and "'acts', 'tags' are read as tiers" in said
+    assert [x.query for x in read_annotations(tmp_path / "a.eaf", label_names={"query": "acts"})] == [SENTENCE]
+    with pytest.raises(InputError, match="Its tiers are 'acts', 'tags'"):
+        read_annotations(tmp_path / "a.eaf", label_names={"query": "act"})
+
+
+def test_videos_with_clips_need_not_be_ego4d(read_file):
+    with pytest.raises(InputError, match="--label_names"):
+        read_file("a.json", {"videos": [{"name": "hall", "clips": [{"text": "a dog", "start": 4, "end": 10}]}]})

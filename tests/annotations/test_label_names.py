@@ -101,3 +101,45 @@ def test_files_of_one_name_stay_apart(read):
 def test_what_is_unknown_or_unclear_is_refused(name, content, names, message, read):
     with pytest.raises(InputError, match=message):
         read(name, content, names)
+
+
+def named(tmp_path, content, name="a.json", **names):
+    (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+    return read_annotations(tmp_path / name, False, label_names=names)
+
+
+@pytest.mark.parametrize(
+    ("beside", "names"),
+    [
+        ({"when": [[4, 10], [14, 22]]}, {"relevant_windows": "when"}),
+        ({"relevant_windows": [[4, 10], [14, 22]]}, {"relevant_windows": "relevant_windows"}),
+        ({"when": [{"s": 4, "e": 10}, {"s": 14, "e": 22}]}, {"start": "when.s", "end": "when.e"}),
+    ],
+)
+def test_a_list_beside_the_queries_has_an_item_for_each(beside, names, tmp_path):
+    video = {"vid": "a", "said": [{"text": "a dog"}, {"text": "a cat"}]} | beside
+    assert [x.windows for x in named(tmp_path, [video], query="said.text", **names)] == [((4, 10),), ((14, 22),)]
+    with pytest.raises(InputError, match="one item for each"):
+        named(tmp_path, [video | {"said": video["said"] * 2}], query="said.text", **names)
+
+
+def test_an_object_around_one_query_gives_it_its_id_and_windows(tmp_path):
+    row = {"qid": 77, "vid": "a", "duration": 30, "relevant_windows": [[4, 10]], "q": {"en": "a dog"}}
+    assert named(tmp_path, [row], query="q.en") == [Annotation(77, "a", "a dog", 30, ((4, 10),))]
+
+
+def test_a_table_of_videos_is_not_copied_into_each_query(tmp_path):
+    document = {"year": 2020, "videos": {"a": {"size": 1}}, "events": [{"vid": "a", "text": "a dog"}]}
+    assert named(tmp_path, document, query="events.text")[0].fields == {"year": "2020"}
+
+
+def test_a_moments_own_duration_is_not_its_videos(tmp_path):
+    events = [{"what": "a dog", "start": 4, "end": 10, "duration": 6}]
+    (first,) = named(tmp_path, [{"vid": "a", "events": events}], query="events.what")
+    second, _ = named(tmp_path, "vid,what,start,end,duration\na,a dog,4,10,6\na,b,14,22,8", "a.csv", query="what")
+    assert first.windows == second.windows == ((4, 10),) and pd.isna([first.duration, second.duration]).all()
+
+
+def test_one_label_in_a_list_and_an_answer_that_is_no_window(tmp_path):
+    row = {"vid": "a", "labels": ["a dog"], "start": 4, "end": 10, "answer": "2 to 3 people"}
+    assert [(x.query, x.windows) for x in named(tmp_path, [row], query="labels")] == [("a dog", ((4, 10),))]

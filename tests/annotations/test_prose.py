@@ -136,7 +136,6 @@ UNREADABLE = [
     "1.2.3 - 4",
     "0:75 - 0:80",
     "12,5 - 18,5 seconds",
-    "900 - 1,200 seconds",
     "from 10% to 25 seconds",
     "1 - " + "9" * 400,
     '{"start": null, "id": 3, "end": null, "score": 4}',
@@ -225,3 +224,39 @@ def test_garbage_never_raises_and_gives_finite_times():
 def test_a_long_run_does_not_hang(piece):
     """A parser that rescans the run from each place takes some 10**10 steps."""
     assert read_times(piece * (200_000 // len(piece)) + "; 4 - 9 s") == ([(4, 9)], "seconds")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"reasoning": "0:00-0:05 he walks", "start": 12, "end": 18}',
+        '{"explanation": "From 0 to 5 seconds he walks", "start": 12, "end": 18}',
+        '{"thought": "From 0 to 5 seconds", "answer": "12 - 18 seconds"}',
+        *(f"He walks from 0 to 5 s.\n{x}\n12 - 18 seconds" for x in ("**Final Answer**", "### Answer", "Conclusion:")),
+        "He walks from 0 to 5 s. So the answer is: The event happens in 12 - 18 seconds.",
+        "12 - 18 seconds. That is my final answer.",
+        "◁think▷0 to 5◁/think▷12 to 18",
+        "[THINK]0 to 5[/THINK]12 to 18",
+        "<|begin_of_thought|>0 to 5<|end_of_thought|>12 to 18",
+        "The video begins with a man in a kitchen at 0:00. He opens the fridge from 0:12 to 0:18.",
+        "From Frame 3 (12s) to Frame 5 (18s)",
+        "It starts at frame 3 (12 seconds) and ends at frame 5 (18 seconds)",
+        "In the video (0:00 - 2:30), the man jumps from 0:12 to 0:18.",
+        "The event occurs at 12 seconds and lasts until 18 seconds.",
+        "The event happens at approximately 12 seconds and ends at 18 seconds.",
+        "It starts at 12s, when the person begins to open the door, and ends at 18s.",
+        "Start: 12.0s (person starts to open the door)\nEnd: 18.0s",
+        "The moment you are looking for is 12 - 18 seconds.",
+        "The event happens in the 12 - 18 seconds video segment.",
+        "12s, 18s",
+    ],
+)
+def test_what_surrounds_an_answer_is_passed_over(text):
+    assert read_times(text).spans == [(12, 18)]
+
+
+def test_commas_in_a_number_and_a_denial_with_the_videos_length():
+    assert read_times("starts at 950 seconds and ends at 1,020 seconds").spans == [(950, 1020)]
+    assert read_times("[9,120]").spans == [(9, 120)]
+    assert read_times("starts at 12,5 s and ends at 18,5 s") is None
+    assert read_times("The event does not occur in the provided video (0-30 seconds).") == Stated([], None)

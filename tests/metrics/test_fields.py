@@ -44,11 +44,16 @@ def test_a_field_with_too_many_values_is_refused(vmr_zoo, monkeypatch):
 
 
 def test_negatives_apart_score_as_those_among_the_labels(write_jsonl):
-    metrics = ["AUROC", "rejection-accuracy", "R1@0.5", "set-IoU"]
+    metrics = ["AUROC", "rejection-accuracy", "R1@0.5"]
     expected = [*map(evaluate("p.jsonl", "labels.jsonl", min_score=0.5).get, metrics)]
     assert expected[:3] == [62.5, 50, 50]
     options = {"annotations": "present.jsonl", "metrics": metrics, "min_score": 0.5}
     assert report("q.jsonl", negatives="negatives.jsonl", **options).loc[1, metrics].tolist() == pytest.approx(expected)
+    options["metrics"] = ["set-IoU"]
+    assert (
+        report("q.jsonl", negatives="negatives.jsonl", **options)["set-IoU"][1]
+        == report("q.jsonl", **options)["set-IoU"][1]
+    )
     Path("r.jsonl").write_text(Path("q.jsonl").read_text())
     for negatives, message in {
         ("negatives.jsonl",): "each of the 2 rows",

@@ -63,14 +63,25 @@ FORMS = {
         for n, x, span, t in CASES
     ],
     "VUE-TR": [
-        {"query_id": x.qid, "video_id": x.vid, "query": x.query, "answer": [span or []], "task": "temporal_retrieval"}
+        {
+            "query_id": x.qid,
+            "video_id": x.vid,
+            "query": x.query,
+            "answer": [span or [None, None]],
+            "task": "temporal_retrieval",
+        }
         for _, x, span, _ in CASES
     ],
-    "VUE-TR, with id": [{"id": x.qid, "answer": [span or []]} for _, x, span, _ in CASES],
+    "VUE-TR, with id": [{"id": x.qid, "answer": [span or [None, None]]} for _, x, span, _ in CASES],
     "ids from pandas": [{"qid": float(x.qid), "pred": span} for _, x, span, _ in CASES],
     "clock times": [{"qid": x.qid, "pred": span and [f"00:{t:05.2f}" for t in span]} for _, x, span, _ in CASES],
     "prose by id": {str(x.qid): t for _, x, _, t in CASES},
-    "prose beside the truth": [{"qid": x.qid, "answer": x.windows, "response": t} for _, x, _, t in CASES],
+    "VUE-TR, with the reply": [
+        {"query_id": x.qid, "answer": span, "task": "temporal_retrieval", "response": "1 - 3", "latency": 2}
+        for _, x, span, _ in CASES
+    ],
+    "times beside words": [{"qid": x.qid, "pred_span": span, "pred_answer": "1 - 3"} for _, x, span, _ in CASES],
+    "prose beside the truth": [{"qid": x.qid, "gt": x.windows, "response": t, "model": "M 2"} for _, x, _, t in CASES],
     "a line with the truth alone": [
         {"qid": x.qid, "timestamp": x.windows} | ({"pred": span} if span else {}) for _, x, span, _ in CASES[::-1]
     ],
@@ -120,6 +131,23 @@ def test_the_labels_count_where_the_files_own_differ(write, caplog):
         evaluate(write(FORMS["VUE-TR"]))
 
 
+@pytest.mark.parametrize("keys", [("output", "pred_output"), ("response", "generated"), ("answer", "response")])
+def test_a_reference_is_never_taken_for_the_answer(keys, write):
+    with pytest.raises(InputError, match="may be the ground truth"):
+        evaluate(write([{"qid": 3, **dict(zip(keys, ["4 - 10", "30 - 40"], strict=True))}]), LABELS[:1])
+
+
+def test_repeated_lines_never_count_twice(write):
+    assert chosen(evaluate(write(FORMS["TimeLens"] * 2), LABELS)) == EXPECTED
+    with pytest.raises(InputError, match="qid doc 0 is on line 1 too"):
+        evaluate(write(FORMS["lmms-eval"] * 2))
+
+
+def test_odd_lists_that_have_one_meaning(write):
+    given = read_predictions(write(answers([[]], [[4, 10, None]], [[4, 10]] * 1001)))
+    assert [(x.moments, x.is_unreadable) for x in given] == [([], False), ([(4, 10, 0)], False), ([], True)]
+
+
 def test_a_key_that_two_labels_share_answers_both(write):
     labels = [*LABELS, replace(LABELS[0], qid=9)]
     assert evaluate(write(FORMS["lmms-eval's submission"]), labels)["mIoU"] == pytest.approx(260 / 5)
@@ -153,7 +181,7 @@ def test_a_flawed_moment_is_a_miss_in_its_place(flaw, scored, write):
     scores = evaluate(write(answers(moments)), LABELS[:1])
     assert (scores["mIoU"], scores["R5@0.7"], scores["mAP"]) == (0, 100, 50)
     assert scores["reversed" if flaw == [10, 4] else "unreadable"] == 1
-    alone = evaluate(write(answers(moments[:1])), LABELS[:1])
+    alone = evaluate(write(answers([moments[0], [None, None]])), LABELS[:1])
     assert not any(x for name, x in alone.items() if name.startswith(("R", "m", "set-IoU"))) and alone["set-recall"] < 1
 
 
@@ -172,6 +200,8 @@ def test_an_unreadable_answer_rejects_nothing(write):
         ("fractions", ["[0.1, 0.25]", "[0.5075, 0.7575]", "60% to 90%"]),
         ("10fps", ["frames 40 to 100", "203 - 303", "0:12 - 0:18"]),
         ("400frames", ["frame 40 to frame 100", "203 - 303", "240 - 360"]),
+        ("milliseconds", ["4000 ms to 10000 ms", "20300 - 30300 ms", "12000 - 18000"]),
+        ("percent", ["0:04 - 0:10", "0:20.3 - 0:30.3", "0:12 - 0:18"]),
         (None, ["from 10% to 25%", "20.3 - 30.3", "60% - 90%"]),
     ],
 )
@@ -203,6 +233,8 @@ def test_flaws_survive_writing_and_never_become_moments(write, tmp_path):
     write_predictions(tmp_path / "ours.jsonl", zip(LABELS, read_predictions(file), strict=True))
     assert chosen(evaluate(tmp_path / "ours.jsonl", LABELS)) == EXPECTED
     assert {x.qid: len(x.moments) for x in ensemble([file, file])} == {3: 1, 2: 1, 1: 0, 0: 0}
+    ensemble([write(FORMS["Time-R1"], "r1.jsonl")] * 2, tmp_path / "both.jsonl")
+    assert chosen(evaluate(tmp_path / "both.jsonl", LABELS)) == EXPECTED | {"unreadable": 2, "reversed": None}
     assert [x.qid for x in read_pseudo_labels(tmp_path / "ours.jsonl", None, list)] == [3, 2]
 
 

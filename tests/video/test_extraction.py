@@ -219,3 +219,10 @@ def test_a_sheet_is_read_by_its_own_names_and_keeps_its_fields(labelled, vmr_zoo
         assert vmr_zoo(*labelled, "--encoder", encoder, "--label_names={vid: film, query: what}").status == 0
     assert set.union(*splits().values()) == {"f", "007", "d"}
     assert [x.fields for x in read_annotations("data/val.jsonl")] == [{"room": "hall"}]
+
+
+def test_the_names_need_not_be_those_of_the_val_file(labelled, vmr_zoo, encoder):
+    Path("labels.csv").write_text("film,what,start,end\nf.mp4,a,1,9\n007,a,1,9")
+    Path("val.csv").write_text("vid,query,start,end\nd,a,1,9")
+    flags = "--encoder", encoder, "--val=val.csv", "--label_names={vid: film, query: what}"
+    assert vmr_zoo(*labelled, *flags).status == 0 and splits()["val"] == {"d"}

@@ -89,7 +89,7 @@ def check_answers(results: Results, times: Times, labels: Times, moments_expecte
         return _check_clip_counts(results, source)
     warnings, count = _flaw_warnings(results, source), len(results)
     blank = [x.qid for x, y in results if not y.moments and not y.is_unreadable and usable_windows(x)]
-    results = [(x, without_reversed(y)) for x, y in results]
+    results = [(x, without_flaws(y)) for x, y in results]
     firsts = first_moments(results)
     if doubts := check_answer_unit(results, times, labels):
         warnings += doubts
@@ -118,16 +118,19 @@ def check_answers(results: Results, times: Times, labels: Times, moments_expecte
     return warnings + _check_clip_counts(results, source)
 
 
-def without_reversed(answer: Answer) -> Answer:
-    """For any use but scoring, where a reversed moment keeps its place as a miss."""
-    return answer._replace(moments=[x for x in answer.moments if x.start <= x.end]) if answer.is_reversed else answer
+def without_flaws(answer: Answer) -> Answer:
+    """For any use but scoring, where a reversed or unreadable moment keeps its place as a miss."""
+    if not (answer.is_reversed or answer.is_unreadable):
+        return answer
+    moments = [x for x in answer.moments if x.start < x.end]
+    return answer._replace(moments=moments, reading=answer.reading._replace(is_unreadable=not moments))
 
 
 def flawed(results: Results) -> dict[str, list[Answer]]:
     """The answers that are `unreadable`, and those that are `reversed`, if there are any."""
     flaws = {
         "unreadable": [x for _, x in results if x.is_unreadable],
-        "reversed": [x for _, x in results if x.is_reversed and not x.is_unreadable],
+        "reversed": [x for _, x in results if x.is_reversed],
     }
     return {name: answers for name, answers in flaws.items() if answers}
 

@@ -1,12 +1,14 @@
 """Ego4D's natural language queries (NLQ), in which the video of a query is its clip."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from vmr_zoo.annotations.names import UnreadFields
 from vmr_zoo.annotations.nested import Level, descend, place
 from vmr_zoo.annotations.rows import Row, field, located, numbers
+from vmr_zoo.errors import InputError
 
 _WAY = ("videos", "clips", "annotations", "language_queries")
 _IN_CLIP, _IN_VIDEO = ("clip_start_sec", "clip_end_sec"), ("video_start_sec", "video_end_sec")
@@ -14,7 +16,9 @@ _IN_CLIP, _IN_VIDEO = ("clip_start_sec", "clip_end_sec"), ("video_start_sec", "v
 
 def is_ego4d(document: dict[str, Any]) -> bool:
     videos = document.get("videos")
-    return isinstance(videos, list) and any(isinstance(x, dict) and "clips" in x for x in videos)
+    with suppress(InputError):
+        return isinstance(videos, list) and any(descend([Level("", None, document)], _WAY))
+    return False
 
 
 def ego4d_rows(path: Path, document: dict[str, Any], unread_fields: UnreadFields) -> Iterator[Row]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
-from vmr_zoo.annotations.names import FLAG, Names, UnreadFields, find, plain, quoted, video_name
+from vmr_zoo.annotations.names import FLAG, Names, UnreadFields, plain, quoted, require_names, video_names
 from vmr_zoo.annotations.rows import located, numbers
 from vmr_zoo.annotations.sheets import ELAN_TIMES, Sheet
 from vmr_zoo.annotations.times import decimal_marks, seconds
@@ -18,18 +18,21 @@ from vmr_zoo.types import Annotation
 _TIME_COLUMN = re.compile(r"(begintime|endtime|duration)(ss\.msec|hh:mm:ss\.ms|msec|pal|ntsc).*")
 
 
-def read_eaf(path: Path, unread_fields: UnreadFields) -> list[Annotation]:
+def read_eaf(path: Path, names: Names, unread_fields: UnreadFields) -> list[Annotation]:
     """The video is the first that the file links to. An annotation of a dependent tier has its parent's times."""
     root = _document(path)
     media = root.findall("HEADER/MEDIA_DESCRIPTOR")
-    shown = next((x.attrib for x in (*(x for x in media if "video" in x.get("MIME_TYPE", "")), *media)), {})
+    shown = next((x.attrib for x in sorted(media, key=lambda x: "audio" in x.get("MIME_TYPE", ""))), {})
     url = unquote(shown.get("MEDIA_URL") or shown.get("RELATIVE_MEDIA_URL") or path.name)
     vid = Path(url.replace("\\", "/")).stem
     with located(path, ""):
         windows = _windows(root, _milliseconds(shown.get("TIME_ORIGIN", "0")))
 
     records: list[Annotation] = []
-    for tier in root.iterfind("TIER"):
+    tiers = [x.get("TIER_ID", "") for x in root.iterfind("TIER")]
+    require(names.keys() <= {"query"}, f"In {path}, label_names can only name a tier as query.")
+    require_names(path, names, tiers, f"Its tiers are {quoted(tiers)}.")
+    for tier in (x for x in root.iterfind("TIER") if x.get("TIER_ID") in names.values() or not names):
         for annotation in tier.iterfind("ANNOTATION/*"):
             name, query = annotation.get("ANNOTATION_ID", ""), " ".join(annotation.findtext("*", "").split())
             if query and (window := windows.get(name)):
@@ -37,6 +40,12 @@ def read_eaf(path: Path, unread_fields: UnreadFields) -> list[Annotation]:
                 records.append(Annotation(f"{vid}_{name}", vid, query, math.nan, (window,), fields=fields))
             else:
                 unread_fields.left_out["have no times of their own" if query else "have no sentence"].append(name)
+    return _noting_tiers(records, path, unread_fields)
+
+
+def _noting_tiers(records: list[Annotation], path: Path, unread_fields: UnreadFields) -> list[Annotation]:
+    if len(read := sorted({x.fields["tier"] for x in records})) > 1:
+        unread_fields.notes.append(f"In {path}, {quoted(read)} are read as tiers. Name one as query with {FLAG}.")
     return records
 
 
@@ -100,9 +109,18 @@ def is_export_time(column: str) -> bool:
 
 def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFields) -> list[Annotation]:
     """A table with a column for each tier. The video is that of its `File` column, or else has the table's name."""
-    with located(path, "header"):
-        source = names.get("vid") or find("vid", sheet.header, "columns")
-    others = [x for x in sheet.header if not is_export_time(x) and x != source and plain(x) != "filepath"]
+    columns = {plain(x): x for x in sheet.header}
+    source = names.get("vid") or columns.get("vid") or columns.get("file") or columns.get("filepath")
+    others = [x for x in sheet.header if not is_export_time(x) and x != source and plain(x) not in ("file", "filepath")]
+    rows = {number: dict(zip(sheet.header, map(str.strip, row), strict=True)) for number, row in sheet.rows.items()}
+
+    def file(cells: dict[str, str]) -> str:
+        """Its path tells apart two of one name."""
+        name, whole = cells[source] if source else path.stem, cells.get(columns.get("filepath", ""), "")
+        return whole if name.endswith(".eaf") and whole.endswith(name) else name
+
+    files = {number: file(cells) for number, cells in rows.items()}
+    vids = video_names(files.values(), ".eaf")
     tiers = [names["query"]] if "query" in names else sorted(others)
     require(len({*tiers}) == len(tiers), f"{path} has two columns of one name among {quoted(tiers)}. Keep one.")
     times = [sheet.header.index(names[x]) for x in ("start", "end")]
@@ -110,10 +128,10 @@ def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFie
     records = []
     seen: Counter[str] = Counter()
     for number, row in sheet.rows.items():
-        cells = {name: cell.strip() for name, cell in zip(sheet.header, row, strict=True)}
+        cells = rows[number]
         for tier in (x for x in tiers if cells[x]):
             with located(path, f"row {number}"):
-                vid = video_name((cells[source] if source else path.stem).removesuffix(".eaf"))
+                vid = vids[files[number]]
                 require(bool(vid), f"{source} is empty. Fill it in on every row.")
                 start, end = numbers([seconds(row[x].strip(), marks) for x in times], "start and end")
                 require(start <= end, f"it ends at {end:g}, before it starts at {start:g}.")
@@ -122,6 +140,4 @@ def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFie
                 Annotation(qid, vid, " ".join(cells[tier].split()), math.nan, ((start, end),), fields=fields)
             )
             seen[vid] += 1
-    if len(read := sorted({x.fields["tier"] for x in records})) > 1:
-        unread_fields.notes.append(f"In {path}, {quoted(read)} are read as tiers. Name one as query with {FLAG}.")
-    return records
+    return _noting_tiers(records, path, unread_fields)

@@ -38,7 +38,7 @@ from vmr_zoo.annotations.rows import (
     qid_of,
     window_rows,
 )
-from vmr_zoo.annotations.times import Frames, seconds, written_windows
+from vmr_zoo.annotations.times import Frames, seconds, without_moments_lengths, written_windows
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import read_json, reading
 from vmr_zoo.types import Annotation, HighlightAnnotation
@@ -46,7 +46,7 @@ from vmr_zoo.types import Annotation, HighlightAnnotation
 _RATINGS = ("relevant_clip_ids", "saliency_scores")
 
 _TVSUM_CLIP_SECONDS = 2.0
-_WINDOW_AS_TEXT = re.compile(r"\s*+[\d:.]++\s*+(-|to)\s*+[\d:.]++")
+_WINDOW_AS_TEXT = re.compile(r"\s*+[\d:.]++\s*+(-|to)\s*+[\d:.]++\s*+(s|seconds)?\.?")
 
 
 def read_lines(
@@ -111,6 +111,7 @@ def read_objects(
     records = parse_rows(path, named_rows(path, rows, named) if named else rows, annotation)
     if no_moment and any(x.windows for x in records):  # With no window at all, it is a split whose labels are withheld.
         records = [replace(x, windows=((0.0, 0.0),)) if x.qid in no_moment else x for x in records]
+    records = without_moments_lengths(records, named)
     check_one_kind(records, path)
     annotators = {len(ratings): record.qid for record in records for ratings in record.ratings.values()}
     require(
@@ -156,7 +157,7 @@ def _windows(row: dict[str, Any], names: dict[str, str]) -> list[tuple[float, ..
 
 def _refuse_other_answer(row: dict[str, Any]) -> None:
     """In TVGBench the window is the answer, and start and end say which part of the file is the video."""
-    if isinstance(answer := row.get("answer"), str) and _WINDOW_AS_TEXT.match(answer):
+    if isinstance(answer := row.get("answer"), str) and _WINDOW_AS_TEXT.fullmatch(answer):
         raise InputError(
             f"its window could be its start and end, or its answer {answer!r:.40}. Name the right one with {FLAG}, as "
             "in '{relevant_windows: answer}'."

@@ -59,7 +59,7 @@ _FORMATS = {
     ".txt": _Format(lambda x: read_charades_sta(x.path, x.need_durations), has_names=False),
     ".srt": _SUBTITLES,
     ".vtt": _SUBTITLES,
-    ".eaf": _Format(lambda x: read_eaf(x.path, x.unread_fields), has_names=False),
+    ".eaf": _Format(lambda x: read_eaf(x.path, x.names, x.unread_fields)),
 }
 
 

@@ -14,6 +14,8 @@ from vmr_zoo.types import Moment, Reading
 
 def read_moments(value: Any) -> tuple[list[Moment], Reading]:
     """A moment that is reversed or cannot be read keeps its place, so that no later one is promoted."""
+    if value == [[]]:  # As VUE-TR may write an empty list.
+        return [], Reading()
     if isinstance(value, list) and value and not any(isinstance(x, list) for x in value):
         is_prose = all(isinstance(x, str) for x in value) and _moment(value, 0) is None
         value = "\n".join(value) if is_prose else [value]
@@ -22,6 +24,8 @@ def read_moments(value: Any) -> tuple[list[Moment], Reading]:
         return [Moment(*x, 0.0) for x in spans], Reading(value, unit, is_unreadable=stated is None)
     if not isinstance(value, list):
         return [], Reading(is_unreadable=True)
+    if len(value) > limits.WINDOWS and all(isinstance(x, list) and len(x) == 2 for x in value):
+        return [], Reading(is_unreadable=True)  # A video LLM may repeat itself until it is stopped.
     require(
         len(value) <= limits.WINDOWS, f"{len(value):,} windows are past the limit of {limits.WINDOWS:,} for a query."
     )
@@ -57,6 +61,7 @@ def _plain_moments(rows: list[Any]) -> list[Moment]:
 
 def _moment(row: Any, score: float) -> Moment | None:
     """`score` is for a row that has none."""
+    row = row[:2] if isinstance(row, list) and row[2:] == [None] else row
     if not (isinstance(row, list) and len(row) in (2, 3) and {*map(type, row)} <= {int, float, str}):
         return None
     with suppress(InputError, OverflowError):

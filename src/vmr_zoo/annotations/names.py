@@ -109,15 +109,15 @@ def require_names(path: Path, names: Names, present: Collection[str], hint: str)
         raise error(f"{path} has nothing under {quoted(absent)}, which label_names gives. {hint}")
 
 
-def video_name(file: str) -> str:
-    """`yard` for `videos/yard.mp4`. What has no video's suffix is a name already."""
+def video_name(file: str, *suffixes: str) -> str:
+    """`yard` for `videos/yard.mp4`. What has no video's suffix, nor one of those given, is a name already."""
     stem, dot, suffix = file.replace("\\", "/").rpartition("/")[2].rpartition(".")
-    return stem if stem and dot + suffix.lower() in VIDEO_SUFFIXES.split() else file
+    return stem if stem and dot + suffix.lower() in (*VIDEO_SUFFIXES.split(), *suffixes) else file
 
 
-def video_names(files: Iterable[str]) -> dict[str, str]:
+def video_names(files: Iterable[str], *suffixes: str) -> dict[str, str]:
     """`video_name` of each. Files that would share a name keep their paths."""
-    names = {x: video_name(x) for x in files}
+    names = {x: video_name(x, *suffixes) for x in files}
     counts = Counter(name for file, name in names.items() if name != file)
     return {file: name if counts[name] < 2 else file for file, name in names.items()}
 

@@ -5,6 +5,7 @@ query's path leads to the objects that are queries, and the other paths are foll
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,11 +66,12 @@ def named_rows(path: Path, rows: Iterable[Row], names: Names) -> list[Row]:
         for trail in trails:
             where = ", ".join(filter(None, (location, place(trail))))
             with located(path, where):
-                values = {x: _value(trail, way, paths[ours]) for ours, x in names.items()}
+                values = {x: _value(trail, way, ours, paths[ours]) for ours, x in names.items()}
                 present.update(x for x, value in values.items() if value is not None)
                 row = _surrounded(trail, way, paths) | values
                 found += ((where, x) for x in _one_sentence_each(row, names))
-    hint = f"The keys are {quoted([*keys])}. Write an inner key as outer.inner, and {KEY} for keys that vary."
+    hint = f"The keys are {quoted([*keys])}. Write an inner key as outer.inner, and {KEY} for keys that vary"
+    hint += " on the way to the query."
     require_names(path, names, present, hint)
     require(not lacking, "".join(lacking[:1]))
     if name := names.get("vid"):
@@ -85,11 +87,22 @@ def _way(paths: dict[str, Steps]) -> Steps:
     return max(query, vid, key=len) if paths.get("query", (KEY,))[-1] == KEY else query
 
 
-def _value(trail: Sequence[Level], way: Steps, steps: Steps) -> Any:
+def _value(trail: Sequence[Level], way: Steps, ours: str, steps: Steps) -> Any:
+    """A list that stands beside the list of queries has an item for each of them."""
     if steps[-1] == KEY and steps == way[: len(steps)]:
         return trail[len(steps)].key
     shared = max(count for count in range(len(steps)) if steps[:count] == way[:count])
-    return _within(trail[shared].values, steps[shared:])
+    value, is_windows = _within(trail[shared].values, steps[shared:]), ours == "relevant_windows"
+    lists = [(x.position, len(y.values[x.key])) for y, x in pairwise(trail[shared:]) if x.position is not None]
+    lists = [(position, count) for position, count in lists if count > 1]
+    if not (lists and isinstance(value, list) and len(value) > 1) or (is_windows and not isinstance(value[0], list)):
+        return value
+    (position, count), *deeper = lists
+    require(
+        not deeper and len(value) == count, f"{'.'.join(steps)} must have one item for each of the queries beside it."
+    )
+    own = value[position]
+    return [own] if is_windows and own and isinstance(own, list) and not isinstance(own[0], list) else own
 
 
 def _within(value: Any, steps: Steps) -> Any:
@@ -109,7 +122,12 @@ def _surrounded(trail: Sequence[Level], way: Steps, paths: dict[str, Steps]) -> 
         return {key: x for key, x in trail[depth].values.items() if (*way[:depth], key) not in used}
 
     row = unused(len(way))
-    for outer in (unused(depth) for depth in reversed(range(len(way))) if way[depth] != KEY):
+    for depth in (x for x in reversed(range(len(way))) if way[x] != KEY):
+        # Another object there may be a table of all videos, which each query would copy.
+        outer = {key: x for key, x in unused(depth).items() if not isinstance(x, dict)}
+        if KEY not in way[depth:] and all(x.position is None for x in trail[depth + 1 :]):
+            row = outer | row  # It holds this query alone.
+            continue
         for field in (x for x in _OF_A_VIDEO if x not in paths):
             if key := find(field, [*outer], "keys"):
                 value, own = outer.pop(key), find(field, [*row], "keys")
@@ -127,7 +145,9 @@ def _one_sentence_each(row: dict[str, Any], names: Names) -> list[dict[str, Any]
     if not isinstance(sentences := row.get(names.get("query", "")), list):
         return [row]
     keys = [key for x in ("query", "qid", *TIMES) if (key := names.get(x) or find(x, [*row], "keys"))]
-    lists = {key: row[key] for key in keys if row[key] is not None}
+    lists = {
+        key: row[key] for key in keys if row[key] is not None and (len(sentences) > 1 or isinstance(row[key], list))
+    }
     for key, values in lists.items():
         fits = isinstance(values, list) and len(values) == len(sentences)
         require(fits, f"it has {len(sentences)} sentences, so {key} must be a list of as many.")

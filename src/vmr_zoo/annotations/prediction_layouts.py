@@ -25,9 +25,12 @@ _ALIASES = {
     TRUTH: ("relevantwindows", "target", "gt", "groundtruth"),
     TEXT: ("predtext", "outputtext", "output", "modeloutput", "response"),
 }
-_SPANS = ("timestamp", "window", "span", "segment", "moment", "time", "answer")
-_NEUTRAL = {*_SPANS, *(f"{x}s" for x in _SPANS)}
-_PREDICTED = {"prediction", "predictions", *(f"{x}{y}" for x in ("pred", "predicted") for y in ("", "s", *_NEUTRAL))}
+_SPANS = [f"{x}{s}" for x in ("timestamp", "window", "span", "segment", "moment", "time") for s in ("", "s")]
+_NEUTRAL = *_SPANS, "answer", "answers"
+_PREDICTED = (  # Times come before words.
+    {"prediction", "predictions", *(f"{x}{y}" for x in ("pred", "predicted") for y in ("", "s", *_SPANS))},
+    {"predtext", "predanswer", "predictedanswer"},
+)
 _JOINT = ">>>"
 _WORD = re.compile(r"[^\s\d]*")
 _REMEDY = f"Give an object with qid and {WINDOWS} for each query, one per line or in one list."
@@ -110,15 +113,15 @@ def _keyed(key: str, value: Any) -> dict[str, Any]:
 
 
 def _unwrapped(row: dict[str, Any]) -> dict[str, Any]:
-    if "filtered_resps" in row:
+    if "filtered_resps" in row or "doc_hash" in row:
         return _of_lmms_eval(row)
     return _of_joined_key(*next(iter(row.items()))) if len(row) == 1 and _JOINT in next(iter(row)) else row
 
 
 def _of_lmms_eval(sample: dict[str, Any]) -> dict[str, Any]:
     """A line of `--log_samples`. It names its query in what its task gave the metrics, or in `doc` if it is old."""
-    row: dict[str, Any] = {}
-    text = sample["filtered_resps"]
+    row = {"qid": f"doc {sample['doc_id']}"} if "doc_id" in sample else {}  # It is no id of the labels'.
+    text = sample.get("filtered_resps")
     while isinstance(text, list):
         text = next(iter(text), None)
     for part in (x for x in sample.values() if isinstance(x, dict)):
@@ -164,15 +167,20 @@ def _names(rows: Sequence[dict[str, Any]], given: Mapping[str, str]) -> dict[str
         names["qid"] = "id"  # Where it repeats, it is more likely the video's.
     if WINDOWS in names or WINDOWS in keys:
         return {WINDOWS: WINDOWS} | names
-    if found := [x for x in keys if plain(x) in _PREDICTED]:
-        require(len(found) == 1, f"the keys {quoted(found)} could each be the moments. Name the right one {_RENAME}.")
-        return names | {WINDOWS: found[0]}
-    if TEXT in names:
-        return names | {WINDOWS: names[TEXT]}
+    for predicted in _PREDICTED:
+        if found := [x for x in keys if plain(x) in predicted]:
+            require(
+                len(found) == 1, f"the keys {quoted(found)} could each be the moments. Name the right one {_RENAME}."
+            )
+            return names | {WINDOWS: found[0]}
+    if "answer" in keys and all(x.get("task") == "temporal_retrieval" for x in rows):  # As in VUE-TR.
+        return names | {WINDOWS: "answer"}
     # Many files keep the ground truth under such a name, and the answer under one that only their authors know.
-    if (found := [x for x in keys if plain(x) in _NEUTRAL]) and not {SALIENCY, CORPUS} & {*keys}:
-        unknown = (x for x in keys if x not in (found[0], *names.values(), EXISTS) and plain(x) not in ("id", "split"))
-        others = [x for x in unknown if not all(_is_a_word(row.get(x, "")) for row in rows)]
+    found = [x for x in keys if plain(x) in (*_NEUTRAL, *_ALIASES[TEXT])]
+    if found and not {SALIENCY, CORPUS} & {*keys}:
+        read = found[0], EXISTS, *(name for ours, name in names.items() if ours != TEXT)
+        unknown = (x for x in keys if x not in read and plain(x) not in ("id", "split", "model"))
+        others = [x for x in unknown if x in found or not all(_is_a_word(row.get(x, "")) for row in rows)]
         require(
             not others,
             f"{found[0]!r} may be the ground truth, since there is also {quoted(others)}. Name the predicted moments "

@@ -33,13 +33,24 @@ _PLAIN: dict[int, int | None] = {code: code - 0xFEE0 for code in range(0xFF01, 0
 _PLAIN |= dict.fromkeys(range(0x2010, 0x2016), ord("-"))
 _PLAIN |= str.maketrans("\u2212\u2192\u301c\u2018\u2019“”【】。、\u3000\u00a0\u202f\t", "--~''\"\"[].,    ", "*`$")
 _LATEX = re.compile(r"\\(?:text[a-z]{0,2}|mathrm|boxed(?=\{[\d.:]++\}))\{([^{}]*+)\}|\\[,;!()]")
-_THINK = r"(?:think|thinking|thought|reasoning)>"
-_ANSWER = re.compile(r"<answer>|answer *+:|answer is(?=\W*+(?:\d|from|between))|答案|\\boxed")
+_THINK = "(?:think|thinking|thought|reasoning|analysis)"
+_OPENS = re.compile(rf"[<◁[]{_THINK}[>▷\]]|<\|begin_of_thought")
+_CLOSES = re.compile(rf"[<◁[]/{_THINK}[>▷\]]|<\|end_of_thought\|>")
+_ANSWER = re.compile(
+    r"<answer>|answer(?: is)? *+:|answer is(?=\W*+(?:\d|from|between))|答案|\\boxed"
+    r"|(?m:^[# ]*+(?:final answer|answer|conclusion) *+[:\n])"
+)
 # A quoted query or caption may hold times of its own. Other quotes may hold the answer.
 _QUOTE = r"""(?<!\w)(?:'["a-z](?>(?:[^'\n]++|\b'\b)*)'|"[a-z][^"\n]*+")"""
-_ECHO = re.compile(rf'(?:event|query|sentence|description|caption|reason(?:ing)?)"?:? ?{_QUOTE}|{_QUOTE}(?= [a-z])')
-# Two more ways to write a pair: "[4, 9, 0.8]" with a score, and "4 and 9" as the whole answer.
-_PAIR = re.compile(r"\[([\d.]++), ?([\d.]++), ?(?:0?\.\d++|1\.0++)\]|\A\s*+([\d.:]++)(?: and|,) ([\d.:]++)\s*+\Z")
+_REWRITES = {
+    rf'"(?:{_THINK}|thoughts|reason|rationale|explanation)" ?: ?"[^"\n]*+"': " event ",
+    rf'(?:event|query|sentence|description|caption|reason(?:ing)?)"?:? ?{_QUOTE}|{_QUOTE}(?= [a-z])': " event ",
+    r"video \(0[0:.]*+ ?s? ?(?:-|to)[^()]{0,20}\)|video segment|(?:looking|asked|searching) for": "segment",
+    r"frame \d++ \((\d[\d:.]*+ ?(?:s|seconds)?)\)": r"\1",  # "Frame 3 (12 s)"
+    r"(?<![\d,.:[(])(\d\d?),(\d{3})(?![\d,\])])": r"\1\2",  # "1,020"
+    r"\[([\d.]++), ?([\d.]++), ?(?:0?\.\d++|1\.0++)\]": r"[\1, \2]",  # The third is a score.
+    r"\A\s*+([\d.:]++s?)(?: and|,) ([\d.:]++s?)\s*+\Z": r"\1 to \2",  # The whole answer is a pair.
+}
 
 _SCALES: dict[str | None, float] = {"hour": 3600, "minute": 60, "second": 1, "milli": 0.001}
 _UNITS = {
@@ -82,7 +93,8 @@ _AT = r"(?:[wpDf]{0,12}[fb]|-)?n?[\[<>]?"  # Between "start" or "end" and its ti
 _SPAN = re.compile(
     # These capture nothing: "for 2 to 3 seconds", "does not occur in 2 - 3", and doubtful commas as in "1,5 - 2,5".
     r"Df*+T[-U]T|X[wpfb]{0,8}T[-U&]T|TcT[-U&]T|T[-U&]TcT(?![-U])"
-    rf"|(?P<named>S{_AT}(T)(?![-U&]T)[^SE]{{0,40}}?(?:E{_AT}|Uf*+)(T)|S&f*+E{_AT}(T)f?[&,c](T))"
+    rf"|(?P<named>S{_AT}(T)(?![-U&]T|c)(?:(?:[^SE]{{0,40}}?|[^T]{{0,40}}?)E{_AT}|[^SET.]{{0,40}}?Uf*+)(T)(?!c)"
+    rf"|S&f*+E{_AT}(T)f?[&,c](T)|(?<![-U])(T),?&(?:E{_AT}|[Dw]Uf*+)(T)(?!c))"
     rf"|(?P<backwards>E{_AT}(T)(?![-U&]T)[^SE]{{0,40}}?S{_AT}(T))"
     r"|(?<!T-)(T)[]>]?f?(?:\[T\])?(?:-|,?U)f*+[\[<]?(T)(?![-U]T)"  # "4 - 9", but no part of "2024-01-05".
     r"|(T)U(T)|bf*+<?(T)>?f?&f*+<?(T)"  # "Segment 1 - 4 to 9", "between 4 and 9"
@@ -93,7 +105,9 @@ _SPAN = re.compile(
 def read_times(text: str) -> Stated | None:
     """The spans of an answer: none if it says that there is no such moment, and None if it is unreadable."""
     text = _final_answer(_LATEX.sub(r" \1", text.translate(_PLAIN).lower()))
-    letters, times = _spell(_ECHO.sub(" event ", _PAIR.sub(r"[\1\3 to \2\4]", text)))
+    for pattern, plainer in _REWRITES.items():
+        text = re.sub(pattern, plainer, text)
+    letters, times = _spell(text)
     if found := list(_spans(letters, times)):
         # An answer has one unit. Beside times in seconds, "frames 30 to 90" repeats them, and "2-1" is no time.
         unit = min((unit for _, unit in found), key=lambda unit: (unit != "seconds", unit is None))
@@ -103,8 +117,8 @@ def read_times(text: str) -> Stated | None:
 
 
 def _final_answer(text: str) -> str:
-    text = re.split(f"</{_THINK}", text)[-1]
-    if re.search(f"<{_THINK}", text) and not text.rstrip().endswith("</answer>"):
+    text = _CLOSES.split(text)[-1]
+    if _OPENS.search(text) and not text.rstrip().endswith("</answer>"):
         return ""  # The reasoning was cut off.
     text = _ANSWER.split(text.rsplit("</answer>", 1)[0])[-1]
     return re.split(r"(?<=[^\n])\n++(?:explanation|reasoning|reason):", text)[0]

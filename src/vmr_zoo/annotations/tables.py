@@ -21,13 +21,20 @@ from vmr_zoo.annotations.names import (
 )
 from vmr_zoo.annotations.rows import located, numbers, positive_duration
 from vmr_zoo.annotations.sheets import Sheet, named_columns, read_delimited, read_workbook
-from vmr_zoo.annotations.times import Frames, decimal_marks, seconds, written_windows
+from vmr_zoo.annotations.times import (
+    ROUNDING,
+    Frames,
+    are_moments_lengths,
+    decimal_marks,
+    seconds,
+    without_moments_lengths,
+    written_windows,
+)
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.types import Annotation
 
 _TIMES = ("start", "end", "duration")
 _PROSE = re.compile("note|comment|remark|memo")
-_ROUNDING = 0.05  # Seconds by which two durations may differ and be the same.
 _WHOLE = "The duration is the whole video's length, not the moment's."
 
 
@@ -35,10 +42,13 @@ def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFi
     """Rows with one qid are one query with several windows. Without that column, each row is a query: `vid_0`."""
     sheet = read_workbook(path, given, unread_fields) if path.suffix.lower() == ".xlsx" else read_delimited(path, given)
     given = named_columns(path, sheet.header, given)
-    of_elan = export_times(sheet.header) if given.keys().isdisjoint(TIMES) else {}
+    of_elan = export_times(sheet.header) if given.keys().isdisjoint({*TIMES} - {"start", "end"}) else {}
     with located(path, "header"):
         names = query_fields(sheet.header, "columns", of_elan | given)
-    by_tier = "query" not in names or plain(names.get("vid", "file")) == "file"  # Or else a user has added both.
+    by_tier = "query" not in names or plain(names.get("vid", "file")) in (
+        "file",
+        "filepath",
+    )  # Or else a user has added both.
     if of_elan and by_tier and names.keys() <= {"vid", "query", "start", "end"}:
         return read_export(path, sheet, of_elan | given, unread_fields)
     with located(path, "header"):
@@ -68,7 +78,7 @@ def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFi
         unread_fields.add(others, bool(record.windows))
     if "start_frame" in names:
         frames.named.update(queries)
-    return _with_durations(path, list(queries.values()))
+    return _with_durations(path, without_moments_lengths([*queries.values()], given))
 
 
 def _check_header(header: list[str], names: dict[str, str]) -> None:
@@ -125,7 +135,7 @@ def _merged(first: Annotation, second: Annotation) -> Annotation:
                 f"qid {first.qid} has the {name} {getattr(first, name)!r} on an earlier row. Give another qid."
             )
     require(
-        not abs(first.duration - second.duration) > _ROUNDING,
+        not abs(first.duration - second.duration) > ROUNDING,
         f"qid {first.qid} has another duration on an earlier row.",
     )
     require(
@@ -140,8 +150,7 @@ def _with_durations(path: Path, records: list[Annotation]) -> list[Annotation]:
     """A video's duration needs typing only once."""
     known: dict[str, float] = {}
     for x in records:
-        if not math.isnan(x.duration) and abs(known.setdefault(x.vid, x.duration) - x.duration) > _ROUNDING:
+        if not math.isnan(x.duration) and abs(known.setdefault(x.vid, x.duration) - x.duration) > ROUNDING:
             raise InputError(f"{path} gives {x.vid} the durations {known[x.vid]:g} and {x.duration:g}. {_WHOLE}")
-    gaps = [abs(end - start - x.duration) for x in records for start, end in x.windows if start > 1 and x.duration > 0]
-    require(not gaps or max(gaps) > _ROUNDING, f"In {path}, each duration is its row's end minus its start. {_WHOLE}")
+    require(not are_moments_lengths(records), f"In {path}, each duration is its row's end minus its start. {_WHOLE}")
     return [replace(x, duration=known[x.vid]) if math.isnan(x.duration) and x.vid in known else x for x in records]

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,9 @@ from vmr_zoo.annotations.units import frame_rate
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import parse_json
 from vmr_zoo.types import Annotation
+
+ROUNDING = 0.05
+"""Seconds by which two durations may differ and be the same."""
 
 _CLOCK = re.compile(r"(?:(\d{1,9}):)?(\d{1,9}):([0-5]\d(?:[.,]\d+)?)")
 _NUMBER = re.compile(r"-?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
@@ -61,6 +64,19 @@ def written_windows(text: str, marks: set[str]) -> list[tuple[float, ...]]:
         require(all(len(pair) == 2 for pair in pairs), problem)
         rows = [[seconds(x.strip(), marks) for x in pair] for pair in pairs]
     return window_rows(rows, "each window to be [start, end]", 2)
+
+
+def are_moments_lengths(records: Sequence[Annotation]) -> bool:
+    """Whether each duration is its window's end minus its start, and so cannot be the video's."""
+    gaps = [abs(end - start - x.duration) for x in records for start, end in x.windows if start > 1 and x.duration > 0]
+    return bool(gaps) and max(gaps) <= ROUNDING
+
+
+def without_moments_lengths(records: list[Annotation], names: Mapping[str, str]) -> list[Annotation]:
+    """In a file that is read by its own names, a `duration` that the user has not named may be anything."""
+    if names and "duration" not in names and are_moments_lengths(records):
+        return [replace(x, duration=math.nan) for x in records]
+    return records
 
 
 def name_the_unit(unit: str) -> str:

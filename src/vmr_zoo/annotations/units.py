@@ -12,6 +12,7 @@ from vmr_zoo.types import Annotation, Answer, CorpusMoment, Moment
 Conversion = Callable[[float, float], float]
 """Seconds, from a time and its video's duration."""
 
+_CLOCK = re.compile(r"\d:\d\d")
 _UNITS: dict[str, Conversion] = {
     "seconds": lambda time, _: time,
     "milliseconds": lambda time, _: time / 1000,
@@ -72,9 +73,10 @@ def answers_in_seconds(
 ) -> list[tuple[Annotation, Answer]]:
     """`unit` is the one that the user named. `source` is what a message calls the labels, which give the durations."""
     stated = Counter(answer.reading.unit for _, answer in results if answer.moments)
-    # A model that counts in another unit may still repeat its prompt's "seconds".
-    is_overruled = stated["seconds"] > stated.total() / 2
     counts_frames = bool(frame_rate(unit or "") or _frame_count(unit))
+    # A model that counts frames or shares may still repeat its prompt's "seconds".
+    repeated = sum(x.reading.unit == "seconds" and not _CLOCK.search(x.reading.text or "") for _, x in results)
+    is_overruled = (counts_frames or is_relative(unit)) and repeated > stated.total() / 2
     require(
         counts_frames or stated["frames"] <= stated.total() / 2,
         f"{stated['frames']} answers are in frames. Give --prediction_unit with their rate, as in 2fps, or with their "

@@ -119,7 +119,7 @@ def repaired(records: Sequence[Annotation]) -> list[Annotation]:
     for record in records:
         usable = usable_windows(record)
         cut += sum(start < 0 or end > record.duration for start, end in usable)
-        dropped += len(record.windows) - len(usable)
+        dropped += 0 if record.has_no_moment else len(record.windows) - len(usable)
         if usable:
             kept.append(replace(record, windows=tuple((max(a, 0.0), min(b, record.duration)) for a, b in usable)))
     if cut or dropped or len(kept) < len(records):

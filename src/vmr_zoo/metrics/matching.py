@@ -178,7 +178,9 @@ def _claims(answers: Sequence[Answer], labels: Sequence[Annotation]) -> list[_Cl
 def _any_order_will_do(answers: Sequence[Answer], labels: Sequence[Annotation]) -> bool:
     """Whether every way to pair them gives the same scores."""
     if len(answers) > len(labels):
-        return False
+        return bool(answers[0].reading.truth) and all(
+            x.moments == answers[0].moments for x in answers
+        )  # Repeated lines.
     first = labels[0]
     same_labels = all((x.vid, x.windows, x.ratings) == (first.vid, first.windows, first.ratings) for x in labels)
     given = [(x.moments, x.saliency, x.corpus, x.exist_score) for x in answers]

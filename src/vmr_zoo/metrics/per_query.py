@@ -39,6 +39,10 @@ def per_query(
         pd.DataFrame({name: 100 * x.numpy() for name, x in scores.items()}, _index(counted))
         for counted, scores in (_by_domain(rated) if rated else _parts(whole, windowless, bins, min_score))
     ]
+    if not (rated or windowless):
+        parts.append(
+            pd.DataFrame({name: 100 * x.numpy() for name, x in set_scores(results, min_score).items()}, _index(results))
+        )
     for field in (x for x in by if x not in EDGES):
         for value, own in by_field(results, field).items():
             table = per_query(own, windowless, bins, min_score, negatives)
@@ -70,8 +74,6 @@ def _parts(results: Results, windowless: bool, by: Iterable[str], min_score: flo
         yield absent, {REJECTION_ACCURACY: rejections(answers, min_score)}
         if present:
             yield present, {AUROC: presence(present, answers)}
-    if not windowless:
-        yield results, set_scores(results, min_score)
 
 
 def _by_domain(results: Rated) -> Iterator[Part]:

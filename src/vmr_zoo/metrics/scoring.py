@@ -121,7 +121,7 @@ def all_scores(paired: Paired, negatives: Sequence[tuple[Annotation, Answer]], m
         results = [result for result in results if not result[0].has_no_moment]
         return means(highlight_scores(results) | corpus_scores(results))
     counts = {name: len(answers) for name, answers in flawed(results).items()}
-    return score(results, min_score) | means(set_scores(results, min_score)) | counts
+    return score(results, min_score) | means(set_scores(paired.results, min_score)) | counts
 
 
 def score(results: Sequence[tuple[Annotation, Answer]], min_score: float | None = None) -> Scores:

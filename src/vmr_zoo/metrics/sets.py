@@ -42,8 +42,9 @@ def _shares(moments: Sequence[Sequence[float]], windows: Iterable[Sequence[float
         return (0, 0, math.nan) if moments else (1, 1, math.nan)
     if not moments:
         return 0, math.nan, 0
-    if all(start > end for start, end, _ in moments):
-        return 0, 0, 0
+    forward = [(start, end) for start, end, _ in moments if start <= end]
+    if len(forward) < len(moments) and all(start == end == start // 1 for start, end in forward):
+        return 0, 0, 0  # Only what is reversed has any length.
     is_ranked = any(score for *_, score in moments)
     spans = [(start // 1, -(-end // 1)) for start, end, _ in moments if start <= end or not is_ranked]
     found = _merged(x for x in spans if x[0] <= x[1])

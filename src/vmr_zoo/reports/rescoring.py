@@ -95,9 +95,10 @@ def with_datasets(group: Group, metrics: Sequence[str]) -> Group:
 
 def broken_down(metrics: Sequence[str], by: str, groups: Sequence[Group]) -> list[str]:
     """Each metric, followed by its parts."""
-    if by in EDGES:
-        return [x for name in metrics for x in (name, *(f"{name}-{y}" for y in bin_names(by)))]
     names = {name for group in groups for table in group.seeds for name in table}
+    if by in EDGES:
+        parts = (x for name in metrics for x in (name, *(f"{name}-{y}" for y in bin_names(by))))
+        return [x for x in parts if x.removeprefix(_dataset(x)) in names or x in metrics]
     values = sorted({value for _, field, value in map(name_parts, names) if field == by}, key=natural)
     return [x for name in metrics for x in (name, *(within_field(name, by, value) for value in values))]
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_durations, check_labels
 from vmr_zoo.annotations.labels import parse_labels
+from vmr_zoo.annotations.names import NamesAbsent
 from vmr_zoo.annotations.unit_checks import Times
 from vmr_zoo.annotations.units import is_relative, labels_in_seconds
 from vmr_zoo.data.provenance import ORIGIN_FILE, Origin
@@ -118,7 +119,12 @@ def _read(
     records = []
     for split, path in ((None, annotations), *splits.items()):
         if path:
-            found, warnings = parse_labels(Path(path), need_durations=False, unit=unit, names=names)
+            try:
+                found, warnings = parse_labels(Path(path), False, unit, names)
+            except NamesAbsent:
+                if split is None:
+                    raise
+                found, warnings = parse_labels(Path(path), False, unit)  # The names are those of the main file.
             records += [replace(x, split=split or x.split) for x in found]
             for warning in warnings:
                 log.warning(warning)

@@ -17,7 +17,7 @@ from vmr_zoo.metrics.pairing import PredictionFlags, flags_of_each
 from vmr_zoo.postprocessing.ensemble import mean_saliency, voted, voted_in_corpus
 from vmr_zoo.reports.ensemble.members import Member, matched
 from vmr_zoo.reports.groups import Group
-from vmr_zoo.types import Annotation, Answer
+from vmr_zoo.types import Annotation, Answer, Reading
 
 log = logging.getLogger(__name__)
 
@@ -62,13 +62,16 @@ def _check_new(target: Path | None) -> None:
 
 def _answer(query: Annotation, holding: dict[str, list[Member]]) -> Answer:
     given = {key: [x.answers[str(query.qid)] for x in members] for key, members in holding.items()}
+    moments = voted([x.moments for x in given[WINDOWS]])
+    truth = next((x.reading.truth for x in given[WINDOWS] if x.reading.truth), ())
     return Answer(
         query.qid,
-        voted([x.moments for x in given[WINDOWS]]),
+        moments,
         mean_saliency([x.saliency or [] for x in given[SALIENCY]]) if given[SALIENCY] else None,
         query.vid or None,
         query.query or None,
         voted_in_corpus([x.corpus or [] for x in given[CORPUS]]) if given[CORPUS] else None,
+        reading=Reading(is_unreadable=not moments and any(x.is_unreadable for x in given[WINDOWS]), truth=truth),
     )
 
 
@@ -82,10 +85,11 @@ def _row(query: Annotation, answer: Answer, has_windows: bool, notes: list[str])
         WINDOWS: answer.moments if has_windows else None,
         SALIENCY: answer.saliency,
         CORPUS: answer.corpus,
+        "target": answer.reading.truth or None,  # It may be all that tells which query this is.
         NOTES: notes or None,
         "vmr_zoo_format": 1,
     }
-    return {key: x for key, x in row.items() if x is not None}
+    return {key: x for key, x in row.items() if x is not None} | ({WINDOWS: None} if answer.is_unreadable else {})
 
 
 def _warn(members: Sequence[Member], holding: dict[str, list[Member]]) -> None:

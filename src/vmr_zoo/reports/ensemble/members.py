@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple, Self
 
-from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_answers, without_reversed
+from vmr_zoo.annotations.checks import DURATION_TOLERANCE, check_answers, without_flaws
 from vmr_zoo.annotations.names import plain, quoted
-from vmr_zoo.annotations.prediction_layouts import CORPUS, SALIENCY, WINDOWS
+from vmr_zoo.annotations.prediction_layouts import CORPUS, SALIENCY, TRUTH, WINDOWS
 from vmr_zoo.annotations.predictions import NOTES, parse_predictions
 from vmr_zoo.annotations.rows import located, positive_duration
 from vmr_zoo.annotations.unit_checks import MANY, Times
@@ -23,7 +23,7 @@ from vmr_zoo.errors import InputError, require
 from vmr_zoo.metrics.matching import by_sentence, has_other_ids, letters, same_video
 from vmr_zoo.types import Annotation, Answer
 
-_KEYS = "qid", "vid", "query", WINDOWS, SALIENCY, CORPUS, NOTES, "vmr_zoo_format"
+_KEYS = "qid", "vid", "query", WINDOWS, SALIENCY, CORPUS, NOTES, TRUTH, "vmr_zoo_format"
 _DURATIONS = "duration", "videoduration"
 _OTHER_UNIT = 5  # Models of one split do not end their moments this many times later than each other.
 
@@ -166,7 +166,7 @@ def _in_seconds(member: Member, queries: dict[str, Annotation]) -> Member:
     times = Times(member.path, member.unit, "--prediction_unit")
     for warning in check_answers(results, times, Times(member.path, "seconds")):
         log.warning(warning)
-    return member._replace(answers={qid: without_reversed(x) for qid, (_, x) in zip(queries, results, strict=True)})
+    return member._replace(answers={qid: without_flaws(x) for qid, (_, x) in zip(queries, results, strict=True)})
 
 
 def _check_one_unit(members: Sequence[Member]) -> None:
