@@ -154,10 +154,10 @@ def test_elan_gives_dependent_tiers_their_parents_times(read_file):
     assert "1 entries have no sentence" in warnings and "3 entries have no times" in warnings
 
 
-def test_elans_table_has_a_query_for_each_tier_of_a_row(read_file):
-    records, _ = read_file(
-        "a.csv", f"{ELAN},cat,dog,File,File Path\n3,8,5,climbs,barks,hall.eaf,/x\n9,12,3,,sits,b.eaf,/y"
-    )
+def test_elans_table_has_a_query_for_each_tier_of_a_row(read_file, tmp_path):
+    with pytest.raises(InputError, match="each of 'cat', 'dog' may be a tier"):
+        read_file("a.csv", f"{ELAN},cat,dog,File,File Path\n3,8,5,climbs,barks,hall.eaf,/x\n9,12,3,,sits,b.eaf,/y")
+    records = read_annotations(tmp_path / "a.csv", label_names={"query": "KEY"})
     assert [(x.qid, x.query, x.fields["tier"], x.windows) for x in records] == [
         ("hall_0", "climbs", "cat", ((3, 8),)),
         ("hall_1", "barks", "dog", ((3, 8),)),

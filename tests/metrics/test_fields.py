@@ -72,3 +72,17 @@ def test_a_papers_table_takes_fields_negatives_and_latex(vmr_zoo):
     assert latex.count(r"{$\mathcal{L}_1$} &") == latex.count(r"\$\textbackslash{}mathcal") == 1
     assert r"\multicolumn{2}{c}{mIoU}" in latex and "Method & short & none & AUROC" in latex
     assert "$" not in vmr_zoo("report", "t.yaml", "--format=markdown").out
+
+
+def test_runs_are_broken_down_by_their_own_labels_and_take_a_folder_as_negatives(data_folder, vmr_zoo, write_jsonl):
+    rows = [json.loads(x) for x in (data_folder / "test.jsonl").read_text().splitlines()]
+    write_jsonl(data_folder / "test.jsonl", [x | {"kind": n % 2} for n, x in enumerate(rows)])
+    for folder in ("runs", "absent"):
+        flags = f"--data.root={data_folder}", f"--trainer.default_root_dir={folder}"
+        assert vmr_zoo("test", "--config=fixed_span", *flags).status == 0
+    (stored,) = Path("runs").rglob("test_labels.jsonl")
+    write_jsonl(stored, [json.loads(x) | {"query": ""} for x in stored.read_text().splitlines()])  # It still opens.
+    expected = evaluate(stored.with_name("predictions.jsonl"), write_jsonl("odd.jsonl", rows[1::2]))["mIoU"]
+    assert report("runs", metrics=["mIoU"], by="kind")["mIoU:kind=1"][1] == pytest.approx(expected)
+    table = report("runs", metrics=["AUROC"], annotations=data_folder / "test.jsonl", negatives="absent")
+    assert table["AUROC"][1] == 50

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from xml.etree.ElementTree import Element, ParseError
 
 from vmr_zoo.annotations.names import FLAG, Names, UnreadFields, plain, quoted, require_names, video_names
+from vmr_zoo.annotations.nested import KEY
 from vmr_zoo.annotations.rows import located, numbers
 from vmr_zoo.annotations.sheets import ELAN_TIMES, Sheet
 from vmr_zoo.annotations.times import decimal_marks, seconds
@@ -31,8 +32,8 @@ def read_eaf(path: Path, names: Names, unread_fields: UnreadFields) -> list[Anno
     records: list[Annotation] = []
     tiers = [x.get("TIER_ID", "") for x in root.iterfind("TIER")]
     require(names.keys() <= {"query"}, f"In {path}, label_names can only name a tier as query.")
-    require_names(path, names, tiers, f"Its tiers are {quoted(tiers)}.")
-    for tier in (x for x in root.iterfind("TIER") if x.get("TIER_ID") in names.values() or not names):
+    require_names(path, names, [*tiers, KEY], f"Its tiers are {quoted(tiers)}.")
+    for tier in (x for x in root.iterfind("TIER") if names.get("query", KEY) in (KEY, x.get("TIER_ID"))):
         for annotation in tier.iterfind("ANNOTATION/*"):
             name, query = annotation.get("ANNOTATION_ID", ""), " ".join(annotation.findtext("*", "").split())
             if query and (window := windows.get(name)):
@@ -40,11 +41,7 @@ def read_eaf(path: Path, names: Names, unread_fields: UnreadFields) -> list[Anno
                 records.append(Annotation(f"{vid}_{name}", vid, query, math.nan, (window,), fields=fields))
             else:
                 unread_fields.left_out["have no times of their own" if query else "have no sentence"].append(name)
-    return _noting_tiers(records, path, unread_fields)
-
-
-def _noting_tiers(records: list[Annotation], path: Path, unread_fields: UnreadFields) -> list[Annotation]:
-    if len(read := sorted({x.fields["tier"] for x in records})) > 1:
+    if not names and len(read := sorted({x.fields["tier"] for x in records})) > 1:
         unread_fields.notes.append(f"In {path}, {quoted(read)} are read as tiers. Name one as query with {FLAG}.")
     return records
 
@@ -107,7 +104,7 @@ def is_export_time(column: str) -> bool:
     return bool(_TIME_COLUMN.fullmatch(plain(column)))
 
 
-def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFields) -> list[Annotation]:
+def read_export(path: Path, sheet: Sheet, names: Names) -> list[Annotation]:
     """A table with a column for each tier. The video is that of its `File` column, or else has the table's name."""
     columns = {plain(x): x for x in sheet.header}
     source = names.get("vid") or columns.get("vid") or columns.get("file") or columns.get("filepath")
@@ -121,7 +118,12 @@ def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFie
 
     files = {number: file(cells) for number, cells in rows.items()}
     vids = video_names(files.values(), ".eaf")
-    tiers = [names["query"]] if "query" in names else sorted(others)
+    chosen = names.get("query") or columns.get("query")
+    tiers = [chosen] if chosen and chosen != KEY else sorted(others)
+    require(
+        len(tiers) < 2 or chosen == KEY,
+        f"In {path}, each of {quoted(tiers)} may be a tier. Name one as query with {FLAG}, or all with '{{query: {KEY}}}'.",
+    )
     require(len({*tiers}) == len(tiers), f"{path} has two columns of one name among {quoted(tiers)}. Keep one.")
     times = [sheet.header.index(names[x]) for x in ("start", "end")]
     marks = decimal_marks((row[x].strip() for row in sheet.rows.values() for x in times), "")
@@ -140,4 +142,4 @@ def read_export(path: Path, sheet: Sheet, names: Names, unread_fields: UnreadFie
                 Annotation(qid, vid, " ".join(cells[tier].split()), math.nan, ((start, end),), fields=fields)
             )
             seen[vid] += 1
-    return _noting_tiers(records, path, unread_fields)
+    return records

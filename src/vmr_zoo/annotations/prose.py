@@ -5,7 +5,7 @@ ways to state a span are patterns over those letters. No pattern rescans an unbo
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from vmr_zoo import limits
@@ -131,7 +131,7 @@ def _spell(text: str) -> tuple[str, dict[int, _Time]]:
     place, end = -1, 0  # Of the last time.
     for token in _TOKEN.finditer(text):
         if token["word"]:
-            letters.append(_key(_WORDS, token["word"]) or "w")
+            letters.append(_letter(token["word"]) or "w")
         elif not token["T"]:
             letters.append(token.lastgroup or token[0][0].translate(_SIGNS))
         elif (time := _time(token)) is None:
@@ -153,8 +153,13 @@ def _spell(text: str) -> tuple[str, dict[int, _Time]]:
     return "".join(letters), times
 
 
-def _key(table: dict[str, str], word: str) -> str | None:
-    return next((key for key, pattern in table.items() if re.fullmatch(pattern, word)), None)
+def _lookup(table: dict[str, str]) -> Callable[[str], str | None]:
+    """From a word to the key of the first pattern that it fits."""
+    pattern, keys = re.compile("|".join(f"({x})" for x in table.values())), [*table]
+    return lambda word: keys[match.lastindex - 1] if (match := pattern.fullmatch(word)) and match.lastindex else None
+
+
+_letter, _unit = _lookup(_WORDS), _lookup(_UNITS)
 
 
 def _time(token: re.Match[str]) -> _Time | None:
@@ -162,9 +167,9 @@ def _time(token: re.Match[str]) -> _Time | None:
     if not _NUMBER.fullmatch(token["T"]):
         return None
     parts = token["T"].replace(",", ".").split(":")
-    unit = "second" if parts[1:] else _key(_UNITS, token["after"] or token["outside"] or token["before"] or "")
+    unit = "second" if parts[1:] else _unit(token["after"] or token["outside"] or token["before"] or "")
     noun = _NEXT_WORD.match(token.string, token.end())
-    if noun and (noun[1] in ("video", "long", "later") or not (unit or _key(_WORDS, noun[1]))):
+    if noun and (noun[1] in ("video", "long", "later") or not (unit or _letter(noun[1]))):
         return None
     return _Time(sum(float(part) * 60**i for i, part in enumerate(reversed(parts))), unit)
 

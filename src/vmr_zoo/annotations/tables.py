@@ -19,6 +19,7 @@ from vmr_zoo.annotations.names import (
     short_values,
     video_names,
 )
+from vmr_zoo.annotations.nested import KEY
 from vmr_zoo.annotations.rows import located, numbers, positive_duration
 from vmr_zoo.annotations.sheets import Sheet, named_columns, read_delimited, read_workbook
 from vmr_zoo.annotations.times import (
@@ -40,6 +41,8 @@ _WHOLE = "The duration is the whole video's length, not the moment's."
 
 def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFields) -> list[Annotation]:
     """Rows with one qid are one query with several windows. Without that column, each row is a query: `vid_0`."""
+    all_tiers = {"query": KEY} if given.get("query") == KEY else {}
+    given = {ours: x for ours, x in given.items() if ours not in all_tiers}
     sheet = read_workbook(path, given, unread_fields) if path.suffix.lower() == ".xlsx" else read_delimited(path, given)
     given = named_columns(path, sheet.header, given)
     of_elan = export_times(sheet.header) if given.keys().isdisjoint({*TIMES} - {"start", "end"}) else {}
@@ -49,8 +52,9 @@ def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFi
         "file",
         "filepath",
     )  # Or else a user has added both.
-    if of_elan and by_tier and names.keys() <= {"vid", "query", "start", "end"}:
-        return read_export(path, sheet, of_elan | given, unread_fields)
+    if of_elan and (all_tiers or (by_tier and names.keys() <= {"vid", "query", "start", "end"})):
+        return read_export(path, sheet, of_elan | given | all_tiers)
+    require(not all_tiers, f"{path} is no table of ELAN's, so it has no tiers for {KEY}. Name its column of sentences.")
     with located(path, "header"):
         _check_header(sheet.header, names)
     columns = {field.removesuffix("_frame"): sheet.header.index(name) for field, name in names.items()}

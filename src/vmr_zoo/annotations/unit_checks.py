@@ -17,6 +17,7 @@ _HOURS = 3 * 3600
 _WHOLE = 1.05  # As a fraction of the video, which published windows pass a little.
 _DAY = 86400
 _CLEAR_GAIN = 0.15  # In mean IoU.
+_SAMPLE = 400  # Queries enough to measure that.
 
 _FRAMES, _CLIPS = "25fps", "0.5fps"
 _NAMES = {
@@ -218,6 +219,7 @@ def _better_unit(results: Results, of_labels: bool) -> _Doubt | None:
     labelled = [(x, y.moments[0][:2]) for x, y in results if x.windows and not x.has_no_moment]
     if len(labelled) < MANY:
         return None
+    labelled = labelled[:: max(len(labelled) // _SAMPLE, 1)]
 
     def fit(unit: str, shift: int = 0) -> float:
         ours, theirs = (conversion(x) for x in (("seconds", unit) if of_labels else (unit, "seconds")))
