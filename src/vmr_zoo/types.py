@@ -146,7 +146,7 @@ class Reading(NamedTuple):
     unit: str | None = None
     is_unreadable: bool = False
     truth: tuple[tuple[float, float], ...] = ()
-    duration: float = math.nan
+    duration: float | None = None
 
 
 class Answer(NamedTuple):

@@ -122,7 +122,7 @@ def read_export(path: Path, sheet: Sheet, names: Names) -> list[Annotation]:
     tiers = [chosen] if chosen and chosen != KEY else sorted(others)
     require(
         len(tiers) < 2 or chosen == KEY,
-        f"In {path}, each of {quoted(tiers)} may be a tier. Name one as query with {FLAG}, or all with '{{query: {KEY}}}'.",
+        f"In {path}, each of {quoted(tiers)} may be a tier. Name one as query with {FLAG}, or {KEY} for all.",
     )
     require(len({*tiers}) == len(tiers), f"{path} has two columns of one name among {quoted(tiers)}. Keep one.")
     times = [sheet.header.index(names[x]) for x in ("start", "end")]

@@ -94,7 +94,7 @@ def _answer(row: dict[str, Any]) -> Answer:
         reading = reading._replace(text=row[TEXT])
     if row.get(TRUTH) is not None and not (truth := read_moments(row[TRUTH]))[1].is_unreadable:
         windows = tuple((x.start, x.end) for x in truth[0]) or ((0.0, 0.0),)
-        reading = reading._replace(truth=windows, duration=duration_in(row))
+        reading = reading._replace(truth=windows, duration=None if math.isnan(seconds := duration_in(row)) else seconds)
     saliency = None if row.get(SALIENCY) is None else list(numbers(row[SALIENCY], SALIENCY))
     vid, query = (None if row.get(key) is None else str(row[key]) for key in ("vid", "query"))
     corpus = None if row.get(CORPUS) is None else _corpus_moments(field(row, CORPUS, list), qid)

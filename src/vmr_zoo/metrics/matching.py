@@ -68,7 +68,7 @@ def has_other_truth(answer: Answer, label: Annotation) -> bool:
 
 def _distance(answer: Answer, label: Annotation) -> float:
     """In seconds. One release of a benchmark may clip its windows to the video, where another does not."""
-    length = answer.reading.duration if math.isnan(label.duration) else label.duration
+    length = (answer.reading.duration or math.inf) if math.isnan(label.duration) else label.duration
     gaps = (
         min((max(abs(a - c), abs(min(b, length) - min(d, length))) for c, d in label.windows), default=0)
         for a, b in answer.reading.truth
@@ -87,10 +87,10 @@ def by_sentence(
 
 def _by_truth(answers: Sequence[Answer], labels: Sequence[Annotation]) -> list[_Claim]:
     """For a file that names neither video nor sentence, as Time-R1's. Labels with the same windows score the same."""
-    is_timed = all(x.duration > 0 for x in labels) and all(x.reading.duration > 0 for x in answers)
+    is_timed = all(x.duration > 0 for x in labels) and all(x.reading.duration for x in answers)
 
-    def key(windows: Iterable[tuple[float, float]], duration: float) -> tuple[float, ...]:
-        length = duration if is_timed else math.inf
+    def key(windows: Iterable[tuple[float, float]], duration: float | None) -> tuple[float, ...]:
+        length = duration if duration and is_timed else math.inf
         return *(round(min(time, length), 2) for x in windows for time in x), round(length, 1)
 
     claims: dict[tuple[float, ...], _Claim] = defaultdict(lambda: ([], []))
@@ -177,10 +177,8 @@ def _claims(answers: Sequence[Answer], labels: Sequence[Annotation]) -> list[_Cl
 
 def _any_order_will_do(answers: Sequence[Answer], labels: Sequence[Annotation]) -> bool:
     """Whether every way to pair them gives the same scores."""
-    if len(answers) > len(labels):
-        return bool(answers[0].reading.truth) and all(
-            x.moments == answers[0].moments for x in answers
-        )  # Repeated lines.
+    if len(answers) > len(labels):  # Shards that overlap repeat their lines.
+        return bool(answers[0].reading.truth) and all(x.moments == answers[0].moments for x in answers)
     first = labels[0]
     same_labels = all((x.vid, x.windows, x.ratings) == (first.vid, first.windows, first.ratings) for x in labels)
     given = [(x.moments, x.saliency, x.corpus, x.exist_score) for x in answers]

@@ -1,6 +1,7 @@
 """Pairing each labelled query with its answer."""
 
 import logging
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -123,7 +124,10 @@ def _own_labels(answers: Collection[Answer], source: object) -> list[Annotation]
         bool(answers) and all(x.reading.truth for x in answers),
         f"{source} has no copy of the ground truth. Give the labels as --annotations.",
     )
-    return [Annotation(x.qid, x.vid or str(x.qid), x.query or "", x.reading.duration, x.reading.truth) for x in answers]
+    return [
+        Annotation(x.qid, x.vid or str(x.qid), x.query or "", x.reading.duration or math.nan, x.reading.truth)
+        for x in answers
+    ]
 
 
 def flags_of_each(
