@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from vmr_zoo import InputError, evaluate, paper_table, report
+from vmr_zoo.types import Answer, Moment
 
 KINDS = ["short", "a/b: $x$", "short", None, "short", "a/b: $x$"]
 ENDS = [10, 8, 6, 4, 1, 1]  # The last two have no moment.
@@ -86,3 +87,19 @@ def test_runs_are_broken_down_by_their_own_labels_and_take_a_folder_as_negatives
     assert report("runs", metrics=["mIoU"], by="kind")["mIoU:kind=1"][1] == pytest.approx(expected)
     table = report("runs", metrics=["AUROC"], annotations=data_folder / "test.jsonl", negatives="absent")
     assert table["AUROC"][1] == 50
+
+
+def test_a_threshold_in_a_report_passes_over_a_row_of_highlight_scores(write_jsonl):
+    label = {"qid": 0, "vid": "v", "query": "q", "duration": 4, "relevant_windows": [[0, 2]]}
+    labels = write_jsonl("rated.jsonl", [label | {"relevant_clip_ids": [0], "saliency_scores": [[4]]}])
+    write_jsonl("moments.jsonl", [{"qid": 0, "pred_relevant_windows": [[0, 2, 0.9]]}])
+    write_jsonl("clips.jsonl", [{"qid": 0, "pred_saliency_scores": [1, 0]}])
+    table = report(["moments.jsonl", "clips.jsonl"], metrics=["mIoU", "HL-Hit1"], annotations=labels, min_score=0.5)
+    assert (table["mIoU"][1], table["HL-Hit1"][2]) == (100, 100)
+    with pytest.raises(InputError, match="need moments"):
+        evaluate("clips.jsonl", labels, min_score=0.5)
+
+
+def test_a_negative_whose_score_is_nan_is_refused():
+    with pytest.raises(InputError, match="NaN"):
+        evaluate("q.jsonl", "present.jsonl", negatives=[Answer(0, [Moment(0, 1, float("nan"))])])

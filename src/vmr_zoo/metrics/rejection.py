@@ -27,15 +27,13 @@ def confidences(preds: PerQuery) -> Tensor:
 
 def answer_confidences(answers: Sequence[Answer], are_absent: bool = False) -> Tensor:
     """(queries,): each answer's `exist_score`, or else as `confidences`. One that cannot be read is always wrong."""
-
-    def confidence(answer: Answer) -> float:
+    scores = confidences([x.moments for x in answers])
+    for index, answer in enumerate(answers):
         if answer.exist_score is not None:
-            return answer.exist_score
-        return (
-            answer.moments[0][2] if answer.moments else math.inf if are_absent and answer.is_unreadable else -math.inf
-        )
-
-    return torch.tensor([*map(confidence, answers)], dtype=torch.float64)
+            scores[index] = answer.exist_score
+        elif are_absent and answer.is_unreadable and not answer.moments:
+            scores[index] = math.inf
+    return scores
 
 
 def rejections(absent: Sequence[Answer], min_score: float | None) -> Tensor:

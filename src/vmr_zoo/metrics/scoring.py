@@ -40,6 +40,8 @@ HEADLINE = (
 NEGATIVE = "negative:"
 """In front of the qid of a query that was given apart as a negative, which may be another query's too."""
 
+_NEED_MOMENTS = "negatives and min_score need moments, and labels with windows."
+
 log = logging.getLogger(__name__)
 
 
@@ -95,10 +97,7 @@ def negatives_of(
 ) -> list[tuple[Annotation, Answer]]:
     """Each of them with a label of no moment, once it is clear that they and `min_score` can be applied."""
     results, windowless, source = paired
-    if windowless or rated_videos(results):
-        require(
-            negatives is None and min_score is None, "negatives and min_score need moments, and labels with windows."
-        )
+    require(negatives is None or not (windowless or rated_videos(results)), _NEED_MOMENTS)
     absent = [] if negatives is None else read_answers(negatives, names)
     answers = [*absent, *(answer for _, answer in results)]
     kinds = {x.exist_score is None for x in answers}
@@ -115,7 +114,9 @@ def negatives_of(
 def all_scores(paired: Paired, negatives: Sequence[tuple[Annotation, Answer]], min_score: float | None) -> Scores:
     """Those of `evaluate`."""
     results = [*paired.results, *negatives]
-    if rated_videos(results):
+    rated = rated_videos(results)
+    require(min_score is None or not (paired.windowless or rated), _NEED_MOMENTS)
+    if rated:
         return score(results)
     if paired.windowless:
         results = [result for result in results if not result[0].has_no_moment]
