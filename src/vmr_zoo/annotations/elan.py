@@ -116,8 +116,7 @@ def read_export(path: Path, sheet: Sheet, names: Names) -> list[Annotation]:
         name, whole = cells[source] if source else path.stem, cells.get(columns.get("filepath", ""), "")
         return whole if name.endswith(".eaf") and whole.endswith(name) else name
 
-    files = {number: file(cells) for number, cells in rows.items()}
-    vids = video_names(files.values(), ".eaf")
+    vids = video_names(map(file, rows.values()), ".eaf")
     chosen = names.get("query") or columns.get("query")
     tiers = [chosen] if chosen and chosen != KEY else sorted(others)
     require(
@@ -125,17 +124,16 @@ def read_export(path: Path, sheet: Sheet, names: Names) -> list[Annotation]:
         f"In {path}, each of {quoted(tiers)} may be a tier. Name one as query with {FLAG}, or {KEY} for all.",
     )
     require(len({*tiers}) == len(tiers), f"{path} has two columns of one name among {quoted(tiers)}. Keep one.")
-    times = [sheet.header.index(names[x]) for x in ("start", "end")]
-    marks = decimal_marks((row[x].strip() for row in sheet.rows.values() for x in times), "")
+    times = names["start"], names["end"]
+    marks = decimal_marks((cells[x] for cells in rows.values() for x in times), "")
     records = []
     seen: Counter[str] = Counter()
-    for number, row in sheet.rows.items():
-        cells = rows[number]
+    for number, cells in rows.items():
         for tier in (x for x in tiers if cells[x]):
             with located(path, f"row {number}"):
-                vid = vids[files[number]]
+                vid = vids[file(cells)]
                 require(bool(vid), f"{source} is empty. Fill it in on every row.")
-                start, end = numbers([seconds(row[x].strip(), marks) for x in times], "start and end")
+                start, end = numbers([seconds(cells[x], marks) for x in times], "start and end")
                 require(start <= end, f"it ends at {end:g}, before it starts at {start:g}.")
             qid, fields = f"{vid}_{seen[vid]}", {"tier": tier}
             records.append(

@@ -48,10 +48,8 @@ def read_table(path: Path, given: Names, frames: Frames, unread_fields: UnreadFi
     of_elan = export_times(sheet.header) if given.keys().isdisjoint({*TIMES} - {"start", "end"}) else {}
     with located(path, "header"):
         names = query_fields(sheet.header, "columns", of_elan | given)
-    by_tier = "query" not in names or plain(names.get("vid", "file")) in (
-        "file",
-        "filepath",
-    )  # Or else a user has added both.
+    # Or else a user has added columns for both the video and the sentence.
+    by_tier = "query" not in names or plain(names.get("vid", "file")) in ("file", "filepath")
     if of_elan and (all_tiers or (by_tier and names.keys() <= {"vid", "query", "start", "end"})):
         return read_export(path, sheet, of_elan | given | all_tiers)
     require(not all_tiers, f"{path} is no table of ELAN's, so it has no tiers for {KEY}. Name its column of sentences.")

@@ -35,14 +35,10 @@ def per_query(
         negatives: Further queries with no moment. They count with every value of a field.
     """
     bins, rated, whole = [x for x in by if x in EDGES], rated_videos(results), [*results, *negatives]
-    parts = [
-        pd.DataFrame({name: 100 * x.numpy() for name, x in scores.items()}, _index(counted))
-        for counted, scores in (_by_domain(rated) if rated else _parts(whole, windowless, bins, min_score))
-    ]
+    found = [*(_by_domain(rated) if rated else _parts(whole, windowless, bins, min_score))]
     if not (rated or windowless):
-        parts.append(
-            pd.DataFrame({name: 100 * x.numpy() for name, x in set_scores(results, min_score).items()}, _index(results))
-        )
+        found.append((results, set_scores(results, min_score)))
+    parts = [pd.DataFrame({name: 100 * x.numpy() for name, x in scores.items()}, _index(own)) for own, scores in found]
     for field in (x for x in by if x not in EDGES):
         for value, own in by_field(results, field).items():
             table = per_query(own, windowless, bins, min_score, negatives)

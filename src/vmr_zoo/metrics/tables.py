@@ -52,12 +52,13 @@ def print_all_scores(scores: Scores) -> None:
     if "HL-mAP" in scores:
         rows = {f"HL-{name}": [scores[highlight_name(level, name)] for level in LEVELS] for name in ("mAP", "Hit1")}
         _print("highlights", list(LEVELS), rows)
-    if names := [name for name in (REJECTION_ACCURACY, AUROC) if name in scores]:
-        _print("queries with no moment", ["score"], {name: [scores[name]] for name in names})
-    if names := [name for name in SET_METRICS if name in scores]:
-        _print("all moments as a set", ["score"], {name: [scores[name]] for name in names})
-    if names := [name for name in FLAWS if name in scores]:
-        _print("misses", ["answers"], {name: [scores[name]] for name in names})
+    for corner, column, members in (
+        ("queries with no moment", "score", (REJECTION_ACCURACY, AUROC)),
+        ("all moments as a set", "score", SET_METRICS),
+        ("misses", "answers", FLAWS),
+    ):
+        if rows := {name: [scores[name]] for name in members if name in scores}:
+            _print(corner, [column], rows)
     print_corpus_scores(scores)
     for metric in scores.keys() & {TVSUM_MAP, YOUTUBE_MAP}:
         rows = {name.removeprefix(f"{metric}-"): [x] for name, x in scores.items() if name != metric}
