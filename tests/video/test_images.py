@@ -6,7 +6,7 @@ from PIL import Image, ImageCms
 
 from vmr_zoo import InputError
 from vmr_zoo.video import Encoder
-from vmr_zoo.video.encoder import read_image
+from vmr_zoo.video.images import read_image
 
 
 def saved(image, form, **options):

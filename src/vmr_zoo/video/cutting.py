@@ -1,6 +1,6 @@
 """Cutting a moment out of a video."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from os import PathLike
 from pathlib import Path
@@ -24,13 +24,14 @@ _PREVIEW_SIDE = 640
 _QUICK = {"preset": "superfast", "crf": "26"}
 
 
-def cut(hit: Hit, path: str | PathLike[str], *, preview: bool = False) -> None:
+def cut(hit: Hit, path: str | PathLike[str], *, preview: bool = False, check: Callable[[], None] | None = None) -> None:
     """Write the moment, upright and with its sound, to a new mp4 file. Encoding it anew makes the cut exact.
 
     It holds 8-bit H.264 in BT.709 and stereo AAC, which any browser plays. HDR is tone-mapped.
 
     Args:
         preview: Make it quickly and small, with square pixels and at most 640 of them a side.
+        check: Called for each frame. If it raises an error, the work stops and no file is left.
     """
     path, source = Path(path).expanduser(), Path(hit.video)
     require(not path.exists(), f"{path} exists already.")
@@ -43,6 +44,8 @@ def cut(hit: Hit, path: str | PathLike[str], *, preview: bool = False) -> None:
         sound = target.add_stream("aac", _SAMPLE_RATE, layout="stereo") if audible else None
         waiting = []  # Nothing can be written before the picture's size is known.
         for time, frame in frames_from(source, hit.start - _INTERLEAVING, sound=True):
+            if check:
+                check()
             if time > hit.end + _INTERLEAVING:
                 break
             if isinstance(frame, av.VideoFrame):

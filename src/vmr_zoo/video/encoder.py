@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
-from io import BytesIO
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -13,19 +12,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.hub import cached_folder, is_hub_id, split_revision
 from vmr_zoo.video import quantisation
+from vmr_zoo.video.images import read_image
 
 DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
-
-
-# Pillow knows more, but hands some, such as EPS, to other programs.
-_IMAGE_FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM"]
-_IMAGE_SIDE = 1024  # More than an encoder reads.
 
 log = logging.getLogger(__name__)
 
@@ -86,6 +80,11 @@ class Encoder:
             for output, lengths in self._read(sentences)
             for states, length in zip(output.last_hidden_state, lengths, strict=True)
         ]
+
+    def reads_whole(self, sentence: str) -> bool:
+        """Whether the sentence is short enough for its end to count."""
+        tokens = self._processor.tokenizer(sentence.lower(), verbose=False)["input_ids"]
+        return bool(len(tokens) <= self._model.config.text_config.max_position_embeddings)
 
     def _read(self, sentences: Sequence[str]) -> Iterator[tuple[Any, list[int]]]:
         """The text tower's output for each batch, with each sentence's count of tokens."""
@@ -178,36 +177,3 @@ def _quiet(bars: bool) -> Iterator[None]:
         theirs.set_verbosity(level)
         if had_bars:
             theirs.enable_progress_bar()
-
-
-def read_image(source: str | PathLike[str] | BinaryIO) -> np.ndarray:
-    """(height, width, 3) sRGB as a viewer shows it: upright, and on white where it is transparent."""
-    file = Path(source).expanduser() if isinstance(source, str | PathLike) else source
-    name = file if isinstance(file, Path) else "the image"
-    Image.init()
-    try:
-        with Image.open(file, formats=[x for x in _IMAGE_FORMATS if x in Image.OPEN]) as stored:
-            stored.draft(None, (_IMAGE_SIDE, _IMAGE_SIDE))
-            return np.array(_srgb(ImageOps.exif_transpose(stored)))
-    except UnidentifiedImageError:
-        raise InputError(f"Cannot read {name}: it is no JPEG, PNG, WebP or the like. Save it as one.") from None
-    except Image.DecompressionBombError:
-        raise InputError(f"Cannot read {name}: it has too many pixels. Save a smaller copy.") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        reason = getattr(error, "strerror", None) or "it is truncated or damaged. Copy or save it again"
-        raise InputError(f"Cannot read {name}: {reason}.") from None
-
-
-def _srgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, and not scale them.
-        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)).convert("RGB")
-    profile = image.info.get("icc_profile")
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    if profile:
-        from PIL import ImageCms
-
-        srgb = ImageCms.createProfile("sRGB")
-        with suppress(ImageCms.PyCMSError):  # Viewers pass over a broken profile too.
-            image = ImageCms.profileToProfile(image, BytesIO(profile), srgb, outputMode="RGB") or image
-    return image.convert("RGB")

@@ -35,14 +35,20 @@ class Index:
         home: Their folder. The index is stored under its name, and a shard is rebuilt if its videos are others.
     """
 
-    def __init__(self, extents: Mapping[str, Extent], cache: VideoCache, home: Path) -> None:
+    def __init__(
+        self, extents: Mapping[str, Extent], cache: VideoCache, home: Path, earlier: "Index | None" = None
+    ) -> None:
         self._extents, self._cache = extents, cache
         self._folder = cache.folder / f"index-{_FORMAT_VERSION}" / short_hash(str(home))
         members = defaultdict(list)
         for digest in sorted(extents):
             members[int(digest[:4], 16) % _SHARDS].append(digest)
         with progress_bars() as bars:
-            self._shards = [self._shard(*x) for x in tracked(bars, members.items(), "index", len(members))]
+            kept = {tuple(x.digests): x for x in earlier._shards} if earlier else {}
+            self._shards: list[_Shard] = [
+                kept.get(tuple(digests)) or self._shard(number, digests)
+                for number, digests in tracked(bars, members.items(), "index", len(members))
+            ]
 
     def shortlist(self, query: Query) -> list[str]:
         """Digests, in the order of each video's best few clips."""

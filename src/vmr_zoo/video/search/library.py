@@ -7,6 +7,7 @@ from pathlib import Path
 
 from vmr_zoo.video.cache import VideoCache, VideoFile
 from vmr_zoo.video.jobs import Outcome
+from vmr_zoo.video.search.index import Index
 from vmr_zoo.video.search.scores import Query
 
 _BUDGET = 150_000  # What a query may read, in clips.
@@ -16,23 +17,25 @@ _VISIT = 500  # What opening a video costs, in clips.
 class Library:
     """The videos as they were when `Searcher.index` was called. Copies of one video share their features.
 
+    Args:
+        home: The videos' folder.
+        earlier: The library before the folder changed. What still holds of its index is shared, and it stays usable.
+
     Attributes:
         files: By digest.
         extents: By digest.
         index: None if a query can afford to read every video.
     """
 
-    def __init__(self, outcome: Outcome, cache: VideoCache, home: Path) -> None:
+    def __init__(self, outcome: Outcome, cache: VideoCache, home: Path, earlier: "Library | None" = None) -> None:
         self.cache, self.extents = cache, outcome.extents
         self.encoded, self.failures = outcome.encoded, outcome.failures
         self.files: dict[str, list[VideoFile]] = defaultdict(list)
         for video in outcome.videos:
             self.files[video.digest].append(video)
-        self.index = None
+        self.index: Index | None = None
         if len(self.extents) > 1 and sum(x.clips + _VISIT for x in self.extents.values()) > _BUDGET:
-            from vmr_zoo.video.search.index import Index  # A small library should not wait for Faiss.
-
-            self.index = Index(self.extents, cache, home)
+            self.index = Index(self.extents, cache, home, earlier.index if earlier else None)
 
     def __len__(self) -> int:
         return sum(map(len, self.files.values()))
