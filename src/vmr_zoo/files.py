@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import stat
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -111,16 +112,40 @@ def _read_yaml(path: Path, unique_keys: bool) -> Any:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Give a path to write to, which becomes `path` only if the block completes."""
+    """Give a path to write to, which becomes `path` only if the block completes.
+
+    A file that is replaced keeps its mode and, where the system allows, its owner, its group and its access list.
+    """
     draft = path.with_name(f".{uuid4().hex}{path.suffix}")
     try:
+        if path.is_file():
+            draft.touch(0o600)  # Nobody else may open it before it has the old file's permissions.
         yield draft
+        with suppress(FileNotFoundError):
+            _copy_permissions(path, draft)
         draft.replace(path)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _copy_permissions(source: Path, target: Path) -> None:
+    old = source.stat()
+    if not stat.S_ISREG(old.st_mode) or os.name == "nt":  # On Windows a file takes those of its folder.
+        return
+    mode = old.st_mode & 0o777
+    with suppress(OSError):
+        os.chown(target, -1, old.st_gid)
+    if target.stat().st_gid != old.st_gid:
+        mode &= 0o707 | (mode & 0o007) << 3  # Another group gets no more than everyone had.
+    with suppress(OSError, AttributeError):  # Only Linux has these calls.
+        os.setxattr(target, "system.posix_acl_access", os.getxattr(source, "system.posix_acl_access"))
+    with suppress(OSError):  # FAT and some network mounts have one mode for all files.
+        target.chmod(mode)
+    with suppress(OSError):
+        os.chown(target, old.st_uid, -1)
 
 
 def make_new_folder(path: Path) -> None:
