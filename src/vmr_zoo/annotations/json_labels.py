@@ -39,13 +39,18 @@ from vmr_zoo.annotations.rows import (
     window_rows,
 )
 from vmr_zoo.annotations.times import Frames, seconds, without_moments_lengths, written_windows
-from vmr_zoo.errors import InputError, require
+from vmr_zoo.errors import InputError, check_format_version, require
 from vmr_zoo.files import read_json, reading
 from vmr_zoo.types import Annotation, HighlightAnnotation
 
-_RATINGS = ("relevant_clip_ids", "saliency_scores")
+RATINGS = ("relevant_clip_ids", "saliency_scores")
+
+OWN_KEYS = HASH_KEY, IDS_KEY, FORMAT_KEY = "vmr_zoo_hash", "vmr_zoo_ids", "vmr_zoo_format"
+"""What the search page adds to a line: its video's content hash, its windows by id, and the version of this form."""
+FORMAT_VERSION = 2
 
 _TVSUM_CLIP_SECONDS = 2.0
+_HASH = re.compile("[0-9a-f]{32}")
 _WINDOW_AS_TEXT = re.compile(r"\s*+[\d:.]++\s*+(-|to)\s*+[\d:.]++\s*+(s|seconds)?\.?")
 
 
@@ -73,6 +78,7 @@ def read_objects(
     pairs = tuple(named.items())
 
     def annotation(given: dict[str, Any]) -> Annotation:
+        digest = video_hash(given)
         names, unread = _keys(tuple(given), tuple(map(type, given.values())), pairs)
         row = {key: x for key, x in given.items() if key not in named.values()} if named else given
         row = row | {name: given[key] for name, key in names.items()}
@@ -90,6 +96,8 @@ def read_objects(
         fields = short_values(others) if others else {}
         if isinstance(given.get("fields"), dict):  # As `write_annotations` keeps them.
             fields |= short_values(given["fields"].items())
+        if digest:
+            fields[HASH_KEY] = digest
         if not windows and not ratings and _has_clip_ratings(row):
             return replace(_highlight_annotation(row, qid, vid, split), fields=fields)
         if windows == []:
@@ -122,6 +130,15 @@ def read_objects(
     return records
 
 
+def video_hash(row: dict[str, Any]) -> str | None:
+    """That of the video which the search page labelled. A line that a later release wrote is refused."""
+    if (version := row.get(FORMAT_KEY)) is not None:  # pandas writes 2 as 2.0 in a column that has gaps.
+        check_format_version(int(version) if version in (1, FORMAT_VERSION) else version, FORMAT_VERSION, "it")
+    if (digest := row.get(HASH_KEY)) is not None and not (isinstance(digest, str) and _HASH.fullmatch(digest)):
+        raise InputError(f"{HASH_KEY} must be 32 hex digits, but is {digest!r:.60}. Delete it to go by the vid.")
+    return digest
+
+
 @lru_cache
 def _keys(
     keys: tuple[str, ...], kinds: tuple[type, ...], named: tuple[tuple[str, str], ...]
@@ -131,7 +148,7 @@ def _keys(
     names = query_fields([x for x in keys if types[x] is list or plain(x) not in lists], "keys", dict(named))
     for name in ("vid", "query"):
         require(name in names, f'"{name}" is missing. The keys are {quoted(keys)}. {FORMS}')
-    read = (*names.values(), *_RATINGS, "fields" if types.get("fields") is dict else None)
+    read = (*names.values(), *RATINGS, *OWN_KEYS, "fields" if types.get("fields") is dict else None)
     return names, [x for x in keys if x not in read]
 
 

@@ -27,8 +27,8 @@ from vmr_zoo.types import Annotation
 from vmr_zoo.video.cache import Digests, VideoCache
 from vmr_zoo.video.decoding import DEFAULT_CLIP_SECONDS, check_clip_seconds
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
-from vmr_zoo.video.folders import match
 from vmr_zoo.video.jobs import encode_missing, progress_bars, tracked
+from vmr_zoo.video.naming import attach
 from vmr_zoo.video.sources import Video, kinship
 from vmr_zoo.video.splitting import History, Splits, check_unedited, write_splits
 
@@ -58,6 +58,7 @@ def extract(
 
     Args:
         videos: The folder. A query's `vid` is a file's name or its path within the folder, with or without its suffix.
+            A label from the search page goes with its video's content, under any name.
         annotations: Any label file. It needs no durations. Without a `split` column, a tenth of its videos become
             the val split, and a tenth the test split, unless these are given.
         out: A new folder, or one that an earlier call made.
@@ -78,8 +79,7 @@ def extract(
         require(Path(path).resolve() not in written, f"{path} would be rewritten. Keep your labels outside {out}.")
     # Times that are a share of their video wait for its duration.
     unit, late_unit = (None, label_unit) if is_relative(label_unit) else (label_unit, None)
-    records, paths = _with_files(_read(annotations, {"val": val, "test": test}, unit, label_names), videos)
-    absent = {x.vid: f"{videos} has no video {x.vid}." for x in records if x.vid not in paths}
+    records, paths, absent = attach(_read(annotations, {"val": val, "test": test}, unit, label_names), videos)
     records = _without(records, absent, skip_unusable)
     encoder, origin = _start(out, encoder, clip_seconds, device)
 
@@ -137,14 +137,6 @@ def _read(
         log.warning("Some qids recur between the files, or cannot be file names, so the queries are numbered anew.")
         records = [replace(x, qid=number) for number, x in enumerate(records)]
     return records
-
-
-def _with_files(records: Sequence[Annotation], videos: Path) -> tuple[list[Annotation], dict[str, Path]]:
-    """Of several vids for one file, such as `a` and `a.mp4`, the first stands for all."""
-    paths = match([*dict.fromkeys(x.vid for x in records)], videos)
-    first = {path: vid for vid, path in reversed(paths.items())}
-    records = [replace(x, vid=first[paths[x.vid]]) if x.vid in paths else x for x in records]
-    return records, {vid: path for vid, path in paths.items() if first[path] == vid}
 
 
 def _without(records: Sequence[Annotation], unusable: Mapping[str, str], allowed: bool) -> list[Annotation]:
