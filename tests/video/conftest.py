@@ -106,6 +106,8 @@ def other_encoder(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VMR_ZOO_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.delenv("VMR_ZOO_TOKEN", raising=False)
 
 
 @pytest.fixture

@@ -15,7 +15,12 @@ from starlette.testclient import TestClient
 
 from vmr_zoo.annotations import read_annotations
 from vmr_zoo.video import Searcher
-from vmr_zoo.video.search.server import SavedLabels, Site
+from vmr_zoo.video.search.access import Token
+from vmr_zoo.video.search.api import Site
+from vmr_zoo.video.search.labels import Labels
+from vmr_zoo.video.search.server import application
+
+TOKEN = Token("secret")
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +32,13 @@ def loaded(encoder):
 def site(film, loaded, tmp_path):
     film(tmp_path / "videos/trip/é 1.mp4", [("red", 6), ("blue", 8), ("red", 6)], rates=3 * [1])
     film(tmp_path / "videos/b.mp4", [("green", 5)], rates=[1])
-    return Site(Searcher(encoder=loaded), tmp_path / "videos", SavedLabels(tmp_path / "labels.jsonl"))
+    return Site(Searcher(encoder=loaded), tmp_path / "videos", Labels(tmp_path / "labels.jsonl"))
 
 
 @pytest.fixture
 def client(site):
     """It calls the application in this process, through no socket."""
-    return TestClient(site.app(), "http://127.0.0.1:8000")
+    return TestClient(application(site, TOKEN), "http://127.0.0.1:8000", headers={"Authorization": "Bearer secret"})
 
 
 def best(client, sentence="a blue scene"):
@@ -73,7 +78,7 @@ def test_saved_moments_are_labels_that_extract_reads(client, vmr_zoo, encoder):
     theirs = '{"qid": 7,  "vid": "b", "query": "green", "duration": 5, "relevant_windows": [[0, 5]]}'
     Path("labels.jsonl").write_text(theirs)
     sentence, key = '=red "é"\nscene', best(client)["id"]
-    for start, end in ((14, 99), (0, 4), (0.5, 6)):
+    for start, end in ((14, 99), (0, 5.5), (0.5, 6)):
         saved = client.post("/api/labels", json={"id": key, "query": sentence, "start": start, "end": end})
     assert saved.json()["moments"] == 3 and Path("labels.jsonl").read_text().startswith(theirs)
 
@@ -126,13 +131,13 @@ def test_other_sites_are_refused(site, client, tmp_path):
 
     page = client.get("/", headers={"Host": "localhost:1234", "Sec-Fetch-Site": "cross-site"})
     assert page.status_code == 200 and "default-src 'self'" in page.headers["Content-Security-Policy"]
-    shared = TestClient(site.app("0.0.0.0", ["Films.example", "proxy.example:8443"]))
+    shared = TestClient(application(site, TOKEN, "0.0.0.0", ["Films.example", "proxy.example:8443"]))
     hosts = "192.0.2.1:8000", "[::1]:8000", "films.example", "proxy.example:8443", "other.example"
     assert [shared.get("/", headers={"Host": x}).status_code for x in hosts] == [200, 200, 200, 200, 403]
 
 
 def test_a_dropped_upload_raises_nothing(site):
-    sent, scope = [], {"type": "http", "method": "POST", "path": "/api/search", "query_string": b""}
+    sent, scope = [], {"type": "http", "method": "POST", "path": "/api/search", "query_string": b"token=secret"}
 
     async def receive():
         return {"type": "http.disconnect"}
@@ -140,7 +145,7 @@ def test_a_dropped_upload_raises_nothing(site):
     async def send(message):
         sent.append(message)
 
-    anyio.run(site.app(), scope | {"headers": [(b"host", b"localhost")]}, receive, send)
+    anyio.run(application(site, TOKEN), scope | {"headers": [(b"host", b"localhost")]}, receive, send)
     assert sent[0]["status"] == 400
 
 

@@ -128,12 +128,15 @@ def _index(options: Namespace) -> None:
 def _serve(options: Namespace) -> None:
     has_server = all(map(find_spec, ("starlette", "uvicorn")))
     require(has_server, "The page needs Starlette and uvicorn. Install vmr-zoo with its [video] extra.")
-    from vmr_zoo.video.search.server import Site, label_file, listen, serve
+    from vmr_zoo.video.search.access import Token
+    from vmr_zoo.video.search.api import Site
+    from vmr_zoo.video.search.server import label_file, listen, serve
 
     labels = label_file(options.videos, options.labels)
     with listen(options.host, options.port) as listener:  # Before hours of encoding, in case the port is taken.
+        token = Token.of(options.videos)
         site = Site(_searcher(options, [options.videos]), options.videos, labels)
-        serve(site, listener, options.host, options.allow_host)
+        serve(site, token, listener, options.host, options.allow_host)
 
 
 def _extract(options: Namespace) -> None:

@@ -43,9 +43,17 @@ def as_webvtt(matches: Sequence[Match]) -> str:
     blocks = ["WEBVTT"]
     for match in sorted(matches, key=lambda x: (x.hit.start, -x.hit.end)):
         _, query, start, end, score = match.hit
-        text = html.escape(" ".join(readable(query).split()), quote=False)
-        blocks.append(f"{_timestamp(start)} --> {_timestamp(end)}\n{text} ({score:.2f}{', weak' * match.is_weak})")
+        blocks.append(f"{_cue(query, start, end)} ({score:.2f}{', weak' * match.is_weak})")
     return "\n\n".join(blocks) + "\n"
+
+
+def as_cue(hit: Hit) -> str:
+    """A WebVTT file of one moment, with no score."""
+    return f"WEBVTT\n\n{_cue(hit.query, hit.start, hit.end)}\n"
+
+
+def _cue(query: str, start: float, end: float) -> str:
+    return f"{_timestamp(start)} --> {_timestamp(end)}\n{html.escape(' '.join(readable(query).split()), quote=False)}"
 
 
 def save_csv(matches: Sequence[Match], path: Path) -> None:
