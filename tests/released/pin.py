@@ -11,6 +11,7 @@ import os
 import pkgutil
 import re
 import runpy
+import secrets
 import shlex
 import shutil
 import socket
@@ -336,16 +337,18 @@ def pin_videos(helpers):
 def pin_labels():
     """The `labels.jsonl` that the search page saves, through the API of a server that is started here."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        port, token = free.getsockname()[1], secrets.token_hex()
 
     def ask(path, body=None):
         request = Request(f"http://127.0.0.1:{port}/api/{path}", body and json.dumps(body).encode())
         request.add_header("Content-Type", "application/json")
+        request.add_header("Authorization", f"Bearer {token}")
         with build_opener(ProxyHandler({})).open(request) as reply:
             return json.load(reply)
 
     server = subprocess.Popen(
-        [sys.executable, "-m", "vmr_zoo", "serve", "videos", "--encoder=encoder", f"--port={port}"]
+        [sys.executable, "-m", "vmr_zoo", "serve", "videos", "--encoder=encoder", f"--port={port}"],
+        env=os.environ | {"VMR_ZOO_TOKEN": token},
     )
     try:
         ids = {}

@@ -1,6 +1,10 @@
 import json
+import subprocess
+import sys
 from fractions import Fraction
 from itertools import pairwise
+from time import monotonic, sleep
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -108,6 +112,71 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("VMR_ZOO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.delenv("VMR_ZOO_TOKEN", raising=False)
+
+
+@pytest.fixture(scope="session")
+def loaded(encoder):
+    from vmr_zoo.video import Encoder
+
+    return Encoder(encoder)
+
+
+@pytest.fixture
+def served(loaded, tmp_path):
+    """Makes a client of `videos`. It calls the application in this process, through no socket."""
+    from starlette.testclient import TestClient
+
+    from vmr_zoo.video import Searcher
+    from vmr_zoo.video.search.access import Token
+    from vmr_zoo.video.search.api import Site
+    from vmr_zoo.video.search.labels import Labels
+    from vmr_zoo.video.search.server import application
+
+    sites = []
+
+    def make(labels="labels.jsonl"):
+        sites.append(site := Site(Searcher(encoder=loaded), tmp_path / "videos", Labels(tmp_path / labels)))
+        app, headers = application(site, Token("secret")), {"Authorization": "Bearer secret"}
+        client = TestClient(app, "http://127.0.0.1:8000", headers=headers)
+        client.site = site
+        client.videos = lambda: {x["video"]: x for x in client.get("/api/videos").json()["videos"]}
+        client.labels = lambda: client.get("/api/labels").json()["labels"]
+        return client
+
+    yield make
+    for site in sites:
+        site.watcher.stop()
+
+
+@pytest.fixture
+def server_process(encoder, tmp_path):
+    """Starts `vmr-zoo serve videos` on a free port."""
+    processes = []
+
+    def start(*flags, env=None):
+        command = [sys.executable, "-m", "vmr_zoo", "serve", "videos", "--port=0", f"--encoder={encoder}", *flags]
+        processes.append(process := subprocess.Popen(command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True))
+        origin, _, token = process.stdout.readline().strip().partition("/?token=")
+        return SimpleNamespace(process=process, origin=origin, token=token)
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+@pytest.fixture
+def until():
+    """Waits for a condition. The limit only keeps a failing test from hanging."""
+
+    def wait(condition):
+        deadline = monotonic() + 60
+        while not (result := condition()):
+            assert monotonic() < deadline, "It never happened."
+            sleep(0.02)
+        return result
+
+    return wait
 
 
 @pytest.fixture

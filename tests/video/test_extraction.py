@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from itertools import permutations
@@ -8,6 +9,7 @@ import pytest
 
 from vmr_zoo import load
 from vmr_zoo.annotations import read_annotations, write_annotations
+from vmr_zoo.video.cache import Digests
 
 SCENES = [("red", 4), ("green", 7), ("blue", 3), ("white", 5.5)]
 
@@ -226,3 +228,66 @@ def test_the_names_need_not_be_those_of_the_val_file(labelled, vmr_zoo, encoder)
     Path("val.csv").write_text("vid,query,start,end\nd,a,1,9")
     flags = "--encoder", encoder, "--val=val.csv", "--label_names={vid: film, query: what}"
     assert vmr_zoo(*labelled, *flags).status == 0 and splits()["val"] == {"d"}
+
+
+@pytest.fixture
+def hashed(film, write_jsonl, tmp_path):
+    """Writes labels as the page does, from (vid, colour) pairs. Each colour's video has a length of its own."""
+    digests = {}
+    for seconds, colour in enumerate(("red", "green", "blue", "white"), start=4):
+        path = film(tmp_path / f"videos/{colour}.mp4", [(colour, seconds)], rates=[1])
+        digests[colour] = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+
+    def write(*labels, **others):
+        rows = [
+            {"qid": qid, "vid": vid, "query": "a scene", "relevant_windows": [[0, 2]], "vmr_zoo_format": 2, **others}
+            | ({"vmr_zoo_hash": digests[colour], "vmr_zoo_ids": {f"id{qid}": [0, 2]}} if colour else {})
+            for qid, (vid, colour) in enumerate(labels)
+        ]
+        write_jsonl("labels.jsonl", rows)
+        return "extract", "videos", "--annotations=labels.jsonl", "--out=data"
+
+    return write
+
+
+def extracted():
+    """By qid, each query's vid and the number of clips in its features."""
+    records = [x for path in Path("data").glob("*.jsonl") for x in read_annotations(path)]
+    assert not any(x.fields for x in records)
+    return {x.qid: (x.vid, len(np.load(f"data/video/{x.vid}.npz")["features"])) for x in records}
+
+
+def test_a_label_goes_with_its_content_after_a_swap_or_a_move(hashed, vmr_zoo, encoder):
+    command = hashed(*[(f"{x}.mp4", x) for x in ("red", "green", "blue", "white")])
+    assert "unread" not in vmr_zoo(*command, "--encoder", encoder).err
+    before = {x.stem: {record.qid for record in read_annotations(x)} for x in Path("data").glob("*.jsonl")}
+    Path("videos/sub").mkdir()
+    for source, target in (("red", "t"), ("green", "red"), ("t", "green"), ("blue", "sub/x")):
+        Path(f"videos/{source}.mp4").rename(f"videos/{target}.mp4")
+    assert vmr_zoo(*command).status == 0
+    assert extracted() == {0: ("green.mp4", 4), 1: ("red.mp4", 5), 2: ("sub/x.mp4", 6), 3: ("white.mp4", 7)}
+    assert {x.stem: {record.qid for record in read_annotations(x)} for x in Path("data").glob("*.jsonl")} == before
+
+
+def test_a_vid_may_stand_for_two_contents_and_a_content_have_two_vids(hashed, vmr_zoo, encoder):
+    command = hashed(("red", "green"), ("red", "red"), ("red.mp4", None), ("old", "green"), ("blue", None))
+    assert vmr_zoo(*command, "--encoder", encoder).status == 0
+    assert extracted() == {0: ("green.mp4", 5), 1: ("red", 4), 2: ("red", 4), 3: ("green.mp4", 5), 4: ("blue", 6)}
+
+
+def test_a_label_whose_content_has_gone_is_unusable_though_another_file_has_the_name(hashed, vmr_zoo, encoder):
+    command = *hashed(("red", "red"), ("red", "green"), ("blue", "blue")), "--encoder", encoder
+    Path("videos/green.mp4").replace("videos/red.mp4")
+    refused = vmr_zoo(*command)
+    assert refused.status == 1 and "1 queries cannot be used" in refused.err
+    assert "no longer holds the video that was labelled as red." in refused.err and "delete vmr_zoo_hash" in refused.err
+    assert vmr_zoo(*command, "--skip_unusable").status == 0
+    assert extracted() == {1: ("red", 5), 2: ("blue", 6)}
+    assert "line 1: it has format version 3" in vmr_zoo(*hashed(("red", "red"), vmr_zoo_format=3)).err
+
+
+def test_no_other_file_is_hashed_while_the_names_hold(hashed, vmr_zoo, encoder, monkeypatch):
+    read, identify = set(), Digests.identify
+    monkeypatch.setattr(Digests, "identify", lambda self, path: read.add(path.name) or identify(self, path))
+    assert vmr_zoo(*hashed(("white", "white"), ("old", "white")), "--encoder", encoder).status == 0
+    assert read == {"white.mp4"}

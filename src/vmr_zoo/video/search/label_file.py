@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from io import StringIO
@@ -186,7 +187,9 @@ def _is_label(row: Any) -> bool:
 def _with_ids(texts: Sequence[str], rows: Sequence[Row], earlier: Sequence[Line]) -> list[Line]:
     """A window has the id that its line stores for it, if no line before has that too, or else one from its content."""
     windows = [[x for x in row.get("relevant_windows") or () if x != _NO_MOMENT] for row in rows]
-    known = {x.text: [*x.labels] for x in earlier}
+    known: dict[str, deque[dict[str, Window]]] = defaultdict(deque)
+    for line in earlier:
+        known[line.text].append(line.labels)
     taken: set[str] = set()
 
     def claim(key: str | None) -> str | None:
@@ -195,10 +198,9 @@ def _with_ids(texts: Sequence[str], rows: Sequence[Row], earlier: Sequence[Line]
         taken.add(key)
         return key
 
-    ids = [
-        [*map(claim, known.get(text) or _stored_ids(row, spans))]
-        for text, row, spans in zip(texts, rows, windows, strict=True)
-    ]
+    # A line that was read before keeps its ids, wherever a copy of it is put.
+    ids = [[*map(claim, known[text].popleft())] if known.get(text) else [] for text in texts]
+    ids = [x or [*map(claim, _stored_ids(row, spans))] for x, row, spans in zip(ids, rows, windows, strict=True)]
     lines = []
     for text, row, spans, keys in zip(texts, rows, windows, ids, strict=True):
         labels = {}

@@ -59,6 +59,7 @@ class Labels:
         self.path, self._file, self._lock = path, LabelFile(path), Lock()
         self._removed: dict[str, _Removal] = {}
         self._seen: dict[str, str] = {}  # For the text of a line with no hash, that of the file which its vid named.
+        self._displaced: set[str] = set()  # Such lines whose name has passed to another video of the folder.
         self._complaint = ""
 
     def __len__(self) -> int:
@@ -86,7 +87,7 @@ class Labels:
             has_same_video = bool(old and (not video or video.digest == old.digest))
             if not (was and has_same_video and content[1:] == was[1:]):  # Times that are not edited are not rounded.
                 content = Content(content.query, *span(content.start, content.end, video))
-            if old and old.content == content and old.video == video:
+            if old and old.content == content and has_same_video:
                 return old
             if old and old.content != was:
                 raise Conflict("This label has been changed elsewhere." if was else "Another label has this id.")
@@ -155,11 +156,7 @@ class Labels:
         try:
             with self._lock:
                 for line in (x for x in self._file.read() if x.row and not x.digest):
-                    if line.text not in self._seen and (video := old.named(line.vid)):
-                        self._seen[line.text] = video.digest
-                    digest = self._seen.get(line.text, "")
-                    if not is_indexing and not new.with_digest(digest, line.vid) and (video := new.named(line.vid)):
-                        self._seen[line.text] = video.digest  # The file was replaced, and the name is all that is left.
+                    self._note(line, old, new, is_indexing)
                 if not any(self._has_moved(x, new) for x in self._file.lines):
                     return
             with self._editing() as lines:
@@ -172,6 +169,17 @@ class Labels:
                 log.warning(f"Labels with no hash will not follow a renamed video after this run. {error}")
             self._complaint = str(error)
 
+    def _note(self, line: Line, old: Listing, new: Listing, is_indexing: bool) -> None:
+        if line.text not in self._seen and (before := old.named(line.vid)):
+            self._seen[line.text] = before.digest
+        seen, now = self._seen.get(line.text), new.named(line.vid)
+        if not seen or not now or new.with_digest(seen, "") or line.text in self._displaced:
+            return
+        if (known := old.with_digest(now.digest, line.vid)) and known.name != now.name:
+            self._displaced.add(line.text)
+        elif not is_indexing:  # Until then, the old content may still turn up under another name.
+            self._seen[line.text] = now.digest  # The file was replaced, as by a new encoding, and the name holds.
+
     @contextmanager
     def _editing(self) -> Iterator[list[Line]]:
         with self._lock, self._file.locked() as lines:
@@ -181,10 +189,11 @@ class Labels:
         """Write the label, in the line of its video and sentence."""
         number = _find(lines, key)
         source = None if number is None else lines[number]
-        row = self._row(source, listing) if source else {"qid": None, "vid": "", "query": ""}
+        row: Row = self._row(source, listing) if source else {"qid": None, "vid": "", "query": ""}
         if video:
             row |= {"duration": video.duration} if row.get(HASH_KEY) != video.digest else {}
-            row |= {"vid": video.name} if listing.named(str(row["vid"])) != video else {}
+            named = listing.named(str(row["vid"]))
+            row |= {} if named and named.digest == video.digest else {"vid": video.name}
             row |= {"relevant_windows": [], HASH_KEY: video.digest}
         if not source or readable(source.query) != content.query:
             row["query"] = content.query
@@ -235,7 +244,8 @@ class Labels:
     def _video(self, line: Line, listing: Listing) -> Video | None:
         if line.digest:
             return listing.with_digest(line.digest, line.vid)
-        return listing.with_digest(self._seen.get(line.text, ""), line.vid) or listing.named(line.vid)
+        seen = listing.with_digest(self._seen.get(line.text, ""), line.vid)
+        return seen or (None if line.text in self._displaced else listing.named(line.vid))
 
     def _digest(self, line: Line, listing: Listing) -> str | None:
         return line.digest or (video.digest if (video := self._video(line, listing)) else self._seen.get(line.text))

@@ -38,11 +38,6 @@ class _Facts(NamedTuple):
     inode: int
     state: FileState
 
-    @property
-    def lasting(self) -> tuple[int, int, int]:
-        """What a rename leaves as it is."""
-        return self.inode, self.state.size, self.state.mtime_ns
-
 
 @dataclass
 class _Entry:
@@ -52,7 +47,10 @@ class _Entry:
     file: VideoFile | None = None  # Once it can be searched.
     id: str | None = None
     failure: str | None = None
-    retry: float = _FIRST_RETRY
+    attempts: int = 0
+
+    def has_changed(self, path: Path) -> bool:
+        return not (facts := _facts(path)) or facts.state != self.facts.state
 
 
 class Progress(NamedTuple):
@@ -166,21 +164,20 @@ class Watcher:
     def _scan(self) -> None:
         found = self._found()
         with self._lock:
-            stale = {path: x for path, x in self._entries.items() if found.get(path) != x.facts}
-            moved = {x.facts.lasting: x for path, x in stale.items() if x.file and x.facts.inode}
+            stale = {}
+            for path, entry in self._entries.items():
+                if (facts := found.get(path)) and facts.state == entry.facts.state:
+                    entry.facts = facts  # Some mounts number their files anew.
+                else:
+                    stale[path] = entry
             for path in stale:
                 del self._entries[path]
                 self._to_hash.pop(path, None)
                 self._to_encode.pop(path, None)
-            new = {path: facts for path, facts in found.items() if path not in self._entries}
-            for path, facts in new.items():
-                # A file that seems the same stays listed while its hash is checked, which may take long.
-                entry, old = _Entry(facts), stale.get(path)
-                if (same := moved.pop(facts.lasting, None)) and same.file and same is not old:
-                    entry.file, entry.id = VideoFile(path, same.file.digest, facts.state), same.id
-                elif old and old.facts.lasting[:2] == facts.lasting[:2]:
-                    entry.file, entry.id = old.file, old.id
-                self._entries[path], self._to_hash[path] = entry, monotonic() + _QUIET
+            new = {path: _Entry(facts) for path, facts in found.items() if path not in self._entries}
+            _inherit(new, stale)
+            self._entries |= new
+            self._to_hash |= dict.fromkeys(new, monotonic() + _QUIET)
             self._has_news |= bool(stale or new)
 
     def _hash(self) -> bool:
@@ -191,7 +188,7 @@ class Watcher:
             if self._stopping.is_set():
                 break
             with self._attempt(path, entry):
-                if _facts(path) != entry.facts:  # It still grows, and the next scan will put it in line again.
+                if entry.has_changed(path):  # It still grows, and the next scan will put it in line again.
                     self._postpone(path, entry)
                     continue
                 file = self._digests.identify(path)
@@ -216,7 +213,7 @@ class Watcher:
             return not self._stopping.is_set() and self._entries.get(path) is entry
 
         with self._attempt(path, entry):
-            if _facts(path) != entry.facts:
+            if entry.has_changed(path):
                 self._postpone(path, entry)
                 return True
             outcome = encode_missing([path], cast(Encoder, _Interruptible(self._encoder, is_wanted)), self._cache)
@@ -242,7 +239,7 @@ class Watcher:
 
     def _settle(self, path: Path, entry: _Entry, result: VideoFile | str | None, is_final: bool = False) -> None:
         """`result` is the file with its features, or why it has none, or None if it is still to be encoded."""
-        if _facts(path) != entry.facts:  # What was read is not what is there.
+        if entry.has_changed(path):  # What was read is not what is there.
             self._postpone(path, entry)
             return
         with self._lock:
@@ -259,9 +256,9 @@ class Watcher:
             elif isinstance(result, str):
                 if result != entry.failure:
                     log.warning(f"Passed over: {result}")
-                entry.failure, entry.retry = result, 2 * entry.retry
+                entry.failure, entry.attempts = result, entry.attempts + 1
                 if not is_final:  # It may be the machine's fault, and pass.
-                    self._to_hash[path] = monotonic() + entry.retry
+                    self._to_hash[path] = monotonic() + _FIRST_RETRY * 2 ** (entry.attempts - 1)
             else:
                 entry.failure = None
 
@@ -325,6 +322,21 @@ class _Interruptible:
 def root_of(videos: Path) -> Path:
     videos = videos.expanduser()
     return videos if videos.is_dir() else videos.parent
+
+
+def _inherit(new: dict[Path, _Entry], stale: dict[Path, _Entry]) -> None:
+    """A file that seems to be renamed, or only touched, stays listed while its hash is checked, which may take long."""
+    listed = {path: (x, x.file) for path, x in stale.items() if x.file}
+    # A rename changes the ctime alone.
+    origins = {(x.facts.inode, file.state.size, file.state.mtime_ns): path for path, (x, file) in listed.items()}
+    for path, entry in new.items():
+        inode, state = entry.facts
+        if inode and (origin := origins.pop((inode, state.size, state.mtime_ns), path)) != path:
+            old, file = listed.pop(origin)
+            entry.file, entry.id = VideoFile(path, file.digest, state), old.id
+    for path, (old, file) in listed.items():
+        if path in new and not new[path].file and new[path].facts.state.size == file.state.size:
+            new[path].file, new[path].id = file, old.id  # With its old state, so a request checks the content.
 
 
 def _facts(path: Path) -> _Facts | None:
