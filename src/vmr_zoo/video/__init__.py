@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from vmr_zoo.errors import require
 
 require(
-    all(map(find_spec, ("av", "faiss", "filelock", "transformers"))),
-    "Reading videos needs PyAV, Faiss, filelock and transformers. Install vmr-zoo with its [video] extra.",
+    all(map(find_spec, ("av", "filelock", "transformers", "turbovec"))),
+    "Reading videos needs PyAV, filelock, transformers and turbovec. Install vmr-zoo with its [video] extra.",
 )
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -137,13 +138,17 @@ class VideoCache:
         except (OSError, SafetensorError):
             return None
 
-    def read(self, digest: str, clips: slice = slice(None)) -> np.ndarray:
+    def read(self, digest: str) -> np.ndarray:
         """(clips, width) in float32."""
+        return self.mapped(digest).float().numpy()  # NumPy converts far more slowly.
+
+    def mapped(self, digest: str) -> torch.Tensor:
+        """(clips, width) in float16. The disk is read only for the clips that are used."""
         if made := self._unsaved.get(digest):
-            return made.features[clips].astype(np.float32)
+            return torch.from_numpy(made.features)
         try:
             with safe_open(self._path(digest), "pt") as file:
-                return file.get_slice("features")[clips].float().numpy()  # NumPy converts far more slowly.
+                return file.get_tensor("features")
         except (OSError, SafetensorError):
             raise InputError(f"The cache in {self.folder} has lost features. Run the command again.") from None
 

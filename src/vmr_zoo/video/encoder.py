@@ -8,6 +8,7 @@ from hashlib import sha256
 from itertools import islice
 from os import PathLike
 from pathlib import Path
+from threading import Lock
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,6 +22,8 @@ from vmr_zoo.video.images import read_image
 
 DEFAULT_ENCODER = "google/siglip2-base-patch16-224"
 
+_QUANTISING = Lock()  # A server encodes new videos while it answers.
+
 log = logging.getLogger(__name__)
 
 
@@ -30,7 +33,7 @@ class Encoder:
     Args:
         name: A folder, or a Hub id, which is downloaded if it is not in Hugging Face's cache.
         device: By default CUDA if there is a GPU, and else the CPU.
-        exact: Keep to float32. Otherwise SigLIP's image tower runs in int8 on an x86 CPU, which is much faster.
+        exact: Keep to float32. Otherwise SigLIP runs in int8 on an x86 CPU, which is much faster.
 
     Attributes:
         fingerprint: A hash of its weights and preprocessing, which is the same wherever it was loaded from.
@@ -53,8 +56,7 @@ class Encoder:
     @torch.no_grad()
     def frames(self, images: Iterable[np.ndarray]) -> Tensor:
         """(height, width, 3) RGB arrays to (frames, width). Each is shrunk as it arrives, and a repeat is free."""
-        if self._is_int8:  # Only now, as a search of encoded videos has no use for the image tower.
-            quantisation.quantise(self._model.vision_model.encoder)
+        self._speed_up(self._model.vision_model)
         options = {"return_tensors": "pt", "input_data_format": "channels_last"}
         repeats: list[int] = []
         inputs, features = (self._processor.image_processor(x, **options) for x in _distinct(images, repeats)), []
@@ -86,9 +88,16 @@ class Encoder:
         tokens = self._processor.tokenizer(sentence.lower(), verbose=False)["input_ids"]
         return bool(len(tokens) <= self._model.config.text_config.max_position_embeddings)
 
+    def _speed_up(self, tower: Any) -> None:
+        """At its first use, as a search of encoded videos has no use for the image tower."""
+        if self._is_int8:
+            with _QUANTISING:
+                quantisation.quantise(tower.encoder)
+
     def _read(self, sentences: Sequence[str]) -> Iterator[tuple[Any, list[int]]]:
         """The text tower's output for each batch, with each sentence's count of tokens."""
         tokenizer, limit = self._processor.tokenizer, self._model.config.text_config.max_position_embeddings
+        self._speed_up(self._model.text_model)
         for first in range(0, len(sentences), self._sentences_at_once):
             # These models were trained on lower case, and SigLIP on text padded to its full length.
             texts = [x.lower() for x in sentences[first : first + self._sentences_at_once]]

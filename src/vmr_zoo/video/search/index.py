@@ -1,38 +1,45 @@
-"""Which videos are worth reading for a query: Faiss indexes of the mean of every few clips."""
+"""Where a query's best moments may lie: turbovec indexes of the mean of every few clips."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import faiss
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+from turbovec import TurboQuantIndex
 
 from vmr_zoo.video.cache import Extent, VideoCache, short_hash
 from vmr_zoo.video.jobs import progress_bars, tracked
-from vmr_zoo.video.search.scores import Query, unit
+from vmr_zoo.video.search.scores import unit
 
-_FORMAT_VERSION = 1
-_POOLED_CLIPS = 4
-_SHARDS = 64  # A new video costs the rebuilding of one.
-_NEIGHBOURS = 256  # Per shard.
+POOLED_CLIPS = 4
+
+_FORMAT_VERSION = 2
+_SHARDS = 16  # A new video costs the rebuilding of one.
+_NEIGHBOURS = 192  # Per shard.
+
+
+class _Means(NamedTuple):
+    centre: np.ndarray  # Frames have much in common, on which no bits should be spent.
+    offsets: TurboQuantIndex
 
 
 class _Shard(NamedTuple):
     digests: list[str]
-    ends: np.ndarray  # Where each video's vectors end.
-    vectors: Any  # A `faiss.Index`.
+    firsts: np.ndarray  # Where each video's means begin.
+    means: _Means
 
 
 class Index:
-    """One byte per dimension, and no clustering: a sentence lies far from all frames, so clusters would mislead it.
+    """Four bits per dimension, and no clustering: a sentence lies far from all frames, so clusters would mislead it.
 
     Args:
         extents: The videos, by digest.
         home: Their folder. The index is stored under its name, and a shard is rebuilt if its videos are others.
+        earlier: An index whose shards are shared, where their videos are the same.
     """
 
     def __init__(
@@ -43,49 +50,58 @@ class Index:
         members = defaultdict(list)
         for digest in sorted(extents):
             members[int(digest[:4], 16) % _SHARDS].append(digest)
+        kept = {tuple(x.digests): x for x in earlier._shards} if earlier else {}
         with progress_bars() as bars:
-            kept = {tuple(x.digests): x for x in earlier._shards} if earlier else {}
             self._shards: list[_Shard] = [
                 kept.get(tuple(digests)) or self._shard(number, digests)
                 for number, digests in tracked(bars, members.items(), "index", len(members))
             ]
 
-    def shortlist(self, query: Query) -> list[str]:
-        """Digests, in the order of each video's best few clips."""
-        best: dict[str, float] = {}
+    def places(self, direction: np.ndarray, least: int) -> Iterator[tuple[str, int]]:
+        """A video's digest and the first of a few of its clips, in the order of their mean's product with a vector."""
+        query, found, products = _padded(direction[None]), [], []
         for shard in self._shards:
-            (scores,), (rows,) = shard.vectors.search(query.direction[None], min(_NEIGHBOURS, shard.vectors.ntotal))
-            videos, firsts = np.unique(shard.ends.searchsorted(rows, "right"), return_index=True)
-            best.update(zip([shard.digests[x] for x in videos], scores[firsts].tolist(), strict=True))
-        return sorted(best, key=lambda digest: -best[digest])
+            (scores,), (rows,) = shard.means.offsets.search(query, max(_NEIGHBOURS, least))
+            found.append(rows)
+            products.append(scores + direction @ shard.means.centre)
+        shards, rows = np.repeat(np.arange(len(found)), [*map(len, found)]), np.concatenate(found)
+        for place in np.argsort(-np.concatenate(products)):
+            shard = self._shards[shards[place]]
+            video = shard.firsts.searchsorted(rows[place], "right") - 1
+            yield shard.digests[video], int(rows[place] - shard.firsts[video]) * POOLED_CLIPS
 
     def _shard(self, number: int, digests: list[str]) -> _Shard:
         clips = [self._extents[x].clips for x in digests]
         path, metadata = self._folder / f"{number}.safetensors", {"videos": short_hash((digests, clips))}
-        if (vectors := _read(path, metadata)) is None:
+        if (means := _read(path, metadata)) is None:
             with self._cache.claim(short_hash(str(path)), wait=True):
-                if (vectors := _read(path, metadata)) is None:  # Another process may have built it meanwhile.
-                    vectors = self._build(digests)
-                    self._cache.save(path, save({"index": faiss.serialize_index(vectors)}, metadata))
-        return _Shard(digests, np.cumsum(np.ceil(np.divide(clips, _POOLED_CLIPS))), vectors)
+                if (means := _read(path, metadata)) is None:  # Another process may have built it meanwhile.
+                    means = self._build(digests)
+                    offsets = np.frombuffer(means.offsets.to_bytes(), np.uint8)
+                    self._cache.save(path, save({"centre": means.centre, "offsets": offsets}, metadata))
+        return _Shard(digests, np.cumsum([0, *(-(-x // POOLED_CLIPS) for x in clips[:-1])]), means)
 
-    def _build(self, digests: list[str]) -> Any:
+    def _build(self, digests: list[str]) -> _Means:
         means = np.concatenate([_pooled(unit(self._cache.read(x))) for x in digests])
-        vectors = faiss.IndexScalarQuantizer(means.shape[1], faiss.ScalarQuantizer.QT_8bit, faiss.METRIC_INNER_PRODUCT)
-        vectors.train(means)  # It learns each dimension's range.
-        vectors.add(means)
-        return vectors
+        centre, offsets = means.mean(0), TurboQuantIndex(bit_width=4)
+        offsets.add(_padded(means - centre))
+        return _Means(centre, offsets)
 
 
-def _read(path: Path, metadata: dict[str, str]) -> Any:
-    with suppress(OSError, SafetensorError, RuntimeError), safe_open(path, "np") as file:
+def _read(path: Path, metadata: dict[str, str]) -> _Means | None:
+    with suppress(OSError, SafetensorError, ValueError), safe_open(path, "np") as file:
         if file.metadata() == metadata:
-            return faiss.deserialize_index(file.get_tensor("index"))
+            return _Means(file.get_tensor("centre"), TurboQuantIndex.from_bytes(file.get_tensor("offsets").tobytes()))
     return None
 
 
 def _pooled(clips: np.ndarray) -> np.ndarray:
     """A last group that is not full reaches back, so that one odd frame at a video's end does not stand alone."""
-    size = min(_POOLED_CLIPS, len(clips))
-    firsts = np.arange(0, len(clips), _POOLED_CLIPS).clip(max=len(clips) - size)
+    size = min(POOLED_CLIPS, len(clips))
+    firsts = np.arange(0, len(clips), POOLED_CLIPS).clip(max=len(clips) - size)
     return clips[firsts[:, None] + np.arange(size)].mean(1)
+
+
+def _padded(rows: np.ndarray) -> np.ndarray:
+    """turbovec takes only widths that 8 divides."""
+    return np.pad(rows, ((0, 0), (0, -rows.shape[1] % 8)))

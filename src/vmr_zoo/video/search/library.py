@@ -5,13 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import torch
+
 from vmr_zoo.video.cache import VideoCache, VideoFile
 from vmr_zoo.video.jobs import Outcome
-from vmr_zoo.video.search.index import Index
+from vmr_zoo.video.search.index import POOLED_CLIPS, Index
+from vmr_zoo.video.search.moments import peak_clips, peaks
 from vmr_zoo.video.search.scores import Query
 
 _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
+_SAMPLED = 20  # With an index, so many videos are sampled for a query, and two more for each hit.
+_PLACES_IN_A_VIDEO = 4
 
 
 class Library:
@@ -49,17 +55,33 @@ class Library:
         work = f"Encoded now: {self.encoded:,}. Passed over: {len(self.failures):,}."
         return f"Videos in the index: {len(self):,} ({length}). {work}"
 
-    def shortlist(self, query: Query, least: int) -> Iterator[str]:
-        """The digests of the likeliest videos: as many as a query can afford, or `least` if that is more."""
+    def shortlist(self, query: Query, count: int, length: float | None) -> list[str]:
+        """The digests of the videos that may hold the best `count` moments of about that length."""
         if not self.index:
-            yield from self.files
-            return
-        spent = 0
-        for rank, digest in enumerate(self.index.shortlist(query)):
-            if rank >= least and spent > _BUDGET:
-                return
-            spent += self.extents[digest].clips + _VISIT
-            yield digest
+            return [*self.files]
+        size = peak_clips(length, self.cache.clip_seconds)
+        sampled = round((_SAMPLED + 2 * count) * (POOLED_CLIPS / size) ** 2)  # A mean hides a shorter peak.
+        places = _spread(self.index.places(query.direction, sampled), sampled)
+        excerpts = {}
+        for digest, firsts in places.items():
+            clips = self.cache.mapped(digest)
+            for first in firsts:  # With every peak that overlaps the mean. A copy lets go of the file.
+                excerpts[digest, first] = clips[max(first - size, 0) : first + POOLED_CLIPS + size].clone()
+        scores = query.scores(torch.cat([*excerpts.values()]))
+        curves = np.split(scores, np.cumsum([len(x) for x in excerpts.values()])[:-1])
+        best = sorted(zip(excerpts, curves, strict=True), key=lambda x: -peaks(x[1], size).max())
+        return [*dict.fromkeys(digest for (digest, _), _ in best)][:count]
+
+
+def _spread(places: Iterator[tuple[str, int]], count: int) -> dict[str, list[int]]:
+    """The first places, by video. No video gets so many that it crowds out the rest."""
+    chosen: dict[str, list[int]] = defaultdict(list)
+    for digest, first in places:
+        if len(chosen[digest]) < _PLACES_IN_A_VIDEO:
+            chosen[digest].append(first)
+        if len(chosen) == count:
+            break
+    return chosen
 
 
 def common_folder(paths: list[Path]) -> Path:

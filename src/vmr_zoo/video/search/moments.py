@@ -4,11 +4,10 @@ It is made of the same components, without the LightningModule, whose import wou
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
 
 from vmr_zoo.components.alignment import Aligned
 from vmr_zoo.components.span_lattice import LONGEST, SpanLattice
@@ -25,6 +24,21 @@ _MARGIN = 0.4  # In usual lengths, on either side of a longer one's peak. With m
 _PLATEAU = 0.9  # A peak reaches as far as it keeps this much of its height over the video's median.
 
 
+def peak_clips(length: float | None, clip_seconds: float) -> int:
+    """How many clips in a row make a peak, if moments last about so many seconds."""
+    return min(math.ceil(_in_clips(length, clip_seconds) / 2), _PEAK_CLIPS)
+
+
+def peaks(curve: np.ndarray, size: int) -> np.ndarray:
+    """The mean score of so many clips from each clip on, or of all if there are fewer."""
+    size = min(size, len(curve))
+    return np.convolve(curve, np.full(size, 1 / size), "valid")
+
+
+def _in_clips(length: float | None, clip_seconds: float) -> float:
+    return max((length or USUAL_LENGTH) / clip_seconds, 1)
+
+
 class MomentFinder:
     """Gives a video's moments one by one, best first, and none overlaps another.
 
@@ -32,40 +46,33 @@ class MomentFinder:
     is known before it is sought, and a library is ranked at the cost of one search for each hit.
 
     Args:
-        read: Gives the (clips, width) features of a slice of the video. They are not kept.
+        clips: (clips, width) features.
         length: How long a moment usually is, in seconds.
 
     Attributes:
         curve: (clips,), the score of each clip.
+        next_score: That of the moment which `take` would give, or -inf if none is left.
     """
 
     def __init__(
-        self,
-        read: Callable[[slice], np.ndarray],
-        duration: float,
-        clip_seconds: float,
-        query: Query,
-        length: float | None = None,
+        self, clips: Tensor, duration: float, clip_seconds: float, query: Query, length: float | None = None
     ) -> None:
-        self.curve = query.scores(read(slice(None)))
-        self._read, self._duration, self._clip_seconds, self._query = read, duration, clip_seconds, query
+        self.curve = query.scores(clips)
+        self._clips, self._duration, self._clip_seconds, self._query = clips, duration, clip_seconds, query
         # From here on, times are in clips.
-        self._length = max((length or USUAL_LENGTH) / clip_seconds, 1)
-        self._size = min(math.ceil(self._length / 2), _PEAK_CLIPS, len(self.curve))
-        self._peaks = sliding_window_view(self.curve, self._size).mean(-1)  # By the first clip.
+        self._length = _in_clips(length, clip_seconds)
+        self._size = min(peak_clips(length, clip_seconds), len(self.curve))
+        self._peaks = peaks(self.curve, self._size)
         self._is_free = np.ones(len(self._peaks), bool)
         self._taken: list[tuple[int, int]] = []
-
-    @property
-    def next_score(self) -> float:
-        """-inf if no moment is left."""
-        return float(self._peaks.max(where=self._is_free, initial=-np.inf))
+        self.next_score = float(self._peaks.max())
 
     def take(self) -> Moment:
         peak = int(np.where(self._is_free, self._peaks, -np.inf).argmax())
         first, stop = self._vote(peak, *self._chunk(peak))
         self._taken.append((first, stop))
         self._is_free[max(first - self._size + 1, 0) : stop] = False
+        self.next_score = float(self._peaks.max(where=self._is_free, initial=-np.inf))
         start, end = (round(float(x * self._clip_seconds), 4) for x in (first, stop))
         return Moment(start, min(end, self._duration), float(self._peaks[peak]))
 
@@ -79,8 +86,9 @@ class MomentFinder:
         stop = min(lows.min(where=lows > peak, initial=len(self._peaks)), peak + reach) + self._size - 1
         return max(math.floor(first - margin), 0), min(math.ceil(stop + margin), len(self.curve))
 
+    @torch.inference_mode()
     def _vote(self, peak: int, first: int, stop: int) -> tuple[int, int]:
-        clips, sentence = (unit(torch.from_numpy(x)) for x in (self._read(slice(first, stop)), self._query.direction))
+        clips, sentence = unit(self._clips[first:stop]), unit(torch.from_numpy(self._query.direction))
         edges = torch.arange(len(clips) + 1.0)
         batch = Batch.of_one(clips, sentence[None], duration=edges[-1], clip_spans=edges.unfold(0, 2, 1))
         lattice, varying = SpanLattice(batch, self._length), Variation(batch.video, batch.video_mask)

@@ -4,7 +4,6 @@ import heapq
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -74,12 +73,13 @@ def rank(library: Library, query: Query, options: SearchOptions, reranker: Reran
 
 def _scan(library: Library, query: Query, count: int, length: float | None) -> list[_Found]:
     def finder(digest: str) -> tuple[str, MomentFinder]:
-        read, duration = partial(library.cache.read, digest), library.extents[digest].duration
-        return digest, MomentFinder(read, duration, library.cache.clip_seconds, query, length)
+        clips, duration = library.cache.mapped(digest), library.extents[digest].duration
+        return digest, MomentFinder(clips, duration, library.cache.clip_seconds, query, length)
 
-    finders = heapq.nlargest(count, map(finder, library.shortlist(query, count)), key=lambda x: x[1].next_score)
+    shortlist = library.shortlist(query, count, length)
+    finders = heapq.nlargest(count, map(finder, shortlist), key=lambda x: x[1].next_score)
     found: list[_Found] = []
-    while len(found) < count:
+    while finders and len(found) < count:
         digest, best = max(finders, key=lambda x: x[1].next_score)
         if not math.isfinite(best.next_score):
             break

@@ -1,7 +1,8 @@
 """Scores that mean the same for every query and video.
 
-A raw cosine does not. Text that says nothing is fairly close to every picture, so gibberish can beat a true match.
-Such text has a direction of its own in the encoder's space, and a sentence is scored by what it has beyond that.
+A raw cosine does not. Text that says nothing is fairly close to every picture, so gibberish can beat a true match. A
+personal phrasing, as in "my sister at her wedding", is close to every home video. Each has a direction of its own in
+the encoder's space, and a sentence is scored by what it has beyond them.
 """
 
 from typing import NamedTuple
@@ -10,79 +11,22 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
+from torch import Tensor
 
 from vmr_zoo import vectors
 from vmr_zoo.video.cache import VideoCache, short_hash
 from vmr_zoo.video.encoder import Encoder
+from vmr_zoo.video.search.bank import NONSENSE, ORDINARY, SPOKEN
 
 WEAK = 0.5
 """A match that scores less is marked as weak. Nonsense scores about 0, and a clear match about 1."""
 
-_CLEAR_MARGIN = 0.08  # Of cosine, over nonsense.
-_UNRELATED_IMAGES = 0.4  # Their cosine. Two pictures are always far closer than a picture and a sentence.
-
-# The bank of text by which scores are calibrated: random letters and empty phrases, and model-written sentences.
-NONSENSE = (
-    "bzmxvz pxnht uznspdc xrm",
-    "fhllg",
-    "oyq oiiuuori owyepotq",
-    "9rkkel7 8vvq 2lig3b9",
-    "brddbc yokshvwx vkhmqsz",
-    "dsh kdjss dkas",
-    "oup uquuyrr",
-    "vh8",
-    "fuyalc",
-    "shf aghj sfjkls",
-    "iww eytwtty",
-    "m4jua0mb e1rvy 8wwznox",
-    "figqjwo",
-    "fjf jsajgklh kgd aklfgl",
-    "wqptqqip",
-    "ex5k",
-    "mxq hlu",
-    "hkhs daaj dfhkklh",
-    "uttowrew riiru ewy ryete",
-    "gscol",
-    "cxm ddmai xxqjzqbc fkcohxus",
-    "aslhss akj",
-    "eteupiuw rywppw utyuoo uoypqi",
-    "bfj24 kzq2s6c ba4l",
-    "",
-    "the",
-    "a video",
-    "a photo",
-    "something",
-    "???",
-    "12345",
-    "lorem ipsum dolor",
-)
-
-ORDINARY = (
-    "a woman slices onions on a board",
-    "two friends play cards at a table",
-    "a family sings around a birthday cake",
-    "a person ties their shoelaces",
-    "runners cross the finish line",
-    "a swimmer dives into a pool",
-    "a magician shuffles a deck",
-    "an elephant drinks from a river",
-    "a flock of birds takes off",
-    "lightning over a city at night",
-    "rain runs down a window",
-    "an aeroplane takes off",
-    "a rocket lifts off",
-    "a surgeon operates on a patient",
-    "a cashier scans groceries",
-    "a news presenter talks to the camera",
-    "a slide with a bar chart",
-    "a cartoon character jumps",
-    "hands knead dough",
-    "a busy street market",
-    "a library full of shelves",
-    "a woman puts on make-up",
-    "two people shake hands",
-    "the earth seen from space",
-)
+_CLEAR_MARGIN = 0.083  # Of cosine over nonsense, for a sentence that has as much content as an ordinary one.
+_LEAST_CONTENT = 0.85  # Of an ordinary sentence's. Less is not scaled up, as it may be noise.
+# Places on the line from the bank's captions, at 0, to their spoken forms, at 1. Nouns alone lie at about 0.6.
+_SPOKEN_FROM, _SPOKEN_BY, _PLAIN = 0.6, 0.85, -0.3
+_OTHER_SCENES = 0.7  # Their cosine with a picture. Two pictures are always far closer than a picture and a sentence.
+_BLOCK = 256  # Clips that stay in the CPU's cache once they are in float32.
 
 
 class Query(NamedTuple):
@@ -94,43 +38,60 @@ class Query(NamedTuple):
     offset: float = 0.0
     is_image: bool = False
 
-    def scores(self, clips: np.ndarray) -> np.ndarray:
+    def scores(self, clips: np.ndarray | Tensor) -> np.ndarray:
         """(clips, width) features to (clips,)."""
-        return clips @ self.direction * vectors.inverse_norm(torch.from_numpy(clips)).numpy()[..., 0] + self.offset
+        direction, blocks = torch.from_numpy(self.direction), (x.float() for x in torch.as_tensor(clips).split(_BLOCK))
+        return torch.cat([x @ direction * vectors.inverse_norm(x)[:, 0] for x in blocks]).numpy() + self.offset
 
 
 class Scale(NamedTuple):
     nonsense: np.ndarray  # The mean direction of text that says nothing.
     floor: np.ndarray  # The least of it that is taken off, or else a long sentence would gain on a short one.
+    content: np.ndarray  # The length of what an ordinary sentence has beyond that.
+    caption: np.ndarray  # The mean caption.
+    phrasing: np.ndarray  # From there to the mean of their spoken forms, at right angles to nonsense.
 
     @classmethod
-    def fit(cls, nonsense: np.ndarray, ordinary: np.ndarray) -> "Scale":
-        """From the (sentences, width) vectors of the bank's two halves."""
-        direction = unit(unit(nonsense).mean(0))
-        return cls(direction, np.asarray(np.mean([(unit(x) @ direction).mean() for x in (nonsense, ordinary)])))
+    def fit(cls, nonsense: np.ndarray, ordinary: np.ndarray, spoken: np.ndarray, captions: np.ndarray) -> "Scale":
+        """From the (sentences, width) vectors of the bank's parts."""
+        direction, caption = unit(unit(nonsense).mean(0)), unit(captions).mean(0)
+        floor = np.asarray(np.mean([(unit(x) @ direction).mean() for x in (nonsense, ordinary)]))
+        content = np.asarray(np.median([np.linalg.norm(_beyond(x, direction, floor)) for x in ordinary]))
+        phrasing = unit(spoken).mean(0) - caption
+        return cls(direction, floor, content, caption, phrasing - phrasing @ direction * direction)
 
     @classmethod
     def of(cls, encoder: Encoder, cache: VideoCache) -> "Scale":
         """The bank is encoded once for each encoder."""
-        path = cache.folder / f"scale-{short_hash((NONSENSE, ORDINARY))}.safetensors"
+        bank = NONSENSE, ORDINARY, [*SPOKEN], [*SPOKEN.values()]
+        path = cache.folder / f"scale-{short_hash((bank, cls._fields))}.safetensors"
         try:
             return cls(**load_file(path))
         except (OSError, SafetensorError):
-            scale = cls.fit(encoder.sentences(NONSENSE).numpy(), encoder.sentences(ORDINARY).numpy())
+            scale = cls.fit(*(encoder.sentences(x).numpy() for x in bank))
             cache.save(path, save(scale._asdict()))
             return scale
 
     def sentence(self, text: str, vector: np.ndarray) -> Query:
-        beyond = unit(vector) - np.maximum(unit(vector) @ self.nonsense, self.floor) * self.nonsense
-        return Query(text, vector, beyond / _CLEAR_MARGIN)
+        """A sentence with much detail has higher products with every clip, so each is scaled to one length."""
+        beyond = _beyond(vector, self.nonsense, self.floor)
+        place = (beyond - self.caption) @ self.phrasing / max(self.phrasing @ self.phrasing, 1e-8)
+        is_spoken = np.clip((place - _SPOKEN_FROM) / (_SPOKEN_BY - _SPOKEN_FROM), 0, 1)
+        plain = beyond - is_spoken * (place - _PLAIN) * self.phrasing
+        content = max(np.linalg.norm(beyond) / max(self.content, 1e-8), _LEAST_CONTENT)
+        return Query(text, vector, (plain / content / _CLEAR_MARGIN).astype(np.float32))
+
+
+def _beyond(vector: np.ndarray, nonsense: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    return np.asarray(unit(vector) - np.maximum(unit(vector) @ nonsense, floor) * nonsense)
 
 
 def image_query(name: str, vector: np.ndarray) -> Query:
-    """The picture itself scores 1, and an unrelated one about 0."""
-    spread = 1 - _UNRELATED_IMAGES
-    return Query(name, vector, unit(vector) / spread, -_UNRELATED_IMAGES / spread, is_image=True)
+    """The picture itself scores 1, and another scene of its kind about 0."""
+    spread = 1 - _OTHER_SCENES
+    return Query(name, vector, unit(vector) / spread, -_OTHER_SCENES / spread, is_image=True)
 
 
 def unit(array: np.ndarray) -> np.ndarray:
-    """`vectors.unit` for the arrays that Faiss and the cache hold."""
+    """`vectors.unit` for NumPy's arrays."""
     return vectors.unit(torch.from_numpy(array)).numpy()
