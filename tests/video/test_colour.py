@@ -6,6 +6,7 @@ import av
 import numpy as np
 import pytest
 
+from vmr_zoo import InputError
 from vmr_zoo.video import Hit, cut
 from vmr_zoo.video.decoding import Clips
 from vmr_zoo.video.pictures import thumbnail
@@ -152,3 +153,23 @@ def test_unusual_pixel_formats(name, codec, form, tmp_path):
         file.mux(stream.encode())
     assert [x.mean() for x in Clips(path, 1)] == pytest.approx([0, 255, 255, 0], abs=4)
     assert np.mean(thumbnail(path, 1.5)) == pytest.approx(255, abs=4)
+
+
+def test_constant_luminance_is_read(tmp_path):
+    def curve(light):  # ITU-R BT.2020, table 4.
+        return np.where(light < 0.018, 4.5 * light, 1.099 * light**0.45 - 0.099)
+
+    signal, weights = ((PATCHES / 255) ** 2.4 @ TO_BT2020.T) ** (1 / 2.4), SDR2020[1]
+    luma = curve(np.where(signal < 0.081, signal / 4.5, ((signal + 0.099) / 1.099) ** (1 / 0.45)) @ weights)
+    red, blue = signal[:, 0] - luma, signal[:, 2] - luma
+    cr, cb = red / np.where(red > 0, 0.9936, 1.7184), blue / np.where(blue > 0, 1.5816, 1.9404)
+    # `bars` applies the ordinary matrix, so it is given what that turns into these codes.
+    red, blue = luma + cr * (2 - 2 * weights[0]), luma + cb * (2 - 2 * weights[2])
+    given = np.stack([red, (luma - weights[0] * red - weights[2] * blue) / weights[1], blue], 1)
+    for seen in everywhere(bars(tmp_path / "a.mp4", given, ((10, 9, 14), weights), bits=10), len(PATCHES)):
+        np.testing.assert_allclose(seen, PATCHES, atol=3.5)
+
+
+def test_a_colour_space_that_cannot_be_read_is_named(tmp_path):
+    with pytest.raises(InputError, match="colour space ICtCp"):
+        Clips(bars(tmp_path / "a.mp4", PATCHES / 255, ((14, 9, 16), PQ[1]), bits=10), 1)

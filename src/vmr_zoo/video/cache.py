@@ -16,7 +16,7 @@ import av
 import numpy as np
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from vmr_zoo.errors import InputError
 from vmr_zoo.files import atomic, make_folder
@@ -24,6 +24,8 @@ from vmr_zoo.files import atomic, make_folder
 _DIGESTS_VERSION = 1
 
 _FEATURES_VERSION = 2
+_FAILURES_VERSION = 2  # Raise it when more files can be read.
+_PLAYED = {"track": "played"}  # Features without this mark are of their file's first track.
 _PATH = "\0"  # Stands for the file in a stored message, since its name may change.
 
 
@@ -127,13 +129,19 @@ class VideoCache:
         self._unsaved: dict[str, VideoFeatures] = {}
         self._warned = False
 
-    def extent(self, digest: str) -> Extent | None:
-        """None if the features are missing or damaged."""
+    def extent(self, digest: str, unmarked: bool = False) -> Extent | None:
+        """None if the features are missing or damaged.
+
+        Args:
+            unmarked: Also take those that do not say that they are of the track which a player shows.
+        """
         if made := self._unsaved.get(digest):
             return Extent(len(made.features), made.duration)
         try:
             with safe_open(self._path(digest), "np") as file:
-                return Extent(file.get_slice("features").get_shape()[0], float(file.metadata()["duration"]))
+                metadata = file.metadata()
+                extent = Extent(file.get_slice("features").get_shape()[0], float(metadata["duration"]))
+                return extent if unmarked or _PLAYED.items() <= metadata.items() else None
         except (OSError, SafetensorError):
             return None
 
@@ -149,8 +157,12 @@ class VideoCache:
 
     def write(self, digest: str, made: VideoFeatures) -> None:
         made = VideoFeatures(np.ascontiguousarray(made.features, np.float16), made.duration)
-        if not self.save(self._path(digest), save({"features": made.features}, {"duration": str(made.duration)})):
+        if not self._save_features(digest, made):
             self._unsaved[digest] = made
+
+    def mark(self, digest: str, extent: Extent) -> None:
+        """Note that unmarked features are of the right track."""
+        self._save_features(digest, VideoFeatures(load_file(self._path(digest))["features"], extent.duration))
 
     def failure(self, video: VideoFile) -> str | None:
         """Why this content could not be decoded, if that has been tried."""
@@ -187,8 +199,13 @@ class VideoCache:
             return False
         return True
 
+    def _save_features(self, digest: str, made: VideoFeatures) -> bool:
+        metadata = {"duration": str(made.duration)} | _PLAYED
+        return self.save(self._path(digest), save({"features": made.features}, metadata))
+
     def _path(self, digest: str) -> Path:
         return self.folder / f"{digest[:2]}/{digest}.safetensors"
 
     def _failure_path(self, video: VideoFile) -> Path:
-        return self._path(video.digest).with_suffix(f".failed-{av.__version__}")  # Another FFmpeg gets its own try.
+        # Another FFmpeg gets its own try.
+        return self._path(video.digest).with_suffix(f".failed-{_FAILURES_VERSION}-{av.__version__}")

@@ -1,15 +1,31 @@
 """A frame's colours as BT.709 RGB, which is what the encoders were trained on and what any screen shows."""
 
 from functools import cache
+from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorTrc, Interpolation
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, Interpolation
+
+from vmr_zoo.errors import InputError
 
 # swscale's quickest conversion darkens by a level or two, which an encoder does not mind and a copy would show.
 ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
-_UNTAGGED = 2  # AVCOL_SPC_UNSPECIFIED
+# ITU-T H.273's numbers for matrices. A frame with any other counts as untagged.
+_IN_SWSCALE = (0, 1, 4, 5, 6, 7, 9)
+_CONSTANT_LUMINANCE = 10
+_UNREAD = {
+    8: "YCgCo",
+    11: "SMPTE ST 2085",
+    13: "chromaticity-derived constant luminance",
+    14: "ICtCp",
+    15: "IPT-C2",
+    16: "YCgCo-Re",
+    17: "YCgCo-Ro",
+}
+
 _WHITE = 203.0  # cd/m² of a white sheet in an HDR picture (ITU-R BT.2408).
 _GAMMA = 2.4  # Of an SDR screen (ITU-R BT.1886).
 _KNEE = 0.6  # Light up to this fraction of white is left as it is.
@@ -20,31 +36,50 @@ _WIDE = {ColorPrimaries.BT2020.value: _BT2020, ColorPrimaries.SMPTE432.value: ((
 _PQ, _HLG = ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67
 
 
+def check_colours(path: Path, stream: av.VideoStream) -> None:
+    if name := _UNREAD.get(stream.codec_context.colorspace):
+        raise InputError(f"{path} is in the colour space {name}, which cannot be read. Convert it to BT.709.")
+
+
+def matrix_of(frame: av.VideoFrame) -> Colorspace | None:
+    """What swscale is to take for the frame's matrix, or None if its tag will do."""
+    if frame.colorspace in _IN_SWSCALE:
+        return None
+    if frame.color_primaries == ColorPrimaries.BT2020 or frame.colorspace == _CONSTANT_LUMINANCE:
+        return Colorspace.BT2020
+    # Players go by the size, where swscale would always take BT.601.
+    is_hd = min(frame.width, frame.height) >= 720 or max(frame.width, frame.height) >= 1280
+    return Colorspace.ITU709 if is_hd else Colorspace.ITU601
+
+
 def needs_mapping(frame: av.VideoFrame) -> bool:
     """Whether it is HDR, or has a wide gamut."""
-    return frame.color_trc in (_PQ, _HLG) or frame.color_primaries in _WIDE
+    return frame.color_trc in (_PQ, _HLG) or frame.color_primaries in _WIDE or frame.colorspace == _CONSTANT_LUMINANCE
 
 
 def rgb(frame: av.VideoFrame, size: tuple[int, int] | None = None, *, quick: bool = False) -> np.ndarray:
     """(height, width, 3) uint8, resized first if `size` gives a width and a height."""
     width, height = size or (frame.width, frame.height)
-    mapped, matrix = needs_mapping(frame), None
-    if frame.colorspace == _UNTAGGED:  # Players go by the size, where swscale would always take BT.601.
-        is_hd = min(frame.width, frame.height) >= 720 or max(frame.width, frame.height) >= 1280
-        matrix = "BT2020" if frame.color_primaries == ColorPrimaries.BT2020 else "ITU709" if is_hd else None
-    signal = frame.to_ndarray(
-        width=width,
-        height=height,
-        format="rgb48le" if mapped else "rgb24",
-        src_colorspace=matrix,
-        interpolation=None if quick and not mapped else ACCURATE,
-        threads=1,
-    )
-    if not mapped:
-        return signal
+    options: dict[str, Any] = {"width": width, "height": height, "src_colorspace": matrix_of(frame), "threads": 1}
+    if not needs_mapping(frame):
+        return frame.to_ndarray(format="rgb24", interpolation=None if quick else ACCURATE, **options)
+    if is_constant := frame.colorspace == _CONSTANT_LUMINANCE:
+        options |= {"dst_colorspace": "BT2020", "dst_color_range": ColorRange.MPEG, "channel_last": True}
+    signal = frame.to_ndarray(format="yuv444p16le" if is_constant else "rgb48le", interpolation=ACCURATE, **options)
     # In strips, which stay in the CPU's cache.
     strips = np.array_split(signal, max(1, width * height // 2**15))
-    return np.concatenate([_to_sdr(x, frame.color_trc, frame.color_primaries) for x in strips])
+    signals = map(_from_constant_luminance, strips) if is_constant else strips
+    return np.concatenate([_to_sdr(x, frame.color_trc, frame.color_primaries) for x in signals])
+
+
+def _from_constant_luminance(codes: np.ndarray) -> np.ndarray:
+    """16-bit Yc'Cbc'Crc' to R'G'B', by ITU-R BT.2020, table 4. Green follows from the others in linear light."""
+    luma, cb, cr = np.moveaxis((codes / np.float32(256) - (16, 128, 128)) / (219, 224, 224), -1, 0)
+    red, blue = luma + cr * np.where(cr > 0, 0.9936, 1.7184), luma + cb * np.where(cb > 0, 1.5816, 1.9404)
+    y, r, b = (np.where(x < 0.081, x / 4.5, ((np.abs(x) + 0.099) / 1.099) ** (1 / 0.45)) for x in (luma, red, blue))
+    g = np.maximum((y - 0.2627 * r - 0.0593 * b) / 0.6780, 0)
+    green = np.where(g < 0.018, 4.5 * g, 1.099 * g**0.45 - 0.099)
+    return (np.stack([red, green, blue], -1).clip(0, 1) * (255 << 8)).round().astype(np.uint16)
 
 
 def _to_sdr(signal: np.ndarray, transfer: int, primaries: int) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from itertools import chain, repeat
 from pathlib import Path
@@ -15,8 +15,9 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from vmr_zoo.errors import InputError, require
-from vmr_zoo.video.colour import needs_mapping, rgb
-from vmr_zoo.video.reader import REMUX, FrameReader, packets, start_time
+from vmr_zoo.video.colour import check_colours, matrix_of, needs_mapping, rgb
+from vmr_zoo.video.reader import FrameReader, open_container, packets, start_time
+from vmr_zoo.video.tracks import picture_track, picture_tracks, sound_track
 
 DEFAULT_CLIP_SECONDS = 1.0
 
@@ -34,19 +35,37 @@ def check_clip_seconds(clip_seconds: float) -> None:
 
 @contextmanager
 def opened(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    """The file and its video stream. Whatever FFmpeg refuses within the block becomes one message."""
+    """The file and the picture that a player shows. Whatever FFmpeg refuses within the block becomes one message."""
     require(path.is_file(), f"There is no video at {path}.")
     require(path.stat().st_size > 0, f"{path} is empty. Copy or download it again.")
     try:
-        # With a full path and no other protocol, neither a name such as "a:b.mp4" nor a playlist is taken for a URL.
-        with av.open(str(path.resolve()), options={"protocol_whitelist": "file"}, metadata_errors="ignore") as file:
-            streams = [x for x in file.streams.video if not x.disposition & av.stream.Disposition.attached_pic]
-            require(bool(streams), f"{path} has no video stream. It may be sound alone.")
-            require(streams[0].codec_context is not None, f"{path} is damaged, or in a codec that FFmpeg lacks.")
-            streams[0].thread_type = "AUTO"
-            yield file, streams[0]
+        with open_container(path) as file:
+            stream = picture_track(path, file)
+            check_colours(path, stream)
+            stream.thread_type = "AUTO"
+            yield file, stream
     except av.FFmpegError as error:
         raise InputError(f"Cannot decode {path}: {error.strerror}. It may be truncated, damaged or no video.") from None
+
+
+@contextmanager
+def blamed_on(path: Path | str) -> Iterator[None]:
+    """Whatever goes wrong within the block becomes one message that names the video, so that others can go on."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # PyAV, NumPy and torch each have their own ways to refuse an odd frame.
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise InputError(
+            f"Cannot use {path}: {reason or 'no reason was given':.300} ({type(error).__name__})."
+        ) from error
+
+
+def shows_first_track(path: Path) -> bool:
+    """Whether features that do not say which track they are of, and so are of the first, are the right ones."""
+    with blamed_on(path), opened(path) as (file, stream):
+        return stream.index == picture_tracks(file)[0].index
 
 
 def fitted(frame: av.VideoFrame, longest: int | None, aspect: Fraction | None = None) -> tuple[int, int]:
@@ -114,7 +133,8 @@ class _Pictures:
         self._last: tuple[np.ndarray, np.ndarray] | None = None
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
-        small = self._shrinker.reformat(frame, _GRID, _GRID, "yuv444p", interpolation="AREA", threads=1)
+        matrix = matrix_of(frame)
+        small = self._shrinker.reformat(frame, _GRID, _GRID, "yuv444p", matrix, matrix, "AREA", threads=1)
         cells = small.to_ndarray().astype(np.int16)
         if self._last is None or np.abs(cells - self._last[0]).max() > _NOISE * np.ptp(cells[0]):
             size = fitted(frame, _MAPPED_SIDE if needs_mapping(frame) else None)
@@ -122,16 +142,20 @@ class _Pictures:
         return self._last[1]
 
 
-def frames_from(path: Path, time: float, sound: bool = False) -> Iterator[tuple[float, av.VideoFrame | av.AudioFrame]]:
+def frames_from(
+    path: Path, time: float, sound: bool = False
+) -> Generator[tuple[float, av.VideoFrame | av.AudioFrame], None, None]:
     """Frames with their times, from the one on screen at `time` or an earlier one."""
     # A format with no index, such as MPEG-TS, may land past that frame. So each try starts further back.
     for lead in (0, 2, 10, 60, math.inf):
         with opened(path) as (file, stream):
-            origin = start_time(file)
             if lead < time:
-                file.seek(int((origin + time - lead) * av.time_base))
-            frames = ((x.time - origin, x) for x in _decoded(path, file, [stream, *file.streams.audio[:sound]]))
-            head = []
+                try:
+                    file.seek(int((start_time(file) + time - lead) / (stream.time_base or 1)), stream=stream)
+                except av.FFmpegError:  # Some can only be read from their start.
+                    continue
+            tracks = [stream, track] if sound and (track := sound_track(file)) else [stream]
+            frames, head = _timed(file, tracks, is_at_start=lead >= time), []
             for start, frame in frames:
                 head.append((start, frame))
                 if isinstance(frame, av.VideoFrame):
@@ -142,12 +166,29 @@ def frames_from(path: Path, time: float, sound: bool = False) -> Iterator[tuple[
         require(lead < time, f"{path} has no frames. It may be truncated.")
 
 
-def _decoded(path: Path, file: InputContainer, streams: list[Any]) -> Iterator[Any]:
-    for packet in packets(file, streams):
-        with suppress(av.FFmpegError):  # It may be damaged, or a seek may have landed within it.
-            for frame in packet.decode() if packet is not None else ():
-                require(getattr(frame, "pts", None) is not None, f"{path} has no timestamps. {REMUX}")
-                yield frame
+def _timed(file: InputContainer, tracks: list[Any], is_at_start: bool) -> Iterator[tuple[float, Any]]:
+    """A frame with no timestamp follows the one before, as where a packet of WMA or AMR holds several.
+
+    After a seek, those before their track's first timestamp cannot be placed, and are left out.
+    """
+    origin, ends = start_time(file), {x.index: 0.0 for x in tracks if is_at_start}
+    for packet in (x for x in packets(file, tracks) if x is not None):
+        track: Any = packet.stream
+        try:
+            frames = track.decode(packet)
+        except av.FFmpegError:  # It may be damaged, or a seek may have landed within it.
+            continue
+        for frame in frames:
+            start = ends.get(track.index) if frame.pts is None else float(frame.pts * track.time_base) - origin
+            if start is not None:
+                ends[track.index] = start + _seconds(frame, track)
+                yield start, frame
+
+
+def _seconds(frame: av.VideoFrame | av.AudioFrame, track: Any) -> float:
+    if isinstance(frame, av.AudioFrame):
+        return frame.samples / frame.rate
+    return float((frame.duration or 0) * track.time_base or 1 / (track.guessed_rate or 25))
 
 
 def frame_at(path: Path, time: float, longest: int | None = None) -> np.ndarray:

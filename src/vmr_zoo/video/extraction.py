@@ -25,7 +25,7 @@ from vmr_zoo.files import atomic, make_folder
 from vmr_zoo.io.migrations import migrate_extracted_source
 from vmr_zoo.types import Annotation
 from vmr_zoo.video.cache import Digests, VideoCache
-from vmr_zoo.video.decoding import DEFAULT_CLIP_SECONDS, check_clip_seconds
+from vmr_zoo.video.decoding import DEFAULT_CLIP_SECONDS, check_clip_seconds, shows_first_track
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
 from vmr_zoo.video.folders import match
 from vmr_zoo.video.jobs import encode_missing, progress_bars, tracked
@@ -207,6 +207,12 @@ def _features(path: Path) -> np.ndarray:
     return np.asarray(_load_arrays(path)["features"], np.float32)
 
 
+def _is_of_played_track(path: Path) -> bool:
+    """Features that do not say so are of their file's first track."""
+    with np.load(path) as arrays:
+        return "track" in arrays.files
+
+
 def _encode_videos(
     paths: dict[str, Path], known: Mapping[str, Video], out: Path, encoder: Encoder, clip_seconds: float
 ) -> tuple[dict[str, Video], dict[str, str]]:
@@ -215,7 +221,8 @@ def _encode_videos(
     for vid in paths.keys() & known.keys():
         with suppress(InputError):  # A file that cannot be read is reported below.
             file = digests.identify(paths[vid])
-            if migrate_extracted_source(known[vid].digest, file.state.size, file.digest) == file.digest:
+            is_same = migrate_extracted_source(known[vid].digest, file.state.size, file.digest) == file.digest
+            if is_same and (_is_of_played_track(out / "video" / f"{vid}.npz") or shows_first_track(file.path)):
                 read[vid] = known[vid]._replace(digest=file.digest)
 
     missing = {path: vid for vid, path in paths.items() if vid not in read}
@@ -223,7 +230,7 @@ def _encode_videos(
     outcome = encode_missing([*missing], encoder, cache)
     for path, digest, _ in outcome.videos:
         target, duration = out / "video" / f"{missing[path]}.npz", outcome.extents[digest].duration
-        _save_arrays(target, digest, features=cache.read(digest), duration=duration)
+        _save_arrays(target, digest, features=cache.read(digest), duration=duration, track="played")
         read[missing[path]] = Video(digest, duration, partial(_features, target))
     return read, dict(zip([x for x in missing.values() if x not in read], outcome.failures, strict=True))
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.video.cache import Digests, Extent, VideoCache, VideoFeatures, VideoFile
-from vmr_zoo.video.decoding import Clips
+from vmr_zoo.video.decoding import Clips, blamed_on, shows_first_track
 from vmr_zoo.video.encoder import Encoder
 
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
     extents: dict[str, Extent] = field(default_factory=dict)  # By digest.
     encoded: int = 0  # By this process.
+    left_out: Counter[str] = field(default_factory=Counter)  # The folders' other files, by suffix.
 
 
 def encode_missing(paths: Sequence[Path], encoder: Encoder, cache: VideoCache) -> Outcome:
@@ -80,6 +82,14 @@ class _Job:
             self.settled[video.path] = failure
         return video.path in self.settled
 
+    def _settle_unmarked(self, video: VideoFile) -> bool:
+        """Features of a file's first track nearly always are the right ones, and its header tells."""
+        if not ((extent := self.cache.extent(video.digest, unmarked=True)) and shows_first_track(video.path)):
+            return False
+        self.cache.mark(video.digest, extent)
+        self.outcome.extents[video.digest], self.settled[video.path] = extent, video
+        return True
+
     def _attempt(self, path: Path, progress: "_Progress", wait: bool) -> bool:
         """False if another process has the video in hand."""
         try:
@@ -87,9 +97,10 @@ class _Job:
             with self.cache.claim(video.digest, wait) as is_ours:
                 if not is_ours:
                     return False
-                if not self._settle(video):
-                    self._encode(video, progress)
-                    self._settle(video)
+                with blamed_on(path):
+                    if not (self._settle(video) or self._settle_unmarked(video)):
+                        self._encode(video, progress)
+                        self._settle(video)
         except InputError as error:
             self.settled[path] = str(error)
         progress.finish(path, has_begun=self.outcome.encoded > 0)

@@ -28,6 +28,11 @@ class Shown(NamedTuple):
     frame: av.VideoFrame
 
 
+def open_container(path: Path) -> InputContainer:
+    # With a full path and no other protocol, neither a name such as "a:b.mp4" nor a playlist is taken for a URL.
+    return av.open(str(path.resolve()), options={"protocol_whitelist": "file"}, metadata_errors="ignore")
+
+
 def start_time(file: InputContainer) -> float:
     return (file.start_time or 0) / av.time_base
 
