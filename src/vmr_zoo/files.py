@@ -17,7 +17,11 @@ import yaml
 from vmr_zoo import limits
 from vmr_zoo.errors import InputError, require
 
-VIDEO_SUFFIXES = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .ts .vob .webm .wmv"
+# Not .lrv and .lrf, which are action cameras' small copies, nor .360 and .264, in which a clip's times may end.
+VIDEO_SUFFIXES = (
+    ".3g2 .3gp .3gp2 .3gpp .asf .avi .divx .dv .dvr-ms .f4v .flv .insv .m2p .m2t .m2ts .m2v .m4v .mkv .mod .mov .mp4 "
+    ".mpe .mpeg .mpg .mts .mxf .ogm .ogv .qt .rm .rmvb .tod .ts .vob .vro .webm .wmv .wtv"
+)
 
 
 @contextmanager

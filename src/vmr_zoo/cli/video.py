@@ -110,12 +110,14 @@ def _search(options: Namespace) -> None:
         results.print_matches(matches)
     if options.csv:
         results.save_csv(matches, options.csv)
+    failed = 0
     if options.vtt:
-        results.save_webvtt(matches, make_folder(options.vtt))
+        failed += results.save_webvtt(matches, make_folder(options.vtt))
     if options.plot:
-        results.save_pictures(matches, make_folder(options.plot), searcher.clip_seconds)
+        failed += results.save_pictures(matches, make_folder(options.plot), searcher.clip_seconds)
     if options.cut:
-        results.save_cuts(hits, make_folder(options.cut))
+        failed += results.save_cuts(hits, make_folder(options.cut))
+    require(not failed, f"{failed} of the files could not be written, for the reasons above.")
 
 
 def _index(options: Namespace) -> None:

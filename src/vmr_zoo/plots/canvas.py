@@ -43,6 +43,7 @@ def time_axes(annotation: Annotation, height: float, ax: "Axes | None", shade: b
 def set_title(axes: "Axes", text: str) -> None:
     """Wrapped to the width of the axes."""
     characters = max(round(11 * axes.bbox.width / axes.figure.dpi), 20)
+    text = text.encode(errors="replace").decode()  # A file's name may hold bytes that are not UTF-8.
     axes.set_title(fill(text, characters), loc="left", parse_math=False)
 
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from vmr_zoo.files import printable
 from vmr_zoo.video.cache import VideoCache, VideoFile
 from vmr_zoo.video.jobs import Outcome
 from vmr_zoo.video.search.index import Index
@@ -12,6 +13,7 @@ from vmr_zoo.video.search.scores import Query
 
 _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
+_KINDS = 8  # Suffixes that a summary names.
 
 
 class Library:
@@ -29,7 +31,7 @@ class Library:
 
     def __init__(self, outcome: Outcome, cache: VideoCache, home: Path, earlier: "Library | None" = None) -> None:
         self.cache, self.extents = cache, outcome.extents
-        self.encoded, self.failures = outcome.encoded, outcome.failures
+        self.encoded, self.failures, self.left_out = outcome.encoded, outcome.failures, outcome.left_out
         self.files: dict[str, list[VideoFile]] = defaultdict(list)
         for video in outcome.videos:
             self.files[video.digest].append(video)
@@ -47,6 +49,10 @@ class Library:
     def summary(self) -> str:
         length = f"{self.seconds / 3600:,.1f} h" if self.seconds >= 3600 else f"{self.seconds / 60:.1f} min"
         work = f"Encoded now: {self.encoded:,}. Passed over: {len(self.failures):,}."
+        if self.left_out:
+            kinds = [f"{count:,} {printable(suffix) or 'with none'}" for suffix, count in self.left_out.most_common()]
+            listed = ", ".join(kinds if len(kinds) <= _KINDS else [*kinds[:_KINDS], "and others"])
+            work += f" Files left out by their suffix: {self.left_out.total():,} ({listed})."
         return f"Videos in the index: {len(self):,} ({length}). {work}"
 
     def shortlist(self, query: Query, least: int) -> Iterator[str]:
@@ -63,4 +69,7 @@ class Library:
 
 
 def common_folder(paths: list[Path]) -> Path:
-    return Path(os.path.commonpath([x.resolve() for x in paths]))
+    """Paths on several of Windows' drives have none, and then those on the first drive stand for all."""
+    resolved = [x.resolve() for x in paths]
+    drive = min(x.drive for x in resolved)
+    return Path(os.path.commonpath([x for x in resolved if x.drive == drive]))

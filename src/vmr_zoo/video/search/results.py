@@ -5,15 +5,17 @@ import html
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from io import StringIO
 from itertools import count, groupby
 from pathlib import Path
 
-from vmr_zoo.errors import require
+from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import atomic, inert, make_folder
 from vmr_zoo.video import Hit
 from vmr_zoo.video.cutting import cut
+from vmr_zoo.video.decoding import blamed_on
 from vmr_zoo.video.search.ranking import Match
 
 log = logging.getLogger(__name__)
@@ -56,37 +58,61 @@ def save_csv(matches: Sequence[Match], path: Path) -> None:
     log.info(f"Wrote the moments to {path}")
 
 
-def save_webvtt(matches: Sequence[Match], folder: Path) -> None:
-    """One file for each video, under its name, which is where a player looks."""
+def save_webvtt(matches: Sequence[Match], folder: Path) -> int:
+    """One file for each video, under its name, which is where a player looks. It gives the number that failed."""
+    failures: list[str] = []
     for video in dict.fromkeys(x.hit.video for x in matches):
-        path = _free_name(folder, Path(video).stem, ".vtt")
-        with atomic(path) as draft:
-            draft.write_bytes(as_webvtt([x for x in matches if x.hit.video == video]).encode())
-        log.info(f"Wrote the moments of {video} to {path}")
+        with _going_on(video, failures):
+            path = _free_name(folder, Path(video).stem, ".vtt")
+            with atomic(path) as draft:
+                draft.write_bytes(as_webvtt([x for x in matches if x.hit.video == video]).encode())
+            log.info(f"Wrote the moments of {video} to {path}")
+    return len(failures)
 
 
-def save_pictures(matches: Sequence[Match], folder: Path, clip_seconds: float) -> None:
-    """One for each query and video, named after both. A moment has the rank that is printed for it."""
+def save_pictures(matches: Sequence[Match], folder: Path, clip_seconds: float) -> int:
+    """One for each query and video, named after both. It gives the number that failed.
+
+    A moment has the rank that is printed for it.
+    """
     from vmr_zoo.video.pictures import plot_hits
 
     groups = defaultdict(list)
     for query, ranked in groupby(matches, key=lambda x: x.hit.query):
         for rank, match in enumerate(ranked, start=1):
             groups[query, match.hit.video].append((rank, match.hit, match.curve))
+    failures: list[str] = []
     for (query, video), group in groups.items():
         ranks, hits, (scores, *_) = zip(*group, strict=True)
-        path = _free_name(folder, f"{_slug(query)}_{Path(video).stem:.45}", ".png")
         curve = [((clip + 0.5) * clip_seconds, score) for clip, score in enumerate(scores.tolist())]
-        with atomic(path) as draft:
-            plot_hits(hits, ranks=ranks, curve=curve).savefig(draft)
-        log.info(f'Wrote the picture of "{query}" to {path}')
+        with _going_on(video, failures):
+            path = _free_name(folder, f"{_slug(query)}_{Path(video).stem:.45}", ".png")
+            with atomic(path) as draft:
+                plot_hits(hits, ranks=ranks, curve=curve).savefig(draft)
+            log.info(f'Wrote the picture of "{query}" to {path}')
+    return len(failures)
 
 
-def save_cuts(hits: Sequence[Hit], folder: Path) -> None:
+def save_cuts(hits: Sequence[Hit], folder: Path) -> int:
+    """It gives the number that failed."""
+    failures: list[str] = []
     for hit in hits:
-        path = _free_name(folder, cut_name(hit), ".mp4")
-        cut(hit, path)
-        log.info(f'Wrote a moment of "{hit.query}" to {path}')
+        with _going_on(hit.video, failures):
+            path = _free_name(folder, cut_name(hit), ".mp4")
+            cut(hit, path)
+            log.info(f'Wrote a moment of "{hit.query}" to {path}')
+    return len(failures)
+
+
+@contextmanager
+def _going_on(video: str, failures: list[str]) -> Iterator[None]:
+    """Report a failure within the block, and add the video to `failures`."""
+    try:
+        with blamed_on(video):
+            yield
+    except InputError as error:
+        log.warning(f"Passed over: {error}")
+        failures.append(video)
 
 
 def cut_name(hit: Hit) -> str:

@@ -12,7 +12,7 @@ from vmr_zoo.video import Hit
 from vmr_zoo.video.cache import VideoCache
 from vmr_zoo.video.decoding import DEFAULT_CLIP_SECONDS, check_clip_seconds
 from vmr_zoo.video.encoder import DEFAULT_ENCODER, Encoder
-from vmr_zoo.video.folders import video_files
+from vmr_zoo.video.folders import list_videos
 from vmr_zoo.video.jobs import encode_missing
 from vmr_zoo.video.search.library import Library, common_folder
 from vmr_zoo.video.search.ranking import Match, SearchOptions, rank
@@ -80,9 +80,10 @@ class Searcher:
         given = [videos] if isinstance(videos, str | PathLike) else [*videos]
         require(bool(given) and all(isinstance(x, str | PathLike) for x in given), "Give video files, or folders.")
         roots = [Path(x).expanduser() for x in given]
-        paths = [*dict.fromkeys(path for root in roots for path in video_files(root))]
-        outcome = encode_missing(paths, self.encoder, self._cache)
-        if len(paths) == 1 and outcome.failures:
+        listing = list_videos(roots)
+        outcome = encode_missing(listing.videos, self.encoder, self._cache)
+        outcome.failures, outcome.left_out = listing.unreadable + outcome.failures, listing.left_out
+        if len(outcome.failures) == 1 and not outcome.videos:
             raise InputError(outcome.failures[0])
         for failure in outcome.failures:
             log.warning(f"Passed over: {failure}")
