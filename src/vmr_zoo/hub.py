@@ -4,12 +4,16 @@ import re
 from os import PathLike
 from pathlib import Path
 
+# The encoders that the zoo itself asks for. They are no mistyped paths, even beside a folder named as their owner.
+_OWN_IDS = ("google/siglip2-base-patch16-224", "openai/clip-vit-base-patch32")
+
 
 def is_hub_id(name: str | PathLike[str]) -> bool:
     """`owner/name` or `owner/name@revision`, unless that could be a mistyped path, which must not reach the network."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?", name):
         return False
-    return not Path(name.partition("/")[0]).exists() and Path(name).suffix != ".ckpt"
+    local = Path(name if split_revision(name)[0] in _OWN_IDS else name.partition("/")[0])
+    return not local.exists() and Path(name).suffix != ".ckpt"
 
 
 def split_revision(hub_id: str) -> tuple[str, str | None]:

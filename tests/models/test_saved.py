@@ -89,6 +89,15 @@ def test_the_config_is_readable_and_damage_is_named(folder):
         load(folder)
 
 
+def test_the_hubs_reason_for_a_refusal_is_told(monkeypatch):
+    def download(*_, **__):
+        raise OSError("403 Client Error. (Request ID: Root=1-2)\n\nCannot access gated repo.\nAsk for access.")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    with pytest.raises(InputError, match=r"Hub: 403 Client Error\. Cannot access gated repo\. Ask for access\.$"):
+        load("owner/gated")
+
+
 def test_only_a_hub_id_is_downloaded(folder, tmp_path, monkeypatch):
     asked = []
     monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda name, **_: asked.append(name) or folder)

@@ -11,7 +11,10 @@ import pytest
 import torch
 
 from vmr_zoo import QDDETR, InputError
+from vmr_zoo.data.streams import CLIP_ENCODER
+from vmr_zoo.hub import is_hub_id
 from vmr_zoo.video import Encoder, Searcher
+from vmr_zoo.video.encoder import DEFAULT_ENCODER
 
 
 @pytest.fixture(scope="module")
@@ -71,3 +74,12 @@ def test_another_repository_is_no_copy_of_a_converted_models_encoder(hub):
     model.preprocessing = replace(model.preprocessing, token_features=True, encoder="openai/clip-vit-base-patch32")
     with pytest.raises(InputError, match="needs the features of openai/clip-vit-base-patch32, not owner/clip"):
         Searcher(model, "owner/clip")
+
+
+@pytest.mark.parametrize("name", [DEFAULT_ENCODER, CLIP_ENCODER])
+def test_a_folder_named_as_its_owner_does_not_hide_the_zoos_encoder(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).parent.mkdir()
+    assert is_hub_id(name) and not is_hub_id(f"{name}-typo")
+    (tmp_path / name).mkdir()
+    assert not is_hub_id(name)

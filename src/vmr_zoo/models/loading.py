@@ -1,6 +1,7 @@
 """Opening a checkpoint or a saved model of any class."""
 
 import logging
+import re
 from collections.abc import Collection, Iterator, Sequence
 from os import PathLike
 from pathlib import Path
@@ -85,7 +86,8 @@ def _download(hub_id: str, revision: str | None) -> Path:
     try:
         return Path(snapshot_download(repository, revision=revision or own_revision, allow_patterns=list(SAVED_FILES)))
     except Exception as error:  # Its errors, and those of its HTTP client, share no other base.
-        reason = str(error).strip().partition("\n")[0]
+        # The first line holds only the status. The reason, such as a gated repository, comes later.
+        reason = " ".join(re.sub(r"\(Request ID: .*?\)", "", str(error)).split())[:600]
         raise InputError(f"{hub_id} is not a path here, and did not download from the Hub: {reason}") from None
 
 
