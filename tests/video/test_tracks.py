@@ -157,6 +157,17 @@ def test_a_cut_has_the_sound_that_a_player_plays(first, tmp_path, caplog):
     assert pitch(heard(without_decoder(path), 0, 2)) == pytest.approx(900, abs=3) and not caplog.text
 
 
+def test_sound_whose_packets_all_fail_gives_way(tmp_path):
+    def scrambled(file):
+        for packet in sound("ac3", disposition=DEFAULT)(file):
+            if packet is not None:
+                packet.update(bytes(packet.size))
+            yield packet
+
+    path = made(tmp_path / "a.mkv", picture(), scrambled, sound(pitch=900, disposition=NONE))
+    assert pitch(heard(path, 0, 2)) == pytest.approx(900, abs=3)
+
+
 def test_a_cut_warns_of_sound_that_cannot_be_decoded(tmp_path, caplog):
     path = without_decoder(made(tmp_path / "a.mkv", picture(), sound("ac3")))
     cut(Hit(str(path), "", 0, 2, 0), tmp_path / "cut.mp4")

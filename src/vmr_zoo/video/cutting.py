@@ -46,7 +46,7 @@ def cut(hit: Hit, path: str | PathLike[str], *, preview: bool = False, check: Ca
     require(not path.exists(), f"{path} exists already.")
     require(hit.end - hit.start >= _SHORTEST, f"The moment from {hit.start:g} to {hit.end:g} s is too short to cut.")
     with opened(source) as (file, video):
-        rate, aspect, audible = video.guessed_rate, video.sample_aspect_ratio, sound_track(file) is not None
+        rate, aspect, audible = video.guessed_rate, video.sample_aspect_ratio, sound_track(source, file) is not None
         if file.streams.audio and not audible:
             log.warning(f"The sound of {source} is in a codec that FFmpeg lacks, or is damaged, so the cut is silent.")
     check = check or (lambda: None)

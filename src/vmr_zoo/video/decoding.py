@@ -154,7 +154,7 @@ def frames_from(
                     file.seek(int((start_time(file) + time - lead) / (stream.time_base or 1)), stream=stream)
                 except av.FFmpegError:  # Some can only be read from their start.
                     continue
-            tracks = [stream, track] if sound and (track := sound_track(file)) else [stream]
+            tracks = [stream, track] if sound and (track := sound_track(path, file)) else [stream]
             frames, head = _timed(file, tracks, is_at_start=lead >= time), []
             for start, frame in frames:
                 head.append((start, frame))

@@ -12,7 +12,7 @@ from vmr_zoo.errors import require
 from vmr_zoo.video.reader import open_container, packets
 
 _MOVING = 5  # Frames from which a track counts as a film, as in FFmpeg's av_find_best_stream.
-_PROBED = 100  # Packets.
+_PROBED, _HOPELESS = 100, 10  # Packets: that are read, and that fail. A recording may start within one.
 _ASIDE = Disposition.comment | Disposition.hearing_impaired | Disposition.visual_impaired | Disposition.timed_thumbnails
 
 
@@ -31,14 +31,28 @@ def picture_track(path: Path, file: InputContainer) -> av.VideoStream:
     return track
 
 
-def sound_track(file: InputContainer) -> av.AudioStream | None:
+def sound_track(path: Path, file: InputContainer) -> av.AudioStream | None:
     """None if there is none that can be decoded. A broadcast may list a track that it never sends, with no rate."""
     tracks = [x for x in file.streams.audio if x.codec_context and x.sample_rate]
-    return max(tracks, key=_standing, default=None)
+    return next((x for x in sorted(tracks, key=_standing, reverse=True) if _decodes(path, x.index)), None)
 
 
 def _standing(track: Stream) -> tuple[bool, bool]:
     return not track.disposition & _ASIDE, bool(track.disposition & Disposition.default)
+
+
+def _decodes(path: Path, index: int) -> bool:
+    """False if the track's first packets all fail, as encrypted ones do. One that starts late passes."""
+    failures = 0
+    with open_container(path) as file:
+        for packet in islice(packets(file, list(file.streams)), _PROBED):
+            if packet is not None and packet.size and packet.stream.index == index:
+                try:
+                    if packet.decode():
+                        return True
+                except av.FFmpegError:
+                    failures += 1
+    return failures < _HOPELESS
 
 
 def _first_frames(path: Path) -> Counter[int]:
