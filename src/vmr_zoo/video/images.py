@@ -20,6 +20,7 @@ _IMAGE_SIDE = 1024  # More than an encoder reads.
 _LEAST_SIDE = 256
 _MOST_PIXELS = 52_000_000  # That are held at once: a photo of 50 megapixels.
 _MOST_JPEG_PIXELS = 256_000_000  # It is shrunk as it is decoded. Phones take up to 200 megapixels.
+_MOST_AVIF_PIXELS = 44_000_000  # Pillow's decoder takes no more, and does not say why.
 _THINNEST = 100  # CLIP enlarges the short side to its own size, and the long one with it.
 _STRIP_PIXELS = 2**20
 _OPENING = Lock()  # Pillow's limit is one setting for all threads.
@@ -78,7 +79,7 @@ def _opened(file: BinaryIO) -> Image.Image:
     is_streamed = image.format in ("JPEG", "MPO") and not image.info.get("progressive")
     _check_size(image.size, _MOST_JPEG_PIXELS if is_streamed else _MOST_PIXELS)
     image.draft(None, (_IMAGE_SIDE, _IMAGE_SIDE))
-    _check_size(image.size, _MOST_PIXELS)
+    _check_size(image.size, _MOST_AVIF_PIXELS if image.format == "AVIF" else _MOST_PIXELS)
     return image
 
 
