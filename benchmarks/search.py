@@ -7,11 +7,14 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from statistics import median
+from secrets import token_hex
+from statistics import mean, median
 from tempfile import TemporaryDirectory
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 from urllib.request import ProxyHandler, build_opener
 
 import h5py
@@ -26,14 +29,15 @@ from vmr_zoo.video import Searcher
 from vmr_zoo.video.cache import Digests, VideoCache, VideoFeatures
 from vmr_zoo.video.encoder import DEFAULT_ENCODER
 from vmr_zoo.video.jobs import Outcome
-from vmr_zoo.video.search import library as libraries
+from vmr_zoo.video.search.bank import NONSENSE, ORDINARY, SPOKEN
 from vmr_zoo.video.search.library import Library
 from vmr_zoo.video.search.moments import MomentFinder
 from vmr_zoo.video.search.ranking import SearchOptions, rank
-from vmr_zoo.video.search.scores import NONSENSE, ORDINARY, Scale
+from vmr_zoo.video.search.scores import Scale
 
 HITS = 10
 SCENE_CLIPS = 10
+SENTENCES = [*ORDINARY, *SPOKEN]
 
 
 def in_scratch(part: Callable[[Namespace, Path], None], options: Namespace) -> None:
@@ -61,43 +65,73 @@ def synthetic(count: int, clips: int, width: int) -> Iterator[np.ndarray]:
 
 
 def speed(options: Namespace, folder: Path) -> None:
-    """Queries over HTTP to `vmr-zoo serve`, with its real encoder, beside a scan of all features with no index."""
+    """Queries over HTTP to `vmr-zoo serve`, with its real encoder, and their hits beside those of an exact scan."""
     searcher = Searcher(encoder=options.encoder)
-    (query,) = searcher.queries(ORDINARY[:1])
+    queries = searcher.queries(SENTENCES)
     cache, outcome = VideoCache(searcher.encoder.fingerprint, 1), Outcome()
     count = round(options.hours * 3600 / options.seconds)
-    for number, features in enumerate(synthetic(count, options.seconds, len(query.vector))):
+    for number, features in enumerate(synthetic(count, options.seconds, len(queries[0].vector))):
         add_video(cache, folder, number, features, outcome)
 
-    command = [sys.executable, "-m", "vmr_zoo", "serve", folder, "--port=0", f"--encoder={options.encoder}"]
-    for start in ("building the index", "with the index built"):
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                address, process = server.stdout.readline().strip(), psutil.Process(server.pid)
-                print(f"Start, {start}: {sum(process.cpu_times()[:2]):.0f} CPU s")
-                walls, cpus = zip(*(ask(address, x, process) for x in ORDINARY), strict=True)
-                print(
-                    f"Query: median {median(walls):.2f} s, slowest {max(walls):.2f} s, median {median(cpus):.2f} CPU s"
-                )
-            finally:
-                server.terminate()
-            print(f"Peak memory: {os.wait4(server.pid, 0)[2].ru_maxrss * 1024 / 1e9:.2f} GB")  # Linux counts KiB.
+    with Server(folder, options.encoder) as server:
+        print(f"Start, building the index: {server.cpu_seconds():.0f} CPU s")
+    with ExitStack() as stack:
+        servers = {"This version": stack.enter_context(Server(folder, options.encoder))}
+        print(f"Start, with the index built: {servers['This version'].cpu_seconds():.0f} CPU s")
+        if options.baseline:
+            servers["Baseline"] = stack.enter_context(Server(folder, options.encoder, options.baseline))
+        answers = zip(*([server.ask(x) for server in servers.values()] for x in SENTENCES), strict=True)  # In turns.
+        walls, found = {}, []
+        for (name, server), its_answers in zip(servers.items(), answers, strict=True):
+            times, hits = zip(*its_answers, strict=True)
+            walls[name], found = median(times), found or hits
+            memory = server.process.memory_info().rss / 1e9
+            print(f"{name}: median {1000 * median(times):.0f} ms, slowest {1000 * max(times):.0f} ms, {memory:.1f} GB")
+    if options.baseline:
+        print(f"This version is {walls['Baseline'] / walls['This version']:.1f} times as fast")
 
-    library, began = Library(outcome, cache, folder.resolve()), time.process_time()
+    library = Library(outcome, cache, folder.resolve())
     library.index = None
-    rank(library, query, SearchOptions(HITS))
-    scan = time.process_time() - began
-    print(f"Exact scan: {scan:.1f} CPU s, {scan / median(cpus):.0f} times a query's")
+    exact = ({(Path(x.hit.video).name, *x.hit[2:4]) for x in rank(library, q, SearchOptions(HITS))} for q in queries)
+    shared = [len(ours & theirs) / HITS for ours, theirs in zip(found, exact, strict=True)]
+    print(f"{len(shared)} queries: {mean(shared):.1%} of the hits are an exact scan's")
 
 
-def ask(address: str, sentence: str, server: psutil.Process) -> tuple[float, float]:
-    """The wall time, and the server's CPU time."""
-    began, used = time.perf_counter(), sum(server.cpu_times()[:2])
-    with build_opener(ProxyHandler({})).open(
-        f"{address}api/search?{urlencode({'q': sentence, 'top_k': HITS})}"
-    ) as reply:
-        assert len(json.load(reply)["hits"]) == HITS
-    return time.perf_counter() - began, sum(server.cpu_times()[:2]) - used
+class Server(subprocess.Popen):
+    """`vmr-zoo serve`, from this installation or from another version's `src` folder."""
+
+    def __init__(self, folder: Path, encoder: str, source: Path | None = None) -> None:
+        command = [sys.executable, "-m", "vmr_zoo", "serve", folder, "--port=0", f"--encoder={encoder}"]
+        variables = {"VMR_ZOO_TOKEN": token_hex()} | ({"PYTHONPATH": str(source)} if source else {})
+        super().__init__(command, stdout=subprocess.PIPE, text=True, env=os.environ | variables)
+        self.address, self.process = urlsplit(self.stdout.readline().strip()), psutil.Process(self.pid)
+
+    def __exit__(self, *details: object) -> None:
+        self.terminate()
+        super().__exit__(*details)
+
+    def cpu_seconds(self) -> float:
+        return sum(self.process.cpu_times()[:2])
+
+    def ask(self, sentence: str) -> tuple[float, set[tuple[str, float, float]]]:
+        """The wall time until the whole answer is there, and its hits."""
+        time.sleep(0.2)  # The other server's threads spin for a while after its query.
+        query = urlencode({"q": sentence, "top_k": HITS} | dict(parse_qsl(self.address.query)))
+        opener, began = build_opener(ProxyHandler({})), time.perf_counter()
+        with opener.open(self.address._replace(path="/api/search", query=query).geturl()) as reply:
+            answer, wall = reply.read(), time.perf_counter() - began
+        return wall, {(Path(x["video"]).name, x["start"], x["end"]) for x in json.loads(answer)["hits"]}
+
+
+def remixed(videos: Sequence[np.ndarray], hours: float) -> Iterator[np.ndarray]:
+    """The real videos, and then simulated ones: one's changes over time, around a blend of three others' means."""
+    rng, means = np.random.default_rng(0), np.stack([x.mean(0) for x in videos])
+    centre, left = means.mean(0), 3600 * hours - sum(map(len, videos))
+    yield from videos
+    while left > 0:
+        moving, *others = rng.choice(len(videos), 4, replace=False)
+        left -= len(videos[moving])
+        yield videos[moving] - means[moving] + centre + (means[others] - centre).sum(0) / 3**0.5
 
 
 def recall(options: Namespace, folder: Path) -> None:
@@ -110,25 +144,23 @@ def recall(options: Namespace, folder: Path) -> None:
             **tokenizer([*sentences], padding=True, return_tensors="pt")
         ).pooler_output.numpy()
 
-    scale = Scale.fit(encode(NONSENSE), encode(ORDINARY))
+    scale = Scale.fit(encode(NONSENSE), encode(ORDINARY), encode([*SPOKEN]), encode([*SPOKEN.values()]))
     with h5py.File(options.data / "video.hdf5") as file:
-        videos = [x[:] for x in file.values()]
+        videos = remixed([x[:].astype(np.float32) for x in file.values()], options.hours)
     cache, outcome = VideoCache("real", 1), Outcome()
-    for number, first in enumerate(range(0, len(videos), options.join)):
-        add_video(cache, folder, number, np.concatenate(videos[first : first + options.join]), outcome)
-    libraries._BUDGET *= options.budget
+    for number, group in enumerate(iter(lambda: [*islice(videos, options.join)], [])):
+        add_video(cache, folder, number, np.concatenate(group), outcome)
     indexed, exact = Library(outcome, cache, folder), Library(outcome, cache, folder)
-    assert indexed.index, "So few videos are all read, with no index. Give a smaller --budget."
+    assert indexed.index, "So few videos are all read, with no index. Give more --hours."
     exact.index = None
 
     sentences = [*dict.fromkeys(x.query for x in read_annotations(options.data / f"{options.split}.jsonl"))]
     sentences, shared = sentences[:: max(len(sentences) // options.queries, 1)][: options.queries], 0
     for sentence, vector in zip(sentences, encode(sentences), strict=True):
         query = scale.sentence(sentence, vector)
-        ours, theirs = ({x.hit for x in rank(library, query, SearchOptions(HITS))} for library in (indexed, exact))
+        ours, theirs = ({x.hit for x in rank(y, query, SearchOptions(HITS, options.length))} for y in (indexed, exact))
         shared += len(ours & theirs) / len(theirs)
-    read = len([*indexed.shortlist(query, HITS)])
-    print(f"{len(indexed)} files, {indexed.seconds / 3600:.1f} h, of which a query reads {read}")
+    print(f"{len(indexed)} files, {indexed.seconds / 3600:.1f} h")
     print(f"{len(sentences)} queries: {shared / len(sentences):.1%} of the hits are equal")
 
 
@@ -140,7 +172,7 @@ def joined(options: Namespace) -> None:
     baseline, ours, theirs = Similarity(clips.shape[1], clips.shape[1]), [], []
     for label in labels:
         (query,) = searcher.queries([label.query])
-        ours.append(MomentFinder(clips.__getitem__, len(clips), 1, query).take()[:2])
+        ours.append(MomentFinder(torch.from_numpy(clips), len(clips), 1, query).take()[:2])
         theirs.append(baseline.retrieve(clips, query.vector[None], len(clips))[0][:2])
     for name, spans in {"labels": [x.windows[0] for x in labels], "search": ours, "Similarity": theirs}.items():
         print(f"{name}: median {median(end - start for start, end in spans):.1f} s")
@@ -153,13 +185,15 @@ if __name__ == "__main__":
     part.add_argument("--hours", type=float, default=1000, help="it writes 6 GB for 1,000")
     part.add_argument("--seconds", type=int, default=3600, help="the length of each video")
     part.add_argument("--encoder", default=DEFAULT_ENCODER)
+    part.add_argument("--baseline", type=Path, metavar="SRC", help="another version's source, to be asked in turns")
     part.set_defaults(run=partial(in_scratch, speed))
     part = parts.add_parser("recall", help=recall.__doc__)
     part.add_argument("data", type=Path, help="a data folder with video.hdf5, in clips of 1 s")
     part.add_argument("--encoder", default="microsoft/xclip-base-patch32", help="by default CLIP's text tower")
     part.add_argument("--split", default="test", help="whose sentences are asked")
     part.add_argument("--queries", type=int, default=100)
-    part.add_argument("--budget", type=float, default=1, help="scale the shortlist, as for a larger library")
+    part.add_argument("--hours", type=float, default=0, help="add simulated videos, up to so many hours")
+    part.add_argument("--length", type=float, help="as in a search")
     part.add_argument("--join", type=int, default=1, help="make one file of so many videos")
     part.set_defaults(run=partial(in_scratch, recall))
     part = parts.add_parser("joined", help=joined.__doc__)
