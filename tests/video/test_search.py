@@ -179,7 +179,7 @@ def test_an_image_is_a_query(film, encoder, search, tmp_path):
 
 
 def all_moments(features, query, clip_seconds=1, length=None):
-    finder = MomentFinder(features.__getitem__, len(features) * clip_seconds, clip_seconds, query, length)
+    finder = MomentFinder(torch.from_numpy(features), len(features) * clip_seconds, clip_seconds, query, length)
     while np.isfinite(finder.next_score):
         yield finder.take()
 
