@@ -96,6 +96,7 @@ def test_any_run_of_edits_by_two_servers_matches_a_dict(seed, file, served, capl
     chance, untouched = random.Random(seed), line(3, "sub/c", "kept", note="é") + "  \n"
     file.write_text(untouched + line(5, "a", "one", [[4, 6], [1, 2]], note=1) + "\n" + line(9, "b", "two") + "\n")
     clients = [served(), served()]
+    caplog.clear()
     ids = {name: x["id"] for name, x in clients[0].videos().items()}
     model = {x["id"]: (x["video"], *said(x).values()) for x in clients[0].labels()}
     kept, removed, retired, qids = next(iter(model)), [{}, {}], set(), {3, 5, 9}
@@ -128,7 +129,7 @@ def test_any_run_of_edits_by_two_servers_matches_a_dict(seed, file, served, capl
         now = {x.qid for x in records}
         assert action == "restore" or now.isdisjoint(retired)
         retired, qids = (retired | qids) - now, now
-    assert not [x for x in caplog.records if x.levelname == "WARNING"]
+    assert not caplog.text
     assert served().labels() == clients[0].labels()
 
 

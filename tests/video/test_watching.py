@@ -146,7 +146,7 @@ def test_no_fault_stops_the_watcher(client, served, videos, add, until, monkeypa
         real = getattr(watching, name)
         monkeypatch.setattr(watching, name, fail)
 
-    for name in ("video_files", "encode_missing", "Library"):
+    for name in ("list_videos", "encode_missing", "Library"):
         failing_once(name)
     add("c.mp4", "blue")
     until(lambda: "c.mp4" in client.videos())
@@ -160,9 +160,16 @@ def test_no_fault_stops_the_watcher(client, served, videos, add, until, monkeypa
     until(lambda: "broken.mp4" in client.videos() and not library(client)["passed_over"])
 
 
+def test_a_subfolder_that_cannot_be_listed_is_reported(client, videos, until):
+    (videos / "loop").symlink_to("loop")
+    assert "loop" in until(lambda: library(client)["passed_over"])[0]
+    (videos / "loop").unlink()
+    until(lambda: not library(client)["passed_over"])
+
+
 def test_a_scan_asks_the_cache_nothing_about_unchanged_files(videos, served, monkeypatch):
     watcher = served().site.watcher
     monkeypatch.delattr(Digests, "recall")
     monkeypatch.delattr(VideoCache, "extent")
-    listing = watcher.listing
-    assert watcher.refresh() is listing
+    snapshot = watcher.snapshot
+    assert watcher.refresh() is snapshot

@@ -21,11 +21,11 @@ from vmr_zoo.video.cutting import cut
 from vmr_zoo.video.pictures import thumbnail
 from vmr_zoo.video.search.label_file import LABEL_ID
 from vmr_zoo.video.search.labels import Content, Label, Labels, span
-from vmr_zoo.video.search.listing import Listing, Video
 from vmr_zoo.video.search.ranking import Match, SearchOptions
 from vmr_zoo.video.search.results import as_csv, as_cue, as_webvtt, cut_name, readable
 from vmr_zoo.video.search.scores import WEAK, image_query
 from vmr_zoo.video.search.searcher import LONGEST_SENTENCE, Searcher
+from vmr_zoo.video.search.snapshot import Snapshot, Video
 from vmr_zoo.video.search.watching import Watcher
 from vmr_zoo.video.search.work import Check, Queue, TemporaryVideo
 
@@ -34,19 +34,22 @@ _MOST_VIDEOS = 1000
 _MOST_FAILURES = 20
 _LARGEST_BODY = 32_000_000
 _SUFFIXES = {
-    "video/mp4": ".mp4 .m4v .mov .qt .f4v",  # Browsers that refuse video/quicktime play the same file as this.
+    "video/mp4": ".mp4 .m4v .mov .qt .f4v .insv",  # Browsers that refuse video/quicktime play the same file as this.
     "video/webm": ".webm",
     "video/x-matroska": ".mkv",
     "video/ogg": ".ogv .ogm",
     "video/3gpp": ".3gp .3gpp",
-    "video/3gpp2": ".3g2 .3gp2 .3gpp2",
-    "video/mpeg": ".mpg .mpeg .mpe .m1v .m2v .mod .vob .vro",
+    "video/3gpp2": ".3g2 .3gp2",
+    "video/mpeg": ".mpg .mpeg .mpe .m2p .m2v .mod .vob .vro",
     "video/mp2t": ".ts .mts .m2t .m2ts .tod",
     "video/x-msvideo": ".avi .divx",
     "video/x-ms-wmv": ".wmv",
     "video/x-ms-asf": ".asf",
+    "video/x-ms-dvr": ".dvr-ms",
+    "video/x-ms-wtv": ".wtv",
     "video/x-flv": ".flv",
     "video/dv": ".dv",
+    "application/vnd.rn-realmedia": ".rm .rmvb",
     "application/mxf": ".mxf",
 }
 _MEDIA_TYPES = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
@@ -88,15 +91,15 @@ class Site:
         ]
 
     def describe(self, _: Request) -> Response:
-        progress, listing = self.watcher.progress, self.watcher.listing
+        progress, snapshot = self.watcher.progress, self.watcher.snapshot
         return as_json(
             name=self._name,
-            videos=len(listing.videos),
-            seconds=listing.seconds,
+            videos=len(snapshot.videos),
+            seconds=snapshot.seconds,
             clip_seconds=self.searcher.clip_seconds,
             weak_below=WEAK,
             has_model=self.searcher.model is not None,
-            version=listing.version,
+            version=snapshot.version,
             labels_version=self.labels.version,
             indexing=progress.indexing,
             passed_over=[readable(x) for x in progress.passed_over[:_MOST_FAILURES]],
@@ -132,7 +135,7 @@ class Site:
     def list_videos(self, request: Request) -> Response:
         offset = _whole_number(request, "offset", 0, 0, 10**9)
         limit = _whole_number(request, "limit", 50, 0, _MOST_VIDEOS)
-        videos = self.watcher.listing.containing(request.query_params.get("name", ""))
+        videos = self.watcher.snapshot.containing(request.query_params.get("name", ""))
         return as_json(videos=[_described(x) for x in videos[offset : offset + limit]], total=len(videos))
 
     async def video(self, request: Request) -> Response:
@@ -143,7 +146,7 @@ class Site:
         def scores(_: Check) -> list[float]:
             with self._encoding:
                 (query,) = self.searcher.queries([text])
-            return _rounded(query.scores(self.watcher.listing.library.cache.read(video.digest)))
+            return _rounded(query.scores(self.watcher.snapshot.library.cache.read(video.digest)))
 
         return as_json(**_described(video), scores=await self._searches.run(request, scores))
 
@@ -175,7 +178,7 @@ class Site:
         return Response(as_cue(self._moment(request)), media_type="text/vtt")
 
     def list_labels(self, _: Request) -> Response:
-        labels, version = self.labels.all(self.watcher.listing)
+        labels, version = self.labels.all(self.watcher.snapshot)
         return as_json(file=readable(str(self.labels.path)), version=version, labels=[*map(_label, labels)])
 
     # A change to a label has no queue: it is carried out even if the page is closed at once.
@@ -185,7 +188,7 @@ class Site:
         content = _new_content(given)
         require(given.get("id") is not None, "Send a JSON object with id, query, start and end.")
         video = await to_thread.run_sync(self._video, str(given["id"]))
-        label, replaced = await to_thread.run_sync(self.labels.add, video, content, self.watcher.listing)
+        label, replaced = await to_thread.run_sync(self.labels.add, video, content, self.watcher.snapshot)
         return self._saved(label, replaced=replaced and _label(replaced))
 
     async def put_label(self, request: Request) -> Response:
@@ -193,14 +196,14 @@ class Site:
         require(bool(LABEL_ID.fullmatch(key)), "A label's id has up to 64 letters, digits, dashes or underscores.")
         content, was = _new_content(given), _was(given)
         video = None if given.get("id") is None else await to_thread.run_sync(self._video, str(given["id"]))
-        return self._saved(await to_thread.run_sync(self.labels.put, key, video, content, was, self.watcher.listing))
+        return self._saved(await to_thread.run_sync(self.labels.put, key, video, content, was, self.watcher.snapshot))
 
     async def remove_label(self, request: Request) -> Response:
         key, was = request.path_params["id"], _was(await _object(request))
-        return self._saved(await to_thread.run_sync(self.labels.remove, key, was, self.watcher.listing))
+        return self._saved(await to_thread.run_sync(self.labels.remove, key, was, self.watcher.snapshot))
 
     def restore_label(self, request: Request) -> Response:
-        return self._saved(self.labels.restore(request.path_params["id"], self.watcher.listing))
+        return self._saved(self.labels.restore(request.path_params["id"], self.watcher.snapshot))
 
     def _saved(self, label: Label, **others: Any) -> Response:
         return as_json(label=_label(label), file=readable(str(self.labels.path)), moments=len(self.labels), **others)
@@ -218,22 +221,22 @@ class Site:
             else:
                 query = image_query(text or "image", self.searcher.encoder.images([BytesIO(image)])[0].numpy())
 
-            def search(listing: Listing) -> tuple[list[tuple[Match, Video]], bool]:
+            def search(snapshot: Snapshot) -> tuple[list[tuple[Match, Video]], bool]:
                 check()
-                matches = self.searcher.matches(listing.library, [query], options) if listing.videos else []
+                matches = self.searcher.matches(snapshot.library, [query], options) if snapshot.videos else []
                 gone = {x for x in {x.file for x in matches} if not self.watcher.is_intact(x)}
-                found = [(x, listing.by_path[x.file.path]) for x in matches if x.file not in gone]
+                found = [(x, snapshot.by_path[x.file.path]) for x in matches if x.file not in gone]
                 return [(x._replace(hit=x.hit._replace(video=readable(v.name))), v) for x, v in found], bool(gone)
 
-            found, is_stale = search(listing := self.watcher.listing)
-            if is_stale and (fresh := self.watcher.refresh()) is not listing:
+            found, is_stale = search(snapshot := self.watcher.snapshot)
+            if is_stale and (fresh := self.watcher.refresh()) is not snapshot:
                 found, is_stale = search(fresh)
         if is_stale:
             notes.append("Some videos have just moved or changed, so their hits are left out.")
         return found, notes
 
     def _video(self, key: str) -> Video:
-        video = self.watcher.listing.with_id(key)
+        video = self.watcher.snapshot.with_id(key)
         if video and not self.watcher.is_intact(video.file):
             now = self.watcher.refresh().with_id(key)
             if not now or now == video or not self.watcher.is_intact(now.file):
@@ -252,7 +255,7 @@ class Site:
 
 
 def as_json(status: int = 200, /, **content: Any) -> Response:
-    """The standard library takes ten times as long over a search's scores."""
+    """The standard library takes three times as long over a search's scores."""
     return Response(to_json(content, inf_nan_mode="null"), status, media_type="application/json")
 
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from vmr_zoo.annotations.json_labels import HASH_KEY, OWN_KEYS, RATINGS
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.video.search.label_file import LabelFile, Line, Row, Window
-from vmr_zoo.video.search.listing import Listing, Video
 from vmr_zoo.video.search.results import readable
+from vmr_zoo.video.search.snapshot import Snapshot, Video
 
 _SAME_MOMENT = 0.8  # IoU.
 _KEYS = {"qid", "vid", "query", "duration", "relevant_windows", *OWN_KEYS}
@@ -70,16 +70,16 @@ class Labels:
     def version(self) -> str:
         return self._file.stored_version()
 
-    def all(self, listing: Listing) -> tuple[list[Label], str]:
+    def all(self, snapshot: Snapshot) -> tuple[list[Label], str]:
         """In the file's order, and their version."""
         with self._lock:
-            return [self._label(x, key, listing) for x in self._file.read() for key in x.labels], self._file.version
+            return [self._label(x, key, snapshot) for x in self._file.read() for key in x.labels], self._file.version
 
-    def put(self, key: str, video: Video | None, content: Content, was: Content | None, listing: Listing) -> Label:
+    def put(self, key: str, video: Video | None, content: Content, was: Content | None, snapshot: Snapshot) -> Label:
         """Make a label, or change the one that is as `was` says. With no video, it keeps its own."""
         with self._editing() as lines:
             number = _find(lines, key)
-            old = None if number is None else self._label(lines[number], key, listing)
+            old = None if number is None else self._label(lines[number], key, snapshot)
             if was and not old:
                 raise Conflict("This label has been removed elsewhere.")
             require(bool(video or old), "A new label needs the id of its video.")
@@ -91,30 +91,30 @@ class Labels:
                 return old
             if old and old.content != was:
                 raise Conflict("This label has been changed elsewhere." if was else "Another label has this id.")
-            return self._store(lines, key, video, content, listing)
+            return self._store(lines, key, video, content, snapshot)
 
-    def add(self, video: Video, content: Content, listing: Listing) -> tuple[Label, Label | None]:
+    def add(self, video: Video, content: Content, snapshot: Snapshot) -> tuple[Label, Label | None]:
         """The label, and the one that it has replaced, if one was nearly the same."""
         content = Content(content.query, *span(content.start, content.end, video))
         with self._editing() as lines:
             kin = [
-                x for x in lines if x.labels and x.query == content.query and self._about(x, listing) == video.digest
+                x for x in lines if x.labels and x.query == content.query and self._about(x, snapshot) == video.digest
             ]
-            labels = [self._label(line, key, listing) for line in kin for key in line.labels]
+            labels = [self._label(line, key, snapshot) for line in kin for key in line.labels]
             old = max(labels, key=lambda x: _iou(x.content, content), default=None)
             if not old or _iou(old.content, content) < _SAME_MOMENT:
-                return self._store(lines, secrets.token_hex(8), video, content, listing), None
-            return old if old.content == content else self._store(lines, old.id, video, content, listing), old
+                return self._store(lines, secrets.token_hex(8), video, content, snapshot), None
+            return old if old.content == content else self._store(lines, old.id, video, content, snapshot), old
 
-    def remove(self, key: str, was: Content | None, listing: Listing) -> Label:
+    def remove(self, key: str, was: Content | None, snapshot: Snapshot) -> Label:
         with self._editing() as lines:
             if (number := _find(lines, key)) is None:
                 raise UnknownLabel("No label has this id.")
-            line, old = lines[number], self._label(lines[number], key, listing)
+            line, old = lines[number], self._label(lines[number], key, snapshot)
             if was and old.content != was:
                 raise Conflict("This label has been changed elsewhere.")
             had_own_qid = sum(x.qid == line.qid for x in lines) == 1
-            after = self._without(line, key, listing)
+            after = self._without(line, key, snapshot)
             lines[number : number + 1] = [after] if after else []
             self._file.write(lines)
             self._removed[key] = _Removal(number, line, after, had_own_qid)
@@ -122,36 +122,36 @@ class Labels:
                 self._seen[line.text] = old.digest
             return old
 
-    def restore(self, key: str, listing: Listing) -> Label:
+    def restore(self, key: str, snapshot: Snapshot) -> Label:
         """Undo a removal. If its line has not changed since, that is again byte for byte as it was."""
         with self._editing() as lines:
             if key not in self._removed:
                 raise UnknownLabel("This server has removed no label with this id.")
             place, before, after, had_own_qid = self._removed[key]
-            label, about = self._label(before, key, listing), self._about(before, listing)
+            label, about = self._label(before, key, snapshot), self._about(before, snapshot)
             if (number := _find(lines, key)) is not None:
-                if (now := self._label(lines[number], key, listing)).content != label.content:
+                if (now := self._label(lines[number], key, snapshot)).content != label.content:
                     raise Conflict("This label has been put back and changed elsewhere.")
                 return now
             if had_own_qid:  # Otherwise the line had been copied by hand, and its labels with it.
-                self._refuse_twin([x for x in lines if x != after], key, about, label.content, listing)
+                self._refuse_twin([x for x in lines if x != after], key, about, label.content, snapshot)
             kin = [n for n, x in enumerate(lines) if x.qid == before.qid]
             number = next(
-                (n for n in kin if (lines[n].query, self._about(lines[n], listing)) == (before.query, about)), None
+                (n for n in kin if (lines[n].query, self._about(lines[n], snapshot)) == (before.query, about)), None
             )
             if after in lines:
                 line = lines[lines.index(after)] = before
             elif number is not None and had_own_qid:
                 labels = _inserted(lines[number].labels, key, before.labels[key])
-                line = lines[number] = self._file.line(self._row(lines[number], listing), labels)
+                line = lines[number] = self._file.line(self._row(lines[number], snapshot), labels)
             else:
                 qid = {"qid": self._file.new_qid()} if kin and had_own_qid else {}
-                line = self._file.line(self._row(before, listing) | qid, {key: before.labels[key]})
+                line = self._file.line(self._row(before, snapshot) | qid, {key: before.labels[key]})
                 lines.insert(place, line := line if after or qid else before)
             self._file.write(lines)
-            return self._label(line, key, listing)
+            return self._label(line, key, snapshot)
 
-    def follow(self, old: Listing, new: Listing, is_indexing: bool) -> None:
+    def follow(self, old: Snapshot, new: Snapshot, is_indexing: bool) -> None:
         """Give its video's hash to each line that has none, and whose vid no longer names that video."""
         try:
             with self._lock:
@@ -169,7 +169,7 @@ class Labels:
                 log.warning(f"Labels with no hash will not follow a renamed video after this run. {error}")
             self._complaint = str(error)
 
-    def _note(self, line: Line, old: Listing, new: Listing, is_indexing: bool) -> None:
+    def _note(self, line: Line, old: Snapshot, new: Snapshot, is_indexing: bool) -> None:
         if line.text not in self._seen and (before := old.named(line.vid)):
             self._seen[line.text] = before.digest
         seen, now = self._seen.get(line.text), new.named(line.vid)
@@ -185,35 +185,35 @@ class Labels:
         with self._lock, self._file.locked() as lines:
             yield lines
 
-    def _store(self, lines: list[Line], key: str, video: Video | None, content: Content, listing: Listing) -> Label:
+    def _store(self, lines: list[Line], key: str, video: Video | None, content: Content, snapshot: Snapshot) -> Label:
         """Write the label, in the line of its video and sentence."""
         number = _find(lines, key)
         source = None if number is None else lines[number]
-        row: Row = self._row(source, listing) if source else {"qid": None, "vid": "", "query": ""}
+        row: Row = self._row(source, snapshot) if source else {"qid": None, "vid": "", "query": ""}
         if video:
             row |= {"duration": video.duration} if row.get(HASH_KEY) != video.digest else {}
-            named = listing.named(str(row["vid"]))
+            named = snapshot.named(str(row["vid"]))
             row |= {} if named and named.digest == video.digest else {"vid": video.name}
             row |= {"relevant_windows": [], HASH_KEY: video.digest}
         if not source or readable(source.query) != content.query:
             row["query"] = content.query
         about, query, window = row.get(HASH_KEY) or f"/{row['vid']}", row["query"].strip(), [*content[1:]]
-        self._refuse_twin(lines, key, about, content, listing)
+        self._refuse_twin(lines, key, about, content, snapshot)
 
         def is_home(line: Line) -> bool:
-            return bool(line.labels) and line.query == query and self._about(line, listing) == about
+            return bool(line.labels) and line.query == query and self._about(line, snapshot) == about
 
         if number is not None and source and is_home(source):
             line = lines[number] = self._unique(row, source.labels | {key: window}, lines)
         else:
-            rest = self._without(source, key, listing) if source else None
+            rest = self._without(source, key, snapshot) if source else None
             if rest:
                 row = {name: x for name, x in row.items() if name not in RATINGS}  # They rate the other sentence.
             others = {name: x for name, x in row.items() if name not in _KEYS}
             home = next((n for n, x in enumerate(lines) if is_home(x) and others.items() <= x.row.items()), None)
             if home is not None:
                 labels = _inserted(lines[home].labels, key, window)
-                line = lines[home] = self._unique(self._row(lines[home], listing), labels, lines)
+                line = lines[home] = self._unique(self._row(lines[home], snapshot), labels, lines)
             elif source and not rest:
                 line = rest = self._unique(row, {key: window}, lines)
             else:
@@ -221,7 +221,7 @@ class Labels:
             if number is not None:
                 lines[number : number + 1] = [rest] if rest else []
         self._file.write(lines)
-        return self._label(line, key, listing)
+        return self._label(line, key, snapshot)
 
     def _unique(self, row: Row, labels: dict[str, Window], lines: list[Line]) -> Line:
         """An edited line. If it was copied by hand, it gets a qid of its own."""
@@ -230,40 +230,40 @@ class Labels:
         is_shared = sum(x.qid == qid for x in lines) > 1
         return self._file.line(row | {"qid": self._file.new_qid()}, labels) if is_shared else line
 
-    def _without(self, line: Line, key: str, listing: Listing) -> Line | None:
+    def _without(self, line: Line, key: str, snapshot: Snapshot) -> Line | None:
         """None for its last label: a line with no window would say that the sentence has no moment."""
         labels = {other: x for other, x in line.labels.items() if other != key}
-        return self._file.line(self._row(line, listing), labels) if labels else None
+        return self._file.line(self._row(line, snapshot), labels) if labels else None
 
-    def _refuse_twin(self, lines: list[Line], key: str, about: str, content: Content, listing: Listing) -> None:
+    def _refuse_twin(self, lines: list[Line], key: str, about: str, content: Content, snapshot: Snapshot) -> None:
         for line in (x for x in lines if x.labels and x.query == content.query):
             windows = (tuple(x) for other, x in line.labels.items() if other != key)
-            if content[1:] in windows and self._about(line, listing) == about:
+            if content[1:] in windows and self._about(line, snapshot) == about:
                 raise Conflict("Another label has the same video, sentence and times.")
 
-    def _video(self, line: Line, listing: Listing) -> Video | None:
+    def _video(self, line: Line, snapshot: Snapshot) -> Video | None:
         if line.digest:
-            return listing.with_digest(line.digest, line.vid)
-        seen = listing.with_digest(self._seen.get(line.text, ""), line.vid)
-        return seen or (None if line.text in self._displaced else listing.named(line.vid))
+            return snapshot.with_digest(line.digest, line.vid)
+        seen = snapshot.with_digest(self._seen.get(line.text, ""), line.vid)
+        return seen or (None if line.text in self._displaced else snapshot.named(line.vid))
 
-    def _digest(self, line: Line, listing: Listing) -> str | None:
-        return line.digest or (video.digest if (video := self._video(line, listing)) else self._seen.get(line.text))
+    def _digest(self, line: Line, snapshot: Snapshot) -> str | None:
+        return line.digest or (video.digest if (video := self._video(line, snapshot)) else self._seen.get(line.text))
 
-    def _about(self, line: Line, listing: Listing) -> str:
+    def _about(self, line: Line, snapshot: Snapshot) -> str:
         """Equal for lines about one content, or one vid that names nothing."""
-        return self._digest(line, listing) or f"/{line.vid}"
+        return self._digest(line, snapshot) or f"/{line.vid}"
 
-    def _row(self, line: Line, listing: Listing) -> Row:
+    def _row(self, line: Line, snapshot: Snapshot) -> Row:
         """A copy, with its video's hash if that is known."""
-        return line.row | ({HASH_KEY: digest} if (digest := self._digest(line, listing)) else {})
+        return line.row | ({HASH_KEY: digest} if (digest := self._digest(line, snapshot)) else {})
 
-    def _has_moved(self, line: Line, listing: Listing) -> bool:
-        return bool(line.row) and not line.digest and self._video(line, listing) != listing.named(line.vid)
+    def _has_moved(self, line: Line, snapshot: Snapshot) -> bool:
+        return bool(line.row) and not line.digest and self._video(line, snapshot) != snapshot.named(line.vid)
 
-    def _label(self, line: Line, key: str, listing: Listing) -> Label:
-        video, content = self._video(line, listing), Content(readable(line.query), *line.labels[key])
-        return Label(key, content, line.vid, video.digest if video else self._digest(line, listing), video)
+    def _label(self, line: Line, key: str, snapshot: Snapshot) -> Label:
+        video, content = self._video(line, snapshot), Content(readable(line.query), *line.labels[key])
+        return Label(key, content, line.vid, video.digest if video else self._digest(line, snapshot), video)
 
 
 def span(start: float, end: float, video: Video | None) -> tuple[float, float]:

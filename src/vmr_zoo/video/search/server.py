@@ -1,5 +1,6 @@
 """`vmr-zoo serve`: the application that joins the API and the page, and the process that runs it."""
 
+import asyncio
 import hashlib
 import logging
 import signal
@@ -66,8 +67,7 @@ def serve(site: Site, token: Token, listener: socket.socket, host: str, names: S
     if not is_loopback(host):
         log.warning("This is plain HTTP, so whoever can read the network's traffic sees the token and the videos.")
     settings: dict[str, Any] = {"log_level": "warning", "lifespan": "off", "ws": "none", "proxy_headers": False}
-    # A paused player holds its connection open for good.
-    config = uvicorn.Config(application(site, token, host, names), timeout_graceful_shutdown=1, **settings)
+    config = uvicorn.Config(application(site, token, host, names), timeout_graceful_shutdown=2, **settings)
     origin = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     _Server(config, site, f"{origin}/?token={quote(token.value, safe='')}").run([listener])
 
@@ -88,8 +88,14 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.site.stopping.set()
+        asyncio.get_running_loop().call_later(0.3, self._drop_connections)
         await super().shutdown(sockets)
         self.site.watcher.stop()
+
+    def _drop_connections(self) -> None:
+        """A paused player holds its connection open for good, and uvicorn would end that with a traceback."""
+        for connection in [*self.server_state.connections]:
+            connection.transport.abort()
 
     def _hang_up(self, number: int, frame: FrameType | None) -> None:
         signal.signal(number, signal.SIG_DFL)

@@ -19,10 +19,10 @@ import numpy as np
 from vmr_zoo.errors import InputError
 from vmr_zoo.video.cache import Digests, FileState, VideoFile
 from vmr_zoo.video.encoder import Encoder
-from vmr_zoo.video.folders import video_files
+from vmr_zoo.video.folders import Listing, list_videos
 from vmr_zoo.video.jobs import Outcome, encode_missing
 from vmr_zoo.video.search.library import Library
-from vmr_zoo.video.search.listing import Listing, Video
+from vmr_zoo.video.search.snapshot import Snapshot, Video
 
 _TICK = 0.25  # Seconds, as are the next four.
 _LEAST_PAUSE = 1.0
@@ -59,16 +59,16 @@ class Progress(NamedTuple):
 
 
 class Watcher:
-    """Keeps a listing in step with the folder.
+    """Keeps a snapshot in step with the folder.
 
     Args:
         videos: The folder, or one file.
         library: What has been indexed of it.
-        on_change: Given the old listing and the new, before anyone sees the new one, and whether files still wait.
+        on_change: Given the old snapshot and the new, before anyone sees the new one, and whether files still wait.
     """
 
     def __init__(
-        self, videos: Path, library: Library, encoder: Encoder, on_change: Callable[[Listing, Listing, bool], None]
+        self, videos: Path, library: Library, encoder: Encoder, on_change: Callable[[Snapshot, Snapshot, bool], None]
     ) -> None:
         self._videos, self.root = videos.expanduser(), root_of(videos)
         self._cache, self._extents, self._digests = library.cache, dict(library.extents), Digests()
@@ -77,6 +77,7 @@ class Watcher:
         self._threads: list[Thread] = []
         self._to_hash: dict[Path, float] = {}  # With the time from which it may be read.
         self._to_encode: dict[Path, _Entry] = {}
+        self._unreadable: list[str] = []  # A message for each subfolder that cannot be listed.
         self._has_news, self._scan_cost, self._next_scan = False, 0.0, 0.0
 
         indexed = {x.path: x for copies in library.files.values() for x in copies}
@@ -87,8 +88,8 @@ class Watcher:
         for path in found.keys() - indexed.keys():
             failure = next((x for x in library.failures if str(path) in x), None)
             self._entries[path], self._to_hash[path] = _Entry(found[path], failure=failure), monotonic() + _QUIET
-        videos_now, self.progress = self._snapshot()
-        self.listing = Listing(
+        videos_now, self.progress = self._survey()
+        self.snapshot = Snapshot(
             videos_now, library if len(videos_now) == len(indexed) else self._library(videos_now, library)
         )
         self.ever_listed = {*library.extents}
@@ -107,15 +108,15 @@ class Watcher:
         for thread in self._threads:
             thread.join(max(deadline - monotonic(), 0))
 
-    def refresh(self) -> Listing:
-        """For a request that has met a stale path: the listing after a scan, if a scan is cheap enough to wait for."""
+    def refresh(self) -> Snapshot:
+        """For a request that has met a stale path: the snapshot after a scan, if a scan is cheap enough to wait for."""
         if self._scan_cost < _CHEAP_SCAN and self._scanning.acquire(timeout=1):
             try:
                 self._scan()
                 self._publish()
             finally:
                 self._scanning.release()
-        return self.listing
+        return self.snapshot
 
     def is_intact(self, file: VideoFile) -> bool:
         """Whether the path still has this content. A chmod or a touch changes only its state."""
@@ -153,10 +154,12 @@ class Watcher:
     def _found(self) -> dict[Path, _Facts]:
         began = monotonic()
         try:
-            paths = video_files(self._videos)
+            listing = list_videos([self._videos])
         except InputError:  # The folder is empty, or gone.
-            paths = []
-        found = {path: facts for path in paths if (facts := _facts(path))}
+            listing = Listing()
+        found = {path: facts for path in listing.videos if (facts := _facts(path))}
+        if listing.unreadable != self._unreadable:
+            self._unreadable, self._has_news = listing.unreadable, True
         self._scan_cost = monotonic() - began
         self._next_scan = monotonic() + max(_LEAST_PAUSE, _PAUSE_PER_COST * self._scan_cost)
         return found
@@ -178,7 +181,8 @@ class Watcher:
             _inherit(new, stale)
             self._entries |= new
             self._to_hash |= dict.fromkeys(new, monotonic() + _QUIET)
-            self._has_news |= bool(stale or new)
+            if stale or new:
+                self._has_news = True
 
     def _hash(self) -> bool:
         with self._lock:
@@ -267,19 +271,19 @@ class Watcher:
             if not self._has_news:
                 return
             self._has_news = False
-            videos, progress = self._snapshot()
+            videos, progress = self._survey()
         try:
-            old = new = self.listing
+            old = new = self.snapshot
             if videos != [*old.videos.values()]:
-                new = Listing(videos, self._library(videos, old.library))
+                new = Snapshot(videos, self._library(videos, old.library))
                 self.ever_listed |= new.library.extents.keys()
             self._on_change(old, new, progress.indexing > 0)
         except Exception:
             self._has_news = True
             raise
-        self.listing, self.progress = new, progress
+        self.snapshot, self.progress = new, progress
 
-    def _snapshot(self) -> tuple[list[Video], Progress]:
+    def _survey(self) -> tuple[list[Video], Progress]:
         entries = sorted(self._entries.items(), key=lambda x: x[0].parts)
         taken, videos, depth = {x.id for _, x in entries}, [], len(self.root.parts)
         for path, entry in entries:
@@ -290,7 +294,7 @@ class Watcher:
                 taken.add(entry.id)
                 videos.append(Video(entry.id, "/".join(path.parts[depth:]), file, self._extents[file.digest].duration))
         failures = [x.failure for _, x in entries if x.failure]
-        return videos, Progress(len(entries) - len(videos) - len(failures), failures)
+        return videos, Progress(len(entries) - len(videos) - len(failures), self._unreadable + failures)
 
     def _library(self, videos: list[Video], earlier: Library) -> Library:
         outcome = Outcome(videos=[x.file for x in videos], extents={x.digest: self._extents[x.digest] for x in videos})

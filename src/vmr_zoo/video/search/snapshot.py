@@ -22,7 +22,7 @@ class Video(NamedTuple):
         return self.file.digest
 
 
-class Listing:
+class Snapshot:
     """It never changes, so a request sees one state of the folder throughout.
 
     Attributes:
