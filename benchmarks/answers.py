@@ -1,6 +1,7 @@
 """How good the answers of `search` are on labelled videos: `python -m benchmarks.answers --help`.
 
-It uses only what the first release had, so with that release on PYTHONPATH it gives the baseline.
+It uses only public names, so with an earlier release on PYTHONPATH it gives a baseline. The sentences in `absent/` are
+model-written, and no setting was chosen on them.
 """
 
 import json
@@ -11,13 +12,15 @@ from functools import cache
 from itertools import product
 from pathlib import Path
 from statistics import mean, median
+from tempfile import TemporaryDirectory
 
 import torch
+from PIL import Image
 
 from vmr_zoo.annotations import read_annotations
-from vmr_zoo.video import Hit, Searcher
+from vmr_zoo.video import Hit, Searcher, filmstrip
 
-ABSENT = 64  # Sentences of each kind.
+ABSENT = 64  # Sentences that are drawn from a label file.
 WEAK = 0.5
 
 
@@ -29,6 +32,10 @@ def auroc(present: list[float], absent: list[float]) -> float:
     return mean((a > b) + (a == b) / 2 for a, b in product(present, absent))
 
 
+def weak(scores: list[float]) -> float:
+    return mean(x < WEAK for x in scores)
+
+
 def gibberish(rng: random.Random) -> str:
     words = ("".join(rng.choices(string.ascii_lowercase, k=rng.randint(3, 8))) for _ in range(rng.randint(1, 4)))
     return " ".join(words)
@@ -38,7 +45,8 @@ def main() -> None:
     parser = ArgumentParser(prog="python -m benchmarks.answers")
     parser.add_argument("videos", type=Path, help="a folder with VID.mp4 for each vid")
     parser.add_argument("labels", type=Path)
-    parser.add_argument("--absent", type=Path, nargs="*", default=[], help="JSON Lines of queries about other videos")
+    parser.add_argument("--absent", type=Path, nargs="*", default=[], help=".txt files of sentences, or .jsonl labels")
+    parser.add_argument("--pictures", action="store_true", help="also search for a frame of each video")
     parser.add_argument("--encoder")
     options = parser.parse_args()
 
@@ -59,14 +67,40 @@ def main() -> None:
     print(f"Among {len(files)} videos: the right one first {right:.1%}")
     print(f"Their hits: median {median(lengths):.1f} s, a second or less {mean(x <= 1 for x in lengths):.1%}")
 
-    present = [x.score for x in within]
-    print(f"Present: under {WEAK} {mean(x < WEAK for x in present):.1%}")
+    present, best = [x.score for x in within], [hits[0].score for hits in among]
+    print(f"Present: weak in its video {weak(present):.1%}, and in all videos {weak(best):.1%}")
     kinds = {"gibberish": [gibberish(rng) for _ in range(ABSENT)]}
     for path in options.absent:
-        kinds[path.name] = rng.sample([json.loads(x)["query"] for x in path.read_text().splitlines()], ABSENT)
+        lines = path.read_text().splitlines()
+        kinds[path.name] = (
+            lines if path.suffix == ".txt" else rng.sample([json.loads(x)["query"] for x in lines], ABSENT)
+        )
     for kind, sentences in kinds.items():
-        absent = [hit.score for file in files.values() for hit in searcher.search(file, *sentences, top_k=1)]
-        print(f"Absent, {kind}: AUROC {auroc(present, absent):.3f}, under {WEAK} {mean(x < WEAK for x in absent):.1%}")
+        scores = [[searcher.search(file, x, top_k=1)[0].score for file in files.values()] for x in sentences]
+        each, highest = [x for row in scores for x in row], [*map(max, scores)]
+        print(f"Absent, {kind}, in one video: AUROC {auroc(present, each):.3f}, weak {weak(each):.1%}")
+        print(
+            f"  in all videos: AUROC {auroc(best, highest):.3f}, weak {weak(highest):.1%}, "
+            f"AUROC against true sentences in their own video {auroc(present, highest):.3f}"
+        )
+    if options.pictures:
+        pictures(searcher, [*files.values()])
+
+
+def pictures(searcher: Searcher, files: list[Path]) -> None:
+    """Each video's middle frame, cropped and saved as a small JPEG, and then a black picture."""
+    own, others = [], []
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "query.jpg")
+        for file in files:
+            frame = Image.fromarray(filmstrip(file, 1)[0])
+            frame.crop([round(share * side) for share in (0.1, 0.9) for side in frame.size]).save(path)
+            scores = {x.video: x.score for x in reversed(searcher.search(files, path, top_k=10 * len(files)))}
+            own.append(scores.pop(str(file)))
+            others += scores.values()
+        Image.new("RGB", (320, 180)).save(path)
+        black = searcher.search(files, path)[0].score
+    print(f"A frame: weak in its video {weak(own):.1%}, and in another {weak(others):.1%}. Black scores {black:.2f}")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ from vmr_zoo.video import Searcher
 from vmr_zoo.video.cache import Digests, VideoCache, VideoFeatures
 from vmr_zoo.video.encoder import DEFAULT_ENCODER
 from vmr_zoo.video.jobs import Outcome
-from vmr_zoo.video.search.bank import NONSENSE, ORDINARY, SPOKEN
+from vmr_zoo.video.search.bank import ORDINARY, SPOKEN
 from vmr_zoo.video.search.library import Library
 from vmr_zoo.video.search.moments import MomentFinder
 from vmr_zoo.video.search.ranking import SearchOptions, rank
@@ -144,7 +144,7 @@ def recall(options: Namespace, folder: Path) -> None:
             **tokenizer([*sentences], padding=True, return_tensors="pt")
         ).pooler_output.numpy()
 
-    scale = Scale.fit(encode(NONSENSE), encode(ORDINARY), encode([*SPOKEN]), encode([*SPOKEN.values()]))
+    scale = Scale.fit(encode)
     with h5py.File(options.data / "video.hdf5") as file:
         videos = remixed([x[:].astype(np.float32) for x in file.values()], options.hours)
     cache, outcome = VideoCache("real", 1), Outcome()

@@ -7,6 +7,7 @@ import av
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 

@@ -62,6 +62,8 @@ ORDINARY = (
     "the earth seen from space",
 )
 
+NOUNS = "a bicycle", "sunset", "snow", "the office", "balloons", "an old bridge", "football", "a bowl of soup"
+
 # An event as people speak of their own videos, and as a caption.
 SPOKEN = {
     "my sister slicing onions": "a woman slices onions",

@@ -5,6 +5,7 @@ personal phrasing, as in "my sister at her wedding", is close to every home vide
 the encoder's space, and a sentence is scored by what it has beyond them.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +17,17 @@ from torch import Tensor
 from vmr_zoo import vectors
 from vmr_zoo.video.cache import VideoCache, short_hash
 from vmr_zoo.video.encoder import Encoder
-from vmr_zoo.video.search.bank import NONSENSE, ORDINARY, SPOKEN
+from vmr_zoo.video.search.bank import NONSENSE, NOUNS, ORDINARY, SPOKEN
 
 WEAK = 0.5
 """A match that scores less is marked as weak. Nonsense scores about 0, and a clear match about 1."""
 
-_CLEAR_MARGIN = 0.083  # Of cosine over nonsense, for a sentence that has as much content as an ordinary one.
-_LEAST_CONTENT = 0.85  # Of an ordinary sentence's. Less is not scaled up, as it may be noise.
-# Places on the line from the bank's captions, at 0, to their spoken forms, at 1. Nouns alone lie at about 0.6.
-_SPOKEN_FROM, _SPOKEN_BY, _PLAIN = 0.6, 0.85, -0.3
+_CLEAR_MARGIN = 0.08  # Of cosine over nonsense, for a sentence with the content of an ordinary one.
+_LEAST, _MOST = 0.88, 1.3  # Of that content. Less may be noise, and more is rarely all in one frame.
+_RIDGE = 0.3
+_SPOKEN = 0.3, 0.7  # The probe's values over which the correction sets in.
+# The direction tells how much a clip looks like a home video, but noisily. So most of the correction is a constant.
+_PHRASING, _SPOKEN_OFFSET = 0.4, 0.3
 _OTHER_SCENES = 0.7  # Their cosine with a picture. Two pictures are always far closer than a picture and a sentence.
 _BLOCK = 256  # Clips that stay in the CPU's cache once they are in float32.
 
@@ -48,38 +51,47 @@ class Scale(NamedTuple):
     nonsense: np.ndarray  # The mean direction of text that says nothing.
     floor: np.ndarray  # The least of it that is taken off, or else a long sentence would gain on a short one.
     content: np.ndarray  # The length of what an ordinary sentence has beyond that.
-    caption: np.ndarray  # The mean caption.
-    phrasing: np.ndarray  # From there to the mean of their spoken forms, at right angles to nonsense.
+    phrasing: np.ndarray  # From the captions to their spoken forms, at right angles to nonsense.
+    probe: np.ndarray  # With `bias`, it gives about 1 for a spoken sentence, and 0 for any other text.
+    bias: np.ndarray
 
     @classmethod
-    def fit(cls, nonsense: np.ndarray, ordinary: np.ndarray, spoken: np.ndarray, captions: np.ndarray) -> "Scale":
-        """From the (sentences, width) vectors of the bank's parts."""
-        direction, caption = unit(unit(nonsense).mean(0)), unit(captions).mean(0)
-        floor = np.asarray(np.mean([(unit(x) @ direction).mean() for x in (nonsense, ordinary)]))
+    def fit(cls, encode: Callable[[Sequence[str]], np.ndarray]) -> "Scale":
+        """From a function that gives the (sentences, width) vectors of the bank's parts."""
+        parts = NONSENSE, ORDINARY, NOUNS, [*SPOKEN.values()], [*SPOKEN]
+        nonsense, ordinary, _, captions, spoken = bank = [unit(encode(x)) for x in parts]
+        direction, phrasing = unit(nonsense.mean(0)), (spoken - captions).mean(0)
+        floor = np.asarray(np.mean([(x @ direction).mean() for x in (nonsense, ordinary)]))
         content = np.asarray(np.median([np.linalg.norm(_beyond(x, direction, floor)) for x in ordinary]))
-        phrasing = unit(spoken).mean(0) - caption
-        return cls(direction, floor, content, caption, phrasing - phrasing @ direction * direction)
+        probe = _ridge(np.concatenate(bank), np.concatenate([np.full(len(x), float(x is spoken)) for x in bank]))
+        return cls(direction, floor, content, phrasing - phrasing @ direction * direction, *probe)
 
     @classmethod
     def of(cls, encoder: Encoder, cache: VideoCache) -> "Scale":
         """The bank is encoded once for each encoder."""
-        bank = NONSENSE, ORDINARY, [*SPOKEN], [*SPOKEN.values()]
-        path = cache.folder / f"scale-{short_hash((bank, cls._fields))}.safetensors"
+        path = cache.folder / f"scale-{short_hash((NONSENSE, ORDINARY, NOUNS, SPOKEN, _RIDGE))}.safetensors"
         try:
             return cls(**load_file(path))
         except (OSError, SafetensorError):
-            scale = cls.fit(*(encoder.sentences(x).numpy() for x in bank))
+            scale = cls.fit(lambda sentences: encoder.sentences(sentences).numpy())
             cache.save(path, save(scale._asdict()))
             return scale
 
     def sentence(self, text: str, vector: np.ndarray) -> Query:
-        """A sentence with much detail has higher products with every clip, so each is scaled to one length."""
+        """A clip's score is the share of the sentence's content that it has, so more detail asks for more."""
         beyond = _beyond(vector, self.nonsense, self.floor)
-        place = (beyond - self.caption) @ self.phrasing / max(self.phrasing @ self.phrasing, 1e-8)
-        is_spoken = np.clip((place - _SPOKEN_FROM) / (_SPOKEN_BY - _SPOKEN_FROM), 0, 1)
-        plain = beyond - is_spoken * (place - _PLAIN) * self.phrasing
-        content = max(np.linalg.norm(beyond) / max(self.content, 1e-8), _LEAST_CONTENT)
-        return Query(text, vector, (plain / content / _CLEAR_MARGIN).astype(np.float32))
+        content = np.linalg.norm(beyond) / max(self.content, 1e-8)
+        gain = min(content / _LEAST, 1) / np.clip(content, _LEAST, _MOST) ** 2
+        spoken = float(np.interp(unit(vector) @ self.probe + self.bias, _SPOKEN, (0, 1)))
+        direction = (beyond - spoken * _PHRASING * self.phrasing) * gain / _CLEAR_MARGIN
+        return Query(text, vector, direction.astype(np.float32), -spoken * _SPOKEN_OFFSET)
+
+
+def _ridge(rows: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and the bias of a ridge regression."""
+    centred = rows - rows.mean(0)
+    weights = np.linalg.solve(centred @ centred.T + _RIDGE * np.eye(len(rows)), targets - targets.mean()) @ centred
+    return weights, np.asarray(targets.mean() - rows.mean(0) @ weights)
 
 
 def _beyond(vector: np.ndarray, nonsense: np.ndarray, floor: np.ndarray) -> np.ndarray:
