@@ -7,10 +7,10 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -154,11 +154,15 @@ class VideoCache:
         """(clips, width) in float16. The disk is read only for the clips that are used."""
         if made := self._unsaved.get(digest):
             return torch.from_numpy(made.features)
-        try:
-            with safe_open(self._path(digest), "pt") as file:
-                return file.get_tensor("features")
-        except (OSError, SafetensorError):
-            raise InputError(f"The cache in {self.folder} has lost features. Run the command again.") from None
+        with self._opened(digest, "pt") as file:
+            return file.get_tensor("features")
+
+    def excerpts(self, digest: str, parts: Iterable[slice]) -> list[np.ndarray]:
+        """A few clips each, in float16. This is twice as fast as slicing `mapped`."""
+        if made := self._unsaved.get(digest):
+            return [made.features[x] for x in parts]
+        with self._opened(digest, "np") as file:
+            return [file.get_slice("features")[x] for x in parts]
 
     def write(self, digest: str, made: VideoFeatures) -> None:
         made = VideoFeatures(np.ascontiguousarray(made.features, np.float16), made.duration)
@@ -203,6 +207,14 @@ class VideoCache:
             self._warned = True
             return False
         return True
+
+    @contextmanager
+    def _opened(self, digest: str, framework: str) -> Iterator[Any]:
+        try:
+            with safe_open(self._path(digest), framework) as file:
+                yield file
+        except (OSError, SafetensorError):
+            raise InputError(f"The cache in {self.folder} has lost features. Run the command again.") from None
 
     def _save_features(self, digest: str, made: VideoFeatures) -> bool:
         metadata = {"duration": str(made.duration)} | _PLAYED

@@ -7,19 +7,23 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+from torch import Tensor
 from turbovec import TurboQuantIndex
 
+from vmr_zoo.vectors import unit
 from vmr_zoo.video.cache import Extent, VideoCache, short_hash
 from vmr_zoo.video.jobs import progress_bars, tracked
-from vmr_zoo.video.search.scores import unit
 
 POOLED_CLIPS = 4
 
 _FORMAT_VERSION = 2
 _SHARDS = 16  # A new video costs the rebuilding of one.
-_NEIGHBOURS = 192  # Per shard.
+_STRIDE = 2  # Means overlap, as one that straddles a peak would hide it.
+_NEIGHBOURS = 64  # Per shard.
 
 
 class _Means(NamedTuple):
@@ -68,7 +72,7 @@ class Index:
         for place in np.argsort(-np.concatenate(products)):
             shard = self._shards[shards[place]]
             video = shard.firsts.searchsorted(rows[place], "right") - 1
-            yield shard.digests[video], int(rows[place] - shard.firsts[video]) * POOLED_CLIPS
+            yield shard.digests[video], int(rows[place] - shard.firsts[video]) * _STRIDE
 
     def _shard(self, number: int, digests: list[str]) -> _Shard:
         clips = [self._extents[x].clips for x in digests]
@@ -79,12 +83,13 @@ class Index:
                     means = self._build(digests)
                     offsets = np.frombuffer(means.offsets.to_bytes(), np.uint8)
                     self._cache.save(path, save({"centre": means.centre, "offsets": offsets}, metadata))
-        return _Shard(digests, np.cumsum([0, *(-(-x // POOLED_CLIPS) for x in clips[:-1])]), means)
+        return _Shard(digests, np.cumsum([0, *(len(_firsts(x)) for x in clips[:-1])]), means)
 
     def _build(self, digests: list[str]) -> _Means:
-        means = np.concatenate([_pooled(unit(self._cache.read(x))) for x in digests])
-        centre, offsets = means.mean(0), TurboQuantIndex(bit_width=4)
-        offsets.add(_padded(means - centre))
+        videos = [_pooled(self._cache.mapped(x)) for x in digests]
+        centre, offsets = np.mean([x.mean(0) for x in videos], 0), TurboQuantIndex(bit_width=4)
+        for means in videos:
+            offsets.add(_padded(means - centre))
         return _Means(centre, offsets)
 
 
@@ -95,11 +100,15 @@ def _read(path: Path, metadata: dict[str, str]) -> _Means | None:
     return None
 
 
-def _pooled(clips: np.ndarray) -> np.ndarray:
+def _firsts(clips: int) -> range:
+    return range(0, max(clips - POOLED_CLIPS, 0) + _STRIDE, _STRIDE)
+
+
+def _pooled(clips: Tensor) -> np.ndarray:
     """A last group that is not full reaches back, so that one odd frame at a video's end does not stand alone."""
     size = min(POOLED_CLIPS, len(clips))
-    firsts = np.arange(0, len(clips), POOLED_CLIPS).clip(max=len(clips) - size)
-    return clips[firsts[:, None] + np.arange(size)].mean(1)
+    firsts = torch.tensor(_firsts(len(clips))).clamp(max=len(clips) - size)
+    return F.embedding_bag(firsts[:, None] + torch.arange(size), unit(clips), mode="mean").numpy()
 
 
 def _padded(rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from vmr_zoo.files import printable
 from vmr_zoo.video.cache import VideoCache, VideoFile
@@ -17,7 +16,7 @@ from vmr_zoo.video.search.scores import Query
 
 _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
-_SAMPLED = 36  # With an index, so many videos are sampled for a query, and two more for each hit.
+_SAMPLED = 16  # With an index, so many videos are sampled for a query, and two more for each hit.
 _PLACES_IN_A_VIDEO = 4
 _KINDS = 8  # Suffixes that a summary names.
 
@@ -66,17 +65,17 @@ class Library:
         if not self.index:
             return [*self.files]
         size = peak_clips(length, self.cache.clip_seconds)
-        sampled = round((_SAMPLED + 2 * count) * (POOLED_CLIPS / size) ** 2)  # A mean hides a shorter peak.
-        places = _spread(self.index.places(query.direction, sampled), sampled)
-        excerpts = {}
-        for digest, firsts in places.items():
-            clips = self.cache.mapped(digest)
-            for first in firsts:  # With every peak that overlaps the mean. A copy lets go of the file.
-                excerpts[digest, first] = clips[max(first - size, 0) : first + POOLED_CLIPS + size].clone()
-        scores = query.scores(torch.cat([*excerpts.values()]))
-        curves = np.split(scores, np.cumsum([len(x) for x in excerpts.values()])[:-1])
-        best = sorted(zip(excerpts, curves, strict=True), key=lambda x: -peaks(x[1], size).max())
-        return [*dict.fromkeys(digest for (digest, _), _ in best)][:count]
+        sampled = (_SAMPLED + 2 * count) * POOLED_CLIPS**2 // size**2  # A mean hides a shorter peak.
+        digests, excerpts = [], []
+        for digest, firsts in _spread(self.index.places(query.direction, sampled), sampled).items():
+            clips = self.extents[digest].clips
+            # Each part has every peak that overlaps its mean.
+            parts = [slice(max(x - size + 1, 0), min(x + POOLED_CLIPS + size - 1, clips)) for x in firsts]
+            excerpts += self.cache.excerpts(digest, parts)
+            digests += [digest] * len(parts)
+        curves = np.split(query.scores(np.concatenate(excerpts)), np.cumsum([*map(len, excerpts)])[:-1])
+        order = np.argsort([-peaks(x, size).max() for x in curves], kind="stable")
+        return [*dict.fromkeys(digests[x] for x in order)][:count]
 
 
 def _spread(places: Iterator[tuple[str, int]], count: int) -> dict[str, list[int]]:

@@ -80,7 +80,7 @@ class Scale(NamedTuple):
     def sentence(self, text: str, vector: np.ndarray) -> Query:
         """A clip's score is the share of the sentence's content that it has, so more detail asks for more."""
         beyond = _beyond(vector, self.nonsense, self.floor)
-        content = np.linalg.norm(beyond) / max(self.content, 1e-8)
+        content = float(np.linalg.norm(beyond)) / max(float(self.content), 1e-8)
         gain = min(content / _LEAST, 1) / np.clip(content, _LEAST, _MOST) ** 2
         spoken = float(np.interp(unit(vector) @ self.probe + self.bias, _SPOKEN, (0, 1)))
         direction = (beyond - spoken * _PHRASING * self.phrasing) * gain / _CLEAR_MARGIN
