@@ -1,34 +1,50 @@
-// Talking to the server, and the few helpers that every part of the page needs.
+// Talking to the server.
 
-export const $ = (id) => document.getElementById(id);
+import { make, signal } from "./common.js";
 
-export const address = (path, parameters = {}) => `api/${path}?${new URLSearchParams(parameters)}`;
+export const token = new URLSearchParams(location.search).get("token") ?? "";
 
-export async function ask(path, parameters, options) {
-  const response = await fetch(address(path, parameters), options).catch((error) => {
-    throw error.name === "AbortError" ? error : new Error("The server does not answer. Is vmr-zoo serve still running?");
-  });
-  if (response.ok) return response;
-  const body = await response.json().catch(() => ({}));
-  throw new Error(body.error ?? `The server failed (${response.status}). Its terminal says why.`);
+// Tells of each request that the server did not answer, or did not let in.
+export const cutOff = signal();
+
+export class ApiError extends Error {
+  // `status` is 0 if there was no answer.
+  constructor(message, status) {
+    super(message);
+    this.status = status;
+  }
+
+  get isCutOff() {
+    return this.status === 0 || this.status === 401;
+  }
 }
 
-export async function download(response, name) {
-  const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(await response.blob()), download: name });
+export const address = (path, parameters = {}) => `api/${path}?${new URLSearchParams({ ...parameters, token })}`;
+
+export const json = (path, parameters, options) => ask(path, parameters, options, (response) => response.json());
+
+export const blob = (path, parameters, options) => ask(path, parameters, options, (response) => response.blob());
+
+export const send = (method, path, body = {}) =>
+  json(path, {}, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
+
+export function download(content, name) {
+  const link = make("a", { href: URL.createObjectURL(content), download: name });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
 }
 
-// `kind` is "", "busy" or "error".
-export function say(element, text, kind = "") {
-  Object.assign(element, { textContent: text, className: kind });
+async function ask(path, parameters, options, read) {
+  let failure;
+  try {
+    const response = await fetch(address(path, parameters), options);
+    if (response.ok) return await read(response);
+    const { error } = await response.json().catch(() => ({}));
+    failure = new ApiError(error ?? `The server failed (${response.status}). Its terminal says why.`, response.status);
+  } catch {
+    failure = new ApiError("The server did not answer.", 0);
+  }
+  options?.signal?.throwIfAborted();
+  if (failure.isCutOff) cutOff.emit(failure);
+  throw failure;
 }
-
-export function clock(seconds) {
-  const tenths = Math.round(10 * seconds);
-  const [hours, minutes] = [Math.floor(tenths / 36000), Math.floor(tenths / 600) % 60];
-  const rest = ((tenths % 600) / 10).toFixed(1).padStart(4, "0");
-  return hours ? `${hours}:${String(minutes).padStart(2, "0")}:${rest}` : `${minutes}:${rest}`;
-}
-
-export const stem = (name) => name.split("/").pop().replace(/\.[^.]*$/, "");

@@ -1,0 +1,127 @@
+// A moment with its sentence, as the editor holds it, and what saving it does.
+
+import { iou, newId, quote, signal, times } from "./common.js";
+import { addLabel, changeLabel, content, isSame, labels } from "./labels.js";
+
+// Tells of each change to a `Work`, whether or not it is the open one.
+export const workChanged = signal();
+
+export class Work {
+  key = newId(); // Its name among the drafts.
+  newId = newId(); // For the label that it may become. It outlasts a failure, so that a second try cannot make two.
+  video; // Its id, hash, path (as `video`) and duration. The id is null while the folder lacks it.
+  query;
+  start;
+  end;
+  opened; // The sentence and times before the user changed them.
+  hit = null; // The key of the hit that it was opened from.
+  label = null; // The saved label that it began as, as it was then.
+  isEdit = false; // The user chose that label, and did not just save it or come upon it.
+  isMoved = false; // The user gave it another video.
+  isWanted = false; // Save was pressed, and has not succeeded.
+  failure = "";
+  #isSaving = false;
+
+  constructor(fields) {
+    Object.assign(this, { opened: content(fields) }, fields);
+  }
+
+  static of(label, fields) {
+    const video = { id: label.video_id, hash: label.hash, video: label.video, duration: label.end };
+    return new Work({ video, ...content(label), label, ...fields });
+  }
+
+  get isSaving() {
+    return this.#isSaving;
+  }
+
+  get isUnsaved() {
+    return this.isWanted || this.isMoved || !isSame(this, this.opened);
+  }
+
+  // Whether Save changes the label, or leaves it and adds another. It changes only what is plainly being corrected,
+  // since a label too many is seen at once, and one that was overwritten is not.
+  get isCorrection() {
+    if (!this.label) return false;
+    if (this.isMoved || !this.video.id || isSame(this, this.label)) return true;
+    const [overlap, query] = [iou(this, this.label), this.query.trim()];
+    if (query === this.label.query) return overlap > (this.isEdit ? 0 : 0.5);
+    if (this.isEdit) return overlap > (isRespelling(query, this.label.query) ? 0 : 0.5);
+    return overlap >= 0.8 && isRespelling(query, this.label.query);
+  }
+
+  set(changes) {
+    Object.assign(this, changes);
+    workChanged.emit(this);
+  }
+
+  revert() {
+    this.set({ ...this.opened, isWanted: false, isMoved: false, failure: "" });
+  }
+
+  // The user may go on editing, or open something else, while this waits.
+  async save(isCorrection) {
+    const sent = content(this);
+    this.#isSaving = true;
+    this.set({ isWanted: true, failure: "" });
+    try {
+      const label = isCorrection
+        ? await changeLabel(this.label, sent, this.isMoved ? this.video.id : null)
+        : await addLabel(this.newId, this.video.id, sent);
+      this.#isSaving = false;
+      this.#become(label, isSame(this, sent));
+    } catch (error) {
+      this.#isSaving = false;
+      this.set(isCorrection && this.#isOutdated ? this.#conflict() : { failure: error.message });
+    }
+  }
+
+  // Take in what has happened to its label: an undo, or a change from another tab. Unsaved work stays as it is.
+  followLabels() {
+    if (this.#isSaving) return;
+    const made = labels.get(this.newId); // A save can take effect though its answer is lost.
+    const stored = labels.get(this.label?.id);
+    if (made) this.#become(made, false);
+    else if (stored && this.isUnsaved && !this.isMoved && isSame(this, stored)) this.#become(stored, true);
+    else if (this.isUnsaved || !this.#isOutdated) return;
+    else if (stored) this.#become(stored, true);
+    else this.set({ label: null, isEdit: false });
+  }
+
+  get #isOutdated() {
+    return this.label !== null && !(labels.has(this.label.id) && isSame(labels.get(this.label.id), this.label));
+  }
+
+  // Once the user has been told, the next save goes by the file as it is now.
+  #conflict() {
+    const label = labels.get(this.label.id) ?? null;
+    if (!label) return { label, failure: "The label has been removed meanwhile." };
+    return { label, opened: content(label), failure: `The label has been changed meanwhile, to ${quote(label.query)} at ${times(label)}.` };
+  }
+
+  #become(label, takesContent) {
+    const state = { label, opened: content(label), newId: newId(), isEdit: false, isMoved: false, isWanted: false, failure: "" };
+    this.set({ ...state, ...(takesContent && content(label)) });
+  }
+}
+
+// Whether two sentences differ as by typing errors, and not by a word: "opens the door" is not "closes the door".
+export function isRespelling(a, b) {
+  const [first, second] = [a, b].map((text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? []);
+  if (first.length !== second.length) return distance(first.join(""), second.join("")) <= 3;
+  return first.every((word, n) => distance(word, second[n]) <= (Math.max(word.length, second[n].length) > 6 ? 2 : 1));
+}
+
+// The fewest letters to add, drop, replace or swap.
+function distance(a, b) {
+  const table = [Array.from({ length: b.length + 1 }, (_, j) => j)];
+  for (let i = 1; i <= a.length; i++) {
+    table[i] = [i];
+    for (let j = 1; j <= b.length; j++) {
+      const isSwap = i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1];
+      const replaced = table[i - 1][j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1);
+      table[i][j] = Math.min(table[i - 1][j] + 1, table[i][j - 1] + 1, replaced, isSwap ? table[i - 2][j - 2] + 1 : Infinity);
+    }
+  }
+  return table[a.length][b.length];
+}
