@@ -45,7 +45,8 @@ def test_a_label_is_shown_corrected_removed_and_brought_back(page, server):
     for sentence in (f"藍色 {MARKUP}", BLUE):
         page.click("#undo")
         page.says("#labels .sentence", sentence)
-        assert server.labels() == [("blue.mp4", sentence, 7, 11)]
+        assert server.labels() == [("blue.mp4", sentence, 7, 11)] and page.value("#sentence") == sentence
+        page.says("#state", "Saved")
 
 
 @both_widths
@@ -82,9 +83,12 @@ def test_unsaved_work_outlasts_everything(page, server):
     def is_kept():
         return page.shows("#viewer") and (page.value("#sentence"), *page.moment()) == ("mine", 7, 11)
 
+    def asks_before_closing():
+        return page.run("return !dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
     open_blue(page)
     page.click("#hits li:nth-child(2) .card")
-    assert not page.shows("#notice") and not page.shows("#unsaved-tab")
+    assert not page.shows("#notice") and not page.shows("#unsaved-tab") and not asks_before_closing()
 
     page.click("#hits .card")
     page.adjust(7, 11)
@@ -98,7 +102,7 @@ def test_unsaved_work_outlasts_everything(page, server):
     page.click("#hits .card")
     page.type("#length", "3", Keys.TAB)
     page.search("a green scene")
-    assert is_kept()
+    assert is_kept() and asks_before_closing()
     for step in (page.browser.back, page.browser.forward, page.reload):
         step()
         page.wait(is_kept)
@@ -159,6 +163,18 @@ def test_another_writer_is_followed_and_never_overwritten_unasked(page, server):
     assert server.labels() == [] and page.moment() == (8, 13)
     page.save()
     assert server.labels() == [("blue.mp4", "theirs", 8, 13)]
+
+
+def test_unsaved_work_that_two_tabs_have_open_becomes_one_label(page, server):
+    open_blue(page)
+    page.adjust(7, 11)
+    with page.other_tab(page.browser.current_url):
+        page.says("#state", "Unsaved")
+        page.type("#sentence", "finished here")
+        page.save()
+    page.says("#state", "Saved")
+    assert page.value("#sentence") == "finished here" and not page.shows("#unsaved-tab")
+    assert server.labels() == [("blue.mp4", "finished here", 7, 11)]
 
 
 @both_widths

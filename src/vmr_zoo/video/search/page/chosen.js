@@ -2,11 +2,11 @@
 
 import { amend, moved, place } from "./address.js";
 import { fileName, iou, latest, signal } from "./common.js";
-import { drafts, findDraft } from "./drafts.js";
+import { drafts, findDraft, isOwn } from "./drafts.js";
 import { labels, labelsChanged, labelsOf } from "./labels.js";
 import { findVideo } from "./library.js";
 import { notify, notifyFailure, reviewNotice } from "./notice.js";
-import { isRespelling, Work, workChanged } from "./work.js";
+import { Work, workChanged } from "./work.js";
 
 const FIRST_LENGTH = 5; // Seconds, for a moment that no hit suggests.
 
@@ -56,17 +56,17 @@ export function blank(video, time) {
 
 // The label that a hit has become, if any. One with another sentence is not it, since the user may want both.
 export function labelOf(hit) {
-  const isAbout = (label) =>
-    place.picture ? iou(label, hit) > 0.5 : label.query.toLowerCase().includes(hit.query.toLowerCase()) || isRespelling(label.query, hit.query);
+  const isAbout = (label) => (place.picture ? iou(label, hit) > 0.5 : label.query.toLowerCase().includes(hit.query.toLowerCase()));
   const candidates = labelsOf(hit.hash).filter((label) => iou(label, hit) > 0 && isAbout(label));
   return labels.get(labelsByHit.get(hitKey(hit))) ?? candidates.sort((a, b) => iou(b, hit) - iou(a, hit))[0];
 }
 
-const correctionOf = (label) => label && findDraft((x) => x.label?.id === label.id && x.isCorrection);
+// Not one of another tab, where the label would then seem to have changed already.
+const correctionOf = (label) => label && findDraft((x) => isOwn(x) && x.label?.id === label.id && x.isCorrection);
 
 function tellOf(left) {
-  const name = fileName(left.video.video);
-  const text = left.failure ? `Your label on ${name} was not saved. ${left.failure} It is kept under Unsaved.` : `Your work on ${name} is kept under Unsaved.`;
+  const failure = left.failure && `Your label on ${fileName(left.video.video)} was not saved. ${left.failure} `;
+  const text = `${failure}Your work is kept under Unsaved.`;
   notify(text, { action: ["Open", () => open(left)], isError: Boolean(left.failure), isTrue: () => left.isUnsaved && left !== work });
 }
 
@@ -74,8 +74,9 @@ function tellOf(left) {
 
 function fields() {
   if (!work) return { video: "", at: "", label: "", draft: "" };
-  const { video, opened, label } = work;
-  return { video: video.id ?? "", at: label ? "" : `${opened.start}-${opened.end}`, label: label?.id ?? "", draft: work.isUnsaved ? work.key : "" };
+  const { video, opened, hit, label } = work;
+  const at = hit && !label ? `${opened.start}-${opened.end}` : "";
+  return { video: video.id ?? "", at, label: label?.id ?? "", draft: work.isUnsaved ? work.key : "" };
 }
 
 // Opening a moment adds no step to the history, so that Back leads to the search before.

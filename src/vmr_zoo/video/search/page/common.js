@@ -81,6 +81,8 @@ export const fileName = (path) => path.split("/").pop();
 // A path wraps and is never cut short, since any part of it may be the one that tells two videos apart.
 export function showPath(element, path) {
   const name = fileName(path);
-  if (element.textContent !== path) element.replaceChildren(make("span", { className: "folder" }, path.slice(0, -name.length)), name);
+  if (element.textContent === path) return element;
+  const folders = path.split("/").slice(0, -1).flatMap((folder) => [`${folder}/`, make("wbr")]);
+  element.replaceChildren(make("span", { className: "folder" }, ...folders), name);
   return element;
 }

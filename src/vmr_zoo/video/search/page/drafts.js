@@ -1,7 +1,7 @@
 // Unsaved work. The browser stores it at each change, so it outlasts whatever the user does next.
 
 import { token } from "./api.js";
-import { quote, signal } from "./common.js";
+import { newId, quote, signal } from "./common.js";
 import { labelsChanged } from "./labels.js";
 import { announce, remember } from "./undo.js";
 import { Work, workChanged } from "./work.js";
@@ -13,34 +13,44 @@ const PREFIX = `draft ${[...token].reduce((sum, letter) => (31 * sum + letter.ch
 export const drafts = new Map();
 export const draftsChanged = signal();
 
-const own = new Set(); // The keys of those that this tab has worked on.
+const own = new WeakSet(); // Those that this tab has worked on.
+let isMirroring = false;
 
 export const findDraft = (test) => [...drafts.values()].find(test);
 
+export const isOwn = (work) => own.has(work);
+
 export function discard(work) {
-  const fields = JSON.stringify(work);
+  const copy = new Work({ ...work, key: newId() });
   work.revert();
-  remember(`discarding ${describe(JSON.parse(fields))}`, () => keep(new Work({ ...JSON.parse(fields), key: `${work.key}+` })));
+  remember(`discarding ${copy.query.trim() ? quote(copy.query) : "a moment"}`, () => keep(copy));
   announce("Discarded the unsaved work.");
 }
 
-const describe = ({ query }) => (query.trim() ? quote(query) : "a moment");
-
 function keep(work) {
-  if (!work.isUnsaved && !drafts.has(work.key)) return;
+  const name = PREFIX + work.key;
   if (work.isUnsaved) drafts.set(work.key, work);
-  else drafts.delete(work.key);
-  own.add(work.key);
-  inStorage((storage) => (work.isUnsaved ? storage.setItem(PREFIX + work.key, JSON.stringify(work)) : storage.removeItem(PREFIX + work.key)));
+  else if (drafts.delete(work.key)) work.key = newId(); // Two tabs that shared this draft now go their own ways.
+  else return;
+  if (!isMirroring) {
+    own.add(work);
+    inStorage((storage) => (work.isUnsaved ? storage.setItem(name, JSON.stringify(work)) : storage.removeItem(name)));
+  }
   draftsChanged.emit();
 }
 
-function take(name, text) {
+// All tabs have the same drafts, so one that is open in two of them changes in both.
+function mirror(name, text) {
   if (!name?.startsWith(PREFIX)) return;
-  const key = name.slice(PREFIX.length);
-  if (text) drafts.set(key, new Work(JSON.parse(text)));
-  else drafts.delete(key);
-  draftsChanged.emit();
+  const known = drafts.get(name.slice(PREFIX.length));
+  isMirroring = true;
+  try {
+    if (!text) known?.revert();
+    else if (known) known.set(JSON.parse(text));
+    else keep(new Work(JSON.parse(text)));
+  } finally {
+    isMirroring = false;
+  }
 }
 
 function inStorage(job) {
@@ -51,12 +61,12 @@ function inStorage(job) {
   }
 }
 
-inStorage((storage) => Object.entries(storage).forEach(([name, text]) => take(name, text)));
-addEventListener("storage", (event) => take(event.key, event.newValue));
+inStorage((storage) => Object.entries(storage).forEach(([name, text]) => mirror(name, text)));
+addEventListener("storage", (event) => mirror(event.key, event.newValue));
 workChanged.on(keep);
 labelsChanged.on(() => drafts.forEach((work) => work.followLabels()));
 
 // A private window forgets its storage, and a server on another port cannot see it.
 addEventListener("beforeunload", (event) => {
-  if (findDraft((work) => own.has(work.key))) event.preventDefault();
+  if (findDraft(isOwn)) event.preventDefault();
 });

@@ -32,6 +32,7 @@ function state() {
   if (work.failure) return [`Not saved. ${work.failure} Your work is kept here.`, "error"];
   if (isSaved()) return [`Saved in ${fileName(labelFile)}, which has ${count(labels.size, "label")}.`, "good"];
   if (!work.isUnsaved) return ["Not a label yet. Adjust the ends and the sentence, and save.", ""];
+  if (!work.video.id && !work.isCorrection) return ["Unsaved. It needs a video before it can be saved.", "unsaved"];
   if (!label) return ["Unsaved. Saving adds a label.", "unsaved"];
   const old = `${quote(label.query, 40)} at ${times(label)}`;
   if (work.isMoved) return [`Unsaved. Saving moves ${old} to this video.`, "unsaved"];
@@ -76,6 +77,13 @@ function drawLabels() {
 for (const end of ["start", "end"]) {
   const input = $(`${end}-time`);
   $(`${end}-here`).onclick = () => setAtPlayhead(end);
+  // A half-typed number must not push the other end, so such a time waits until the field is left.
+  input.oninput = () => {
+    const typed = { start: work.start, end: work.end, [end]: input.valueAsNumber };
+    if (!(typed.start >= 0 && typed.start < typed.end && typed.end <= work.video.duration)) return;
+    input.dataset.shown = typed[end];
+    work.set(typed);
+  };
   input.onchange = () => {
     if (!work) return;
     if (Number.isFinite(input.valueAsNumber)) setEnd(end, Math.round(1000 * input.valueAsNumber) / 1000);

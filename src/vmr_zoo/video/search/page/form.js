@@ -36,6 +36,7 @@ function showPicture() {
   const image = $("picture").querySelector("img");
   URL.revokeObjectURL(image.src);
   $("picture").hidden = !shownPicture;
+  $("query").placeholder = shownPicture ? "Or type" : "Describe a moment";
   if (!shownPicture) return image.removeAttribute("src");
   Object.assign(image, { src: URL.createObjectURL(shownPicture.content), alt: shownPicture.name, title: shownPicture.name });
 }

@@ -1,6 +1,6 @@
 // The saved labels: a copy of the label file that follows it, and the requests that change it.
 
-import { json, send } from "./api.js";
+import { ApiError, json, send } from "./api.js";
 import { $, quote, say, signal } from "./common.js";
 import { library, polled } from "./library.js";
 import { notifyFailure } from "./notice.js";
@@ -38,7 +38,9 @@ export async function addLabel(id, videoId, wanted) {
 // With a `videoId`, the label moves to that video.
 export async function changeLabel(old, wanted, videoId = null) {
   const label = await put(old.id, videoId, wanted, old);
-  if (!isSame(label, old)) remember(`changing ${quote(old.query)}`, () => put(old.id, null, old, label));
+  // A move cannot be undone. It is a step all the same, or Undo would take back the one before it unasked.
+  if (videoId) remember(`re-attaching ${quote(old.query)}`, () => Promise.reject(new ApiError("Its former video is missing.", 410)));
+  else if (!isSame(label, old)) remember(`changing ${quote(old.query)}`, () => put(old.id, null, old, label));
   return label;
 }
 

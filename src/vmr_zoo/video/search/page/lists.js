@@ -51,8 +51,9 @@ function drawDrafts() {
 function buildDraft({ key, video, failure, ...moment }) {
   const details = [pathOf(video.video), ...(failure ? [make("span", { className: "failure" }, `Not saved. ${failure}`)] : [])];
   const drop = () => {
-    discard(drafts.get(key));
-    if (work?.key === key) close();
+    const draft = drafts.get(key);
+    discard(draft);
+    if (draft === work) close();
   };
   return row(moment, () => open(drafts.get(key)), details, [button("Discard", drop, { className: "quiet remove" })]);
 }

@@ -51,7 +51,7 @@ function fill(element, hit, duration) {
   showPath(part(".name"), hit.video);
   say(part(".when"), times(hit));
   say(part(".score"), hit.score.toFixed(2));
-  say(part(".labelled"), first ? `${times(first)} ${quote(first.query)}${others.length ? ` and ${others.length} more` : ""}` : "");
+  say(part(".labelled"), first ? `${times(first)}${others.length ? ` +${others.length}` : ""}\n${quote(first.query, 45)}` : "");
   say(part(".elsewhere"), !first && elsewhere ? `${count(elsewhere, "label")} elsewhere in it` : "");
   part(".mark.weak").hidden = !hit.weak;
   part(".mark.missing").hidden = !hit.isGone;

@@ -100,7 +100,7 @@ function drawLabels(lane, range) {
 }
 
 function drawScores() {
-  $("legend").textContent = scores ? "Score over time; weak under the dashes" : "";
+  $("legend").textContent = scores ? "Scores, weak under the dashes" : "";
   drawCurve($("overview").querySelector("svg"), whole());
   drawCurve($("detail").querySelector("svg"), view);
 }

@@ -30,7 +30,7 @@ function setHomeless(given) {
 function attach(given, video) {
   const end = Math.min(given.end, video.duration);
   const start = given.start < end ? given.start : Math.max(end - (given.end - given.start), 0);
-  given.set({ video, start, end, hit: null, isMoved: true, failure: "" });
+  given.set({ video, start, end, label: given.isCorrection ? given.label : null, hit: null, isMoved: true, failure: "" });
   open(given);
 }
 

@@ -17,6 +17,8 @@ const next = latest();
 let fetched = {}; // The scores of a video that is no hit, with its `id` and their sentence `q`.
 let opener = null; // Where the focus returns when the panel closes.
 
+const scoresOf = (id) => search.answer?.videos[id]?.scores ?? (fetched.id === id && fetched.q === place.q ? fetched.scores : null);
+
 function draw() {
   const { video } = work;
   showPath($("name"), video.video);
@@ -24,8 +26,7 @@ function draw() {
   for (const part of document.querySelectorAll(".needs-video")) part.hidden = !video.id;
   say($("times"), times(work));
   player.load(video.id ? video : null);
-  const isFetched = fetched.id === video.id && fetched.q === place.q;
-  showScores(search.answer?.videos[video.id]?.scores ?? (isFetched ? fetched.scores : null) ?? null);
+  showScores(scoresOf(video.id));
 }
 
 // Learn the video's name of today, its duration and its scores, or that it has gone.
@@ -35,7 +36,7 @@ async function refresh() {
   const known = asked.video;
   const id = known.id ?? labels.get(asked.label?.id)?.video_id;
   try {
-    const found = await findVideo({ ...known, id }, search.answer?.videos[id] ? "" : q, signal);
+    const found = await findVideo({ ...known, id }, scoresOf(id) ? "" : q, signal);
     signal.throwIfAborted();
     const { scores, ...video } = found ?? { ...known, id: null };
     if (scores) fetched = { id: video.id, q, scores };

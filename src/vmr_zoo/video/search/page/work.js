@@ -1,7 +1,7 @@
 // A moment with its sentence, as the editor holds it, and what saving it does.
 
 import { iou, newId, quote, signal, times } from "./common.js";
-import { addLabel, changeLabel, content, isSame, labels } from "./labels.js";
+import { addLabel, changeLabel, content, isSame, labels, labelsOf } from "./labels.js";
 
 // Tells of each change to a `Work`, whether or not it is the open one.
 export const workChanged = signal();
@@ -43,7 +43,7 @@ export class Work {
   // since a label too many is seen at once, and one that was overwritten is not.
   get isCorrection() {
     if (!this.label) return false;
-    if (this.isMoved || !this.video.id || isSame(this, this.label)) return true;
+    if (this.isMoved || isSame(this, this.label)) return true;
     const [overlap, query] = [iou(this, this.label), this.query.trim()];
     if (query === this.label.query) return overlap > (this.isEdit ? 0 : 0.5);
     if (this.isEdit) return overlap > (isRespelling(query, this.label.query) ? 0 : 0.5);
@@ -53,6 +53,7 @@ export class Work {
   set(changes) {
     Object.assign(this, changes);
     workChanged.emit(this);
+    if (!this.isUnsaved && this.#isOutdated) this.followLabels();
   }
 
   revert() {
@@ -81,8 +82,9 @@ export class Work {
     if (this.#isSaving) return;
     const made = labels.get(this.newId); // A save can take effect though its answer is lost.
     const stored = labels.get(this.label?.id);
+    const twin = labelsOf(this.video.hash).find((label) => isSame(label, this) && (!this.label || label === stored));
     if (made) this.#become(made, false);
-    else if (stored && this.isUnsaved && !this.isMoved && isSame(this, stored)) this.#become(stored, true);
+    else if (twin && (this.isUnsaved || !this.label)) this.#become(twin, true);
     else if (this.isUnsaved || !this.#isOutdated) return;
     else if (stored) this.#become(stored, true);
     else this.set({ label: null, isEdit: false });
@@ -106,14 +108,15 @@ export class Work {
 }
 
 // Whether two sentences differ as by typing errors, and not by a word: "opens the door" is not "closes the door".
-export function isRespelling(a, b) {
+function isRespelling(a, b) {
   const [first, second] = [a, b].map((text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? []);
   if (first.length !== second.length) return distance(first.join(""), second.join("")) <= 3;
   return first.every((word, n) => distance(word, second[n]) <= (Math.max(word.length, second[n].length) > 6 ? 2 : 1));
 }
 
-// The fewest letters to add, drop, replace or swap.
+// The fewest letters to add, drop, replace or swap, or Infinity if they are plainly many.
 function distance(a, b) {
+  if (Math.abs(a.length - b.length) > 3) return Infinity;
   const table = [Array.from({ length: b.length + 1 }, (_, j) => j)];
   for (let i = 1; i <= a.length; i++) {
     table[i] = [i];
