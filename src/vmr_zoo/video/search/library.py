@@ -5,13 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+import torch
+
+from vmr_zoo.files import printable
 from vmr_zoo.video.cache import VideoCache, VideoFile
 from vmr_zoo.video.jobs import Outcome
-from vmr_zoo.video.search.index import Index
+from vmr_zoo.video.search.index import POOLED_CLIPS, Index
+from vmr_zoo.video.search.moments import peak_clips, peaks
 from vmr_zoo.video.search.scores import Query
 
 _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
+_SAMPLED = 36  # With an index, so many videos are sampled for a query, and two more for each hit.
+_PLACES_IN_A_VIDEO = 4
+_KINDS = 8  # Suffixes that a summary names.
 
 
 class Library:
@@ -29,7 +37,7 @@ class Library:
 
     def __init__(self, outcome: Outcome, cache: VideoCache, home: Path, earlier: "Library | None" = None) -> None:
         self.cache, self.extents = cache, outcome.extents
-        self.encoded, self.failures = outcome.encoded, outcome.failures
+        self.encoded, self.failures, self.left_out = outcome.encoded, outcome.failures, outcome.left_out
         self.files: dict[str, list[VideoFile]] = defaultdict(list)
         for video in outcome.videos:
             self.files[video.digest].append(video)
@@ -47,20 +55,43 @@ class Library:
     def summary(self) -> str:
         length = f"{self.seconds / 3600:,.1f} h" if self.seconds >= 3600 else f"{self.seconds / 60:.1f} min"
         work = f"Encoded now: {self.encoded:,}. Passed over: {len(self.failures):,}."
+        if self.left_out:
+            kinds = [f"{count:,} {printable(suffix) or 'with none'}" for suffix, count in self.left_out.most_common()]
+            listed = ", ".join(kinds if len(kinds) <= _KINDS else [*kinds[:_KINDS], "and others"])
+            work += f" Files left out by their suffix: {self.left_out.total():,} ({listed})."
         return f"Videos in the index: {len(self):,} ({length}). {work}"
 
-    def shortlist(self, query: Query, least: int) -> Iterator[str]:
-        """The digests of the likeliest videos: as many as a query can afford, or `least` if that is more."""
+    def shortlist(self, query: Query, count: int, length: float | None) -> list[str]:
+        """The digests of the videos that may hold the best `count` moments of about that length."""
         if not self.index:
-            yield from self.files
-            return
-        spent = 0
-        for rank, digest in enumerate(self.index.shortlist(query)):
-            if rank >= least and spent > _BUDGET:
-                return
-            spent += self.extents[digest].clips + _VISIT
-            yield digest
+            return [*self.files]
+        size = peak_clips(length, self.cache.clip_seconds)
+        sampled = round((_SAMPLED + 2 * count) * (POOLED_CLIPS / size) ** 2)  # A mean hides a shorter peak.
+        places = _spread(self.index.places(query.direction, sampled), sampled)
+        excerpts = {}
+        for digest, firsts in places.items():
+            clips = self.cache.mapped(digest)
+            for first in firsts:  # With every peak that overlaps the mean. A copy lets go of the file.
+                excerpts[digest, first] = clips[max(first - size, 0) : first + POOLED_CLIPS + size].clone()
+        scores = query.scores(torch.cat([*excerpts.values()]))
+        curves = np.split(scores, np.cumsum([len(x) for x in excerpts.values()])[:-1])
+        best = sorted(zip(excerpts, curves, strict=True), key=lambda x: -peaks(x[1], size).max())
+        return [*dict.fromkeys(digest for (digest, _), _ in best)][:count]
+
+
+def _spread(places: Iterator[tuple[str, int]], count: int) -> dict[str, list[int]]:
+    """The first places, by video. No video gets so many that it crowds out the rest."""
+    chosen: dict[str, list[int]] = defaultdict(list)
+    for digest, first in places:
+        if len(chosen[digest]) < _PLACES_IN_A_VIDEO:
+            chosen[digest].append(first)
+        if len(chosen) == count:
+            break
+    return chosen
 
 
 def common_folder(paths: list[Path]) -> Path:
-    return Path(os.path.commonpath([x.resolve() for x in paths]))
+    """Paths on several of Windows' drives have none, and then those on the first drive stand for all."""
+    resolved = [x.resolve() for x in paths]
+    drive = min(x.drive for x in resolved)
+    return Path(os.path.commonpath([x for x in resolved if x.drive == drive]))

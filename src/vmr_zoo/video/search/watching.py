@@ -19,10 +19,10 @@ import numpy as np
 from vmr_zoo.errors import InputError
 from vmr_zoo.video.cache import Digests, FileState, VideoFile
 from vmr_zoo.video.encoder import Encoder
-from vmr_zoo.video.folders import video_files
+from vmr_zoo.video.folders import Listing, list_videos
 from vmr_zoo.video.jobs import Outcome, encode_missing
 from vmr_zoo.video.search.library import Library
-from vmr_zoo.video.search.listing import Listing, Video
+from vmr_zoo.video.search.snapshot import Snapshot, Video
 
 _TICK = 0.25  # Seconds, as are the next four.
 _LEAST_PAUSE = 1.0
@@ -38,11 +38,6 @@ class _Facts(NamedTuple):
     inode: int
     state: FileState
 
-    @property
-    def lasting(self) -> tuple[int, int, int]:
-        """What a rename leaves as it is."""
-        return self.inode, self.state.size, self.state.mtime_ns
-
 
 @dataclass
 class _Entry:
@@ -52,7 +47,10 @@ class _Entry:
     file: VideoFile | None = None  # Once it can be searched.
     id: str | None = None
     failure: str | None = None
-    retry: float = _FIRST_RETRY
+    attempts: int = 0
+
+    def has_changed(self, path: Path) -> bool:
+        return not (facts := _facts(path)) or facts.state != self.facts.state
 
 
 class Progress(NamedTuple):
@@ -61,16 +59,16 @@ class Progress(NamedTuple):
 
 
 class Watcher:
-    """Keeps a listing in step with the folder.
+    """Keeps a snapshot in step with the folder.
 
     Args:
         videos: The folder, or one file.
         library: What has been indexed of it.
-        on_change: Given the old listing and the new, before anyone sees the new one, and whether files still wait.
+        on_change: Given the old snapshot and the new, before anyone sees the new one, and whether files still wait.
     """
 
     def __init__(
-        self, videos: Path, library: Library, encoder: Encoder, on_change: Callable[[Listing, Listing, bool], None]
+        self, videos: Path, library: Library, encoder: Encoder, on_change: Callable[[Snapshot, Snapshot, bool], None]
     ) -> None:
         self._videos, self.root = videos.expanduser(), root_of(videos)
         self._cache, self._extents, self._digests = library.cache, dict(library.extents), Digests()
@@ -79,6 +77,7 @@ class Watcher:
         self._threads: list[Thread] = []
         self._to_hash: dict[Path, float] = {}  # With the time from which it may be read.
         self._to_encode: dict[Path, _Entry] = {}
+        self._unreadable: list[str] = []  # A message for each subfolder that cannot be listed.
         self._has_news, self._scan_cost, self._next_scan = False, 0.0, 0.0
 
         indexed = {x.path: x for copies in library.files.values() for x in copies}
@@ -89,8 +88,8 @@ class Watcher:
         for path in found.keys() - indexed.keys():
             failure = next((x for x in library.failures if str(path) in x), None)
             self._entries[path], self._to_hash[path] = _Entry(found[path], failure=failure), monotonic() + _QUIET
-        videos_now, self.progress = self._snapshot()
-        self.listing = Listing(
+        videos_now, self.progress = self._survey()
+        self.snapshot = Snapshot(
             videos_now, library if len(videos_now) == len(indexed) else self._library(videos_now, library)
         )
         self.ever_listed = {*library.extents}
@@ -109,15 +108,15 @@ class Watcher:
         for thread in self._threads:
             thread.join(max(deadline - monotonic(), 0))
 
-    def refresh(self) -> Listing:
-        """For a request that has met a stale path: the listing after a scan, if a scan is cheap enough to wait for."""
+    def refresh(self) -> Snapshot:
+        """For a request that has met a stale path: the snapshot after a scan, if a scan is cheap enough to wait for."""
         if self._scan_cost < _CHEAP_SCAN and self._scanning.acquire(timeout=1):
             try:
                 self._scan()
                 self._publish()
             finally:
                 self._scanning.release()
-        return self.listing
+        return self.snapshot
 
     def is_intact(self, file: VideoFile) -> bool:
         """Whether the path still has this content. A chmod or a touch changes only its state."""
@@ -155,10 +154,12 @@ class Watcher:
     def _found(self) -> dict[Path, _Facts]:
         began = monotonic()
         try:
-            paths = video_files(self._videos)
+            listing = list_videos([self._videos])
         except InputError:  # The folder is empty, or gone.
-            paths = []
-        found = {path: facts for path in paths if (facts := _facts(path))}
+            listing = Listing()
+        found = {path: facts for path in listing.videos if (facts := _facts(path))}
+        if listing.unreadable != self._unreadable:
+            self._unreadable, self._has_news = listing.unreadable, True
         self._scan_cost = monotonic() - began
         self._next_scan = monotonic() + max(_LEAST_PAUSE, _PAUSE_PER_COST * self._scan_cost)
         return found
@@ -166,22 +167,22 @@ class Watcher:
     def _scan(self) -> None:
         found = self._found()
         with self._lock:
-            stale = {path: x for path, x in self._entries.items() if found.get(path) != x.facts}
-            moved = {x.facts.lasting: x for path, x in stale.items() if x.file and x.facts.inode}
+            stale = {}
+            for path, entry in self._entries.items():
+                if (facts := found.get(path)) and facts.state == entry.facts.state:
+                    entry.facts = facts  # Some mounts number their files anew.
+                else:
+                    stale[path] = entry
             for path in stale:
                 del self._entries[path]
                 self._to_hash.pop(path, None)
                 self._to_encode.pop(path, None)
-            new = {path: facts for path, facts in found.items() if path not in self._entries}
-            for path, facts in new.items():
-                # A file that seems the same stays listed while its hash is checked, which may take long.
-                entry, old = _Entry(facts), stale.get(path)
-                if (same := moved.pop(facts.lasting, None)) and same.file and same is not old:
-                    entry.file, entry.id = VideoFile(path, same.file.digest, facts.state), same.id
-                elif old and old.facts.lasting[:2] == facts.lasting[:2]:
-                    entry.file, entry.id = old.file, old.id
-                self._entries[path], self._to_hash[path] = entry, monotonic() + _QUIET
-            self._has_news |= bool(stale or new)
+            new = {path: _Entry(facts) for path, facts in found.items() if path not in self._entries}
+            _inherit(new, stale)
+            self._entries |= new
+            self._to_hash |= dict.fromkeys(new, monotonic() + _QUIET)
+            if stale or new:
+                self._has_news = True
 
     def _hash(self) -> bool:
         with self._lock:
@@ -191,7 +192,7 @@ class Watcher:
             if self._stopping.is_set():
                 break
             with self._attempt(path, entry):
-                if _facts(path) != entry.facts:  # It still grows, and the next scan will put it in line again.
+                if entry.has_changed(path):  # It still grows, and the next scan will put it in line again.
                     self._postpone(path, entry)
                     continue
                 file = self._digests.identify(path)
@@ -216,7 +217,7 @@ class Watcher:
             return not self._stopping.is_set() and self._entries.get(path) is entry
 
         with self._attempt(path, entry):
-            if _facts(path) != entry.facts:
+            if entry.has_changed(path):
                 self._postpone(path, entry)
                 return True
             outcome = encode_missing([path], cast(Encoder, _Interruptible(self._encoder, is_wanted)), self._cache)
@@ -242,7 +243,7 @@ class Watcher:
 
     def _settle(self, path: Path, entry: _Entry, result: VideoFile | str | None, is_final: bool = False) -> None:
         """`result` is the file with its features, or why it has none, or None if it is still to be encoded."""
-        if _facts(path) != entry.facts:  # What was read is not what is there.
+        if entry.has_changed(path):  # What was read is not what is there.
             self._postpone(path, entry)
             return
         with self._lock:
@@ -259,9 +260,9 @@ class Watcher:
             elif isinstance(result, str):
                 if result != entry.failure:
                     log.warning(f"Passed over: {result}")
-                entry.failure, entry.retry = result, 2 * entry.retry
+                entry.failure, entry.attempts = result, entry.attempts + 1
                 if not is_final:  # It may be the machine's fault, and pass.
-                    self._to_hash[path] = monotonic() + entry.retry
+                    self._to_hash[path] = monotonic() + _FIRST_RETRY * 2 ** (entry.attempts - 1)
             else:
                 entry.failure = None
 
@@ -270,19 +271,19 @@ class Watcher:
             if not self._has_news:
                 return
             self._has_news = False
-            videos, progress = self._snapshot()
+            videos, progress = self._survey()
         try:
-            old = new = self.listing
+            old = new = self.snapshot
             if videos != [*old.videos.values()]:
-                new = Listing(videos, self._library(videos, old.library))
+                new = Snapshot(videos, self._library(videos, old.library))
                 self.ever_listed |= new.library.extents.keys()
             self._on_change(old, new, progress.indexing > 0)
         except Exception:
             self._has_news = True
             raise
-        self.listing, self.progress = new, progress
+        self.snapshot, self.progress = new, progress
 
-    def _snapshot(self) -> tuple[list[Video], Progress]:
+    def _survey(self) -> tuple[list[Video], Progress]:
         entries = sorted(self._entries.items(), key=lambda x: x[0].parts)
         taken, videos, depth = {x.id for _, x in entries}, [], len(self.root.parts)
         for path, entry in entries:
@@ -293,7 +294,7 @@ class Watcher:
                 taken.add(entry.id)
                 videos.append(Video(entry.id, "/".join(path.parts[depth:]), file, self._extents[file.digest].duration))
         failures = [x.failure for _, x in entries if x.failure]
-        return videos, Progress(len(entries) - len(videos) - len(failures), failures)
+        return videos, Progress(len(entries) - len(videos) - len(failures), self._unreadable + failures)
 
     def _library(self, videos: list[Video], earlier: Library) -> Library:
         outcome = Outcome(videos=[x.file for x in videos], extents={x.digest: self._extents[x.digest] for x in videos})
@@ -325,6 +326,21 @@ class _Interruptible:
 def root_of(videos: Path) -> Path:
     videos = videos.expanduser()
     return videos if videos.is_dir() else videos.parent
+
+
+def _inherit(new: dict[Path, _Entry], stale: dict[Path, _Entry]) -> None:
+    """A file that seems to be renamed, or only touched, stays listed while its hash is checked, which may take long."""
+    listed = {path: (x, x.file) for path, x in stale.items() if x.file}
+    # A rename changes the ctime alone.
+    origins = {(x.facts.inode, file.state.size, file.state.mtime_ns): path for path, (x, file) in listed.items()}
+    for path, entry in new.items():
+        inode, state = entry.facts
+        if inode and (origin := origins.pop((inode, state.size, state.mtime_ns), path)) != path:
+            old, file = listed.pop(origin)
+            entry.file, entry.id = VideoFile(path, file.digest, state), old.id
+    for path, (old, file) in listed.items():
+        if path in new and not new[path].file and new[path].facts.state.size == file.state.size:
+            new[path].file, new[path].id = file, old.id  # With its old state, so a request checks the content.
 
 
 def _facts(path: Path) -> _Facts | None:
