@@ -27,7 +27,7 @@ def test_a_label_is_shown_corrected_removed_and_brought_back(page, server):
 
     page.click("#close")
     page.reload()
-    page.says("#hits li:first-child .labelled", "0:07.0 – 0:11.0")
+    page.says("#hits li:first-child .labelled", "0:07.0 \N{EN DASH} 0:11.0")
     page.click("#hits .card")
     assert page.moment() == (7, 11) and page.texts("#detail-labels button") == [BLUE]
     page.says("#state", "Saved")

@@ -1,10 +1,6 @@
-from base64 import b64decode
-from io import BytesIO
-
 import av
 import numpy as np
 import pytest
-from PIL import Image
 from selenium.webdriver import ActionChains, Keys
 
 pytestmark = pytest.mark.slow
@@ -15,11 +11,12 @@ def colour(page, film):
     script = """
         const video = document.querySelector("video"), canvas = document.createElement("canvas");
         if (video.seeking || video.readyState < 2) return null;
-        canvas.getContext("2d").drawImage(video, 0, 0, canvas.width, canvas.height);
-        return canvas.toDataURL().split(",")[1];
+        const context = canvas.getContext("2d");
+        context.drawImage(video, 0, 0, canvas.width, canvas.height);
+        return [...context.getImageData(50, 50, 1, 1).data].slice(0, 3);
     """
-    frame = page.run(script)
-    return frame and film.colour(np.asarray(Image.open(BytesIO(b64decode(frame))).convert("RGB")))
+    pixel = page.run(script)
+    return film.colour(np.array([[pixel]])) if pixel and any(pixel) else None
 
 
 def test_a_moment_is_played_adjusted_and_downloaded(page):
@@ -81,8 +78,7 @@ def test_previews_follow_the_handle_and_the_playhead(page, film):
     page.wait(lambda: colour(page, film) == "red" and page.shows("#playback:not([data-kind=busy])"))
     page.type("#start-time", "38.5", Keys.TAB)
     page.click("#toggle")
-    page.wait(lambda: colour(page, film) == "green")
-    assert page.clock() >= 40
+    page.wait(lambda: page.clock() > 40 and colour(page, film) == "green")
 
 
 def test_play_recovers_after_the_server_was_down(page, server):

@@ -83,7 +83,7 @@ export class Work {
     const made = labels.get(this.newId); // A save can take effect though its answer is lost.
     const stored = labels.get(this.label?.id);
     const twin = labelsOf(this.video.hash).find((label) => isSame(label, this) && (!this.label || label === stored));
-    if (made) this.#become(made, false);
+    if (made) this.#become(made, !this.isUnsaved);
     else if (twin && (this.isUnsaved || !this.label)) this.#become(twin, true);
     else if (this.isUnsaved || !this.#isOutdated) return;
     else if (stored) this.#become(stored, true);
