@@ -33,7 +33,11 @@ function read() {
 function write(method, changes) {
   if (Object.entries(changes).every(([name, value]) => place[name] === value)) return;
   place = { ...place, ...changes };
-  history[method](null, "", `?${new URLSearchParams(Object.entries({ token, ...place }).filter(([, value]) => value))}`);
+  history[method](
+    null,
+    "",
+    `?${new URLSearchParams(Object.entries({ token, ...place }).filter(([, value]) => value))}`,
+  );
 }
 
 addEventListener("popstate", arrive);

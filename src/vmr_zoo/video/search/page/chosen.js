@@ -38,7 +38,9 @@ export function openHit(hit, duration, isAsked) {
   const key = hitKey(hit);
   const video = { id: hit.id, hash: hit.hash, video: hit.video, duration };
   const label = labelOf(hit);
-  const fresh = label ? Work.of(label, { video, hit: key }) : new Work({ video, query: place.q, start: hit.start, end: hit.end, hit: key });
+  const fresh = label
+    ? Work.of(label, { video, hit: key })
+    : new Work({ video, query: place.q, start: hit.start, end: hit.end, hit: key });
   open(findDraft((x) => x.hit === key) ?? correctionOf(label) ?? fresh, isAsked);
 }
 
@@ -51,12 +53,18 @@ export const openVideo = (video) => open(findDraft((x) => x.video.hash === video
 
 export function blank(video, time) {
   const start = Math.max(Math.min(Math.round(10 * time) / 10, video.duration - 1), 0);
-  return new Work({ video, query: place.q, start, end: Math.min(Math.round(10 * (start + FIRST_LENGTH)) / 10, video.duration) });
+  return new Work({
+    video,
+    query: place.q,
+    start,
+    end: Math.min(Math.round(10 * (start + FIRST_LENGTH)) / 10, video.duration),
+  });
 }
 
 // The label that a hit has become, if any. One with another sentence is not it, since the user may want both.
 export function labelOf(hit) {
-  const isAbout = (label) => (place.picture ? iou(label, hit) > 0.5 : label.query.toLowerCase().includes(hit.query.toLowerCase()));
+  const isAbout = (label) =>
+    place.picture ? iou(label, hit) > 0.5 : label.query.toLowerCase().includes(hit.query.toLowerCase());
   const candidates = labelsOf(hit.hash).filter((label) => iou(label, hit) > 0 && isAbout(label));
   return labels.get(labelsByHit.get(hitKey(hit))) ?? candidates.sort((a, b) => iou(b, hit) - iou(a, hit))[0];
 }
@@ -67,7 +75,11 @@ const correctionOf = (label) => label && findDraft((x) => isOwn(x) && x.label?.i
 function tellOf(left) {
   const failure = left.failure && `Your label on ${fileName(left.video.video)} was not saved. ${left.failure} `;
   const text = `${failure}Your work is kept under Unsaved.`;
-  notify(text, { action: ["Open", () => open(left)], isError: Boolean(left.failure), isTrue: () => left.isUnsaved && left !== work });
+  notify(text, {
+    action: ["Open", () => open(left)],
+    isError: Boolean(left.failure),
+    isTrue: () => left.isUnsaved && left !== work,
+  });
 }
 
 // The address
@@ -118,7 +130,8 @@ moved.on((isArrival) => {
 });
 labelsChanged.on(() => work?.followLabels());
 workChanged.on((changed) => {
-  if (changed.hit && changed.label && !labels.has(labelsByHit.get(changed.hit))) labelsByHit.set(changed.hit, changed.label.id);
+  if (changed.hit && changed.label && !labels.has(labelsByHit.get(changed.hit)))
+    labelsByHit.set(changed.hit, changed.label.id);
   reviewNotice();
   if (changed === work) record();
   else if (changed.failure) tellOf(changed);

@@ -46,7 +46,8 @@ export function latest() {
   };
 }
 
-export const newId = () => [...crypto.getRandomValues(new Uint8Array(8))].map((x) => x.toString(16).padStart(2, "0")).join("");
+export const newId = () =>
+  [...crypto.getRandomValues(new Uint8Array(8))].map((x) => x.toString(16).padStart(2, "0")).join("");
 
 export const isTyping = (event) => event.target.matches?.("input:not([type=checkbox])");
 
@@ -82,7 +83,10 @@ export const fileName = (path) => path.split("/").pop();
 export function showPath(element, path) {
   const name = fileName(path);
   if (element.textContent === path) return element;
-  const folders = path.split("/").slice(0, -1).flatMap((folder) => [`${folder}/`, make("wbr")]);
+  const folders = path
+    .split("/")
+    .slice(0, -1)
+    .flatMap((folder) => [`${folder}/`, make("wbr")]);
   element.replaceChildren(make("span", { className: "folder" }, ...folders), name);
   return element;
 }

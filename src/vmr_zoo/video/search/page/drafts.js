@@ -30,7 +30,8 @@ export function discard(work) {
 function keep(work) {
   const name = PREFIX + work.key;
   if (work.isUnsaved) drafts.set(work.key, work);
-  else if (drafts.delete(work.key)) work.key = newId(); // Two tabs that shared this draft now go their own ways.
+  else if (drafts.delete(work.key))
+    work.key = newId(); // Two tabs that shared this draft now go their own ways.
   else return;
   if (!isMirroring) {
     own.add(work);

@@ -36,7 +36,10 @@ function state() {
   if (!label) return ["Unsaved. Saving adds a label.", "unsaved"];
   const old = `${quote(label.query, 40)} at ${times(label)}`;
   if (work.isMoved) return [`Unsaved. Saving moves ${old} to this video.`, "unsaved"];
-  return [work.isCorrection ? `Unsaved. Saving changes ${old}.` : `Unsaved. Saving adds a label, and keeps ${old}.`, "unsaved"];
+  return [
+    work.isCorrection ? `Unsaved. Saving changes ${old}.` : `Unsaved. Saving adds a label, and keeps ${old}.`,
+    "unsaved",
+  ];
 }
 
 function draw() {
@@ -69,7 +72,12 @@ function drawLabels() {
   const own = labelsOf(work.video.hash);
   $("video-labels").hidden = !own.length;
   say($("video-labels").querySelector("h2"), `${count(own.length, "label")} in this video`);
-  list($("video-labels").querySelector("ol"), own, (label) => label, (label) => labelRow(label, false)).forEach((row, n) => {
+  list(
+    $("video-labels").querySelector("ol"),
+    own,
+    (label) => label,
+    (label) => labelRow(label, false),
+  ).forEach((row, n) => {
     row.firstChild.ariaCurrent = own[n].id === work.label?.id && work.isCorrection ? "true" : null;
   });
 }

@@ -38,7 +38,11 @@ function showPicture() {
   $("picture").hidden = !shownPicture;
   $("query").placeholder = shownPicture ? "Or type" : "Describe a moment";
   if (!shownPicture) return image.removeAttribute("src");
-  Object.assign(image, { src: URL.createObjectURL(shownPicture.content), alt: shownPicture.name, title: shownPicture.name });
+  Object.assign(image, {
+    src: URL.createObjectURL(shownPicture.content),
+    alt: shownPicture.name,
+    title: shownPicture.name,
+  });
 }
 
 $("search").onsubmit = (event) => {

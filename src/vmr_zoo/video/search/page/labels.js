@@ -39,7 +39,10 @@ export async function addLabel(id, videoId, wanted) {
 export async function changeLabel(old, wanted, videoId = null) {
   const label = await put(old.id, videoId, wanted, old);
   // A move cannot be undone. It is a step all the same, or Undo would take back the one before it unasked.
-  if (videoId) remember(`re-attaching ${quote(old.query)}`, () => Promise.reject(new ApiError("Its former video is missing.", 410)));
+  if (videoId)
+    remember(`re-attaching ${quote(old.query)}`, () =>
+      Promise.reject(new ApiError("Its former video is missing.", 410)),
+    );
   else if (!isSame(label, old)) remember(`changing ${quote(old.query)}`, () => put(old.id, null, old, label));
   return label;
 }
@@ -54,7 +57,8 @@ export async function removeLabel(label) {
   }
 }
 
-const put = (id, videoId, wanted, was) => write("PUT", id, "", { id: videoId, ...content(wanted), was: was && content(was) });
+const put = (id, videoId, wanted, was) =>
+  write("PUT", id, "", { id: videoId, ...content(wanted), was: was && content(was) });
 
 // A label that has gone already is as the user wants it.
 async function erase(label) {
@@ -103,7 +107,8 @@ async function read(versions) {
 
 function changed() {
   byHash = new Map();
-  for (const label of labels.values()) (byHash.get(label.hash) ?? byHash.set(label.hash, []).get(label.hash)).push(label);
+  for (const label of labels.values())
+    (byHash.get(label.hash) ?? byHash.set(label.hash, []).get(label.hash)).push(label);
   for (const group of byHash.values()) group.sort((a, b) => a.start - b.start || a.end - b.end);
   labelsChanged.emit();
 }

@@ -29,7 +29,10 @@ function drawLabels() {
     item.firstChild.ariaCurrent = shown[n].id === work?.label?.id ? "true" : null;
   });
   const amount = `${kept.length < all.length ? `${kept.length.toLocaleString("en")} of ` : ""}${count(all.length, "label")}`;
-  say($("label-status"), all.length ? `${amount} in ${labelFile}` : "No labels yet. Open a hit or a video, and save a moment.");
+  say(
+    $("label-status"),
+    all.length ? `${amount} in ${labelFile}` : "No labels yet. Open a hit or a video, and save a moment.",
+  );
 }
 
 function buildLabel(label) {
@@ -45,11 +48,17 @@ function buildLabel(label) {
 function drawDrafts() {
   if (place.view !== "unsaved") return;
   list($("drafts"), [...drafts.values()], (draft) => draft, buildDraft);
-  say($("draft-status"), drafts.size ? "These are kept in this browser, and are not in the label file." : "Everything is saved.");
+  say(
+    $("draft-status"),
+    drafts.size ? "These are kept in this browser, and are not in the label file." : "Everything is saved.",
+  );
 }
 
 function buildDraft({ key, video, failure, ...moment }) {
-  const details = [pathOf(video.video), ...(failure ? [make("span", { className: "failure" }, `Not saved. ${failure}`)] : [])];
+  const details = [
+    pathOf(video.video),
+    ...(failure ? [make("span", { className: "failure" }, `Not saved. ${failure}`)] : []),
+  ];
   const drop = () => {
     const draft = drafts.get(key);
     discard(draft);

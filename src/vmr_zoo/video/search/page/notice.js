@@ -7,6 +7,7 @@ const SHOWN_MS = 10_000;
 
 let holds = () => true;
 let timer;
+let reconnections = 0;
 
 // `action` is a button's text and what it does. An error stays until it is dismissed, or `isTrue` says no.
 export function notify(text, { action = [], isError = false, isTrue = () => true } = {}) {
@@ -37,7 +38,6 @@ export function dismiss() {
   say($("notice-text"), "");
 }
 
-let reconnections = 0;
 reconnected.on(() => {
   reconnections += 1;
   reviewNotice();

@@ -44,7 +44,8 @@ export function toggle() {
 
 const isPlaying = () => (isReady() ? !element.paused : wish.isPlaying && !isBroken);
 
-const covers = (range, time) => range && range.start <= time && (time < range.end - 0.05 || range.end >= video.duration);
+const covers = (range, time) =>
+  range && range.start <= time && (time < range.end - 0.05 || range.end >= video.duration);
 
 function goTo(time, isPlaying, end = Infinity) {
   if (!video) return;
@@ -60,7 +61,8 @@ function goTo(time, isPlaying, end = Infinity) {
 
 function fulfil() {
   element.currentTime = wish.time - (preview?.start ?? 0);
-  if (wish.isPlaying) element.play().catch(() => {}); // A file that does not play also fires `error`.
+  if (wish.isPlaying)
+    element.play().catch(() => {}); // A file that does not play also fires `error`.
   else element.pause();
 }
 
@@ -89,7 +91,10 @@ function cancelPreview() {
 async function fetchPreview() {
   const [signal, { duration }, time] = [nextPreview(), video, Math.min(wish.time, video.duration)];
   const isShort = duration <= BEFORE + AFTER;
-  coming = { start: isShort ? 0 : Math.max(Math.floor(time) - BEFORE, 0), end: isShort ? duration : Math.min(time + AFTER, duration) };
+  coming = {
+    start: isShort ? 0 : Math.max(Math.floor(time) - BEFORE, 0),
+    end: isShort ? duration : Math.min(time + AFTER, duration),
+  };
   element.pause();
   say($("playback"), "Making a preview…", "busy");
   try {
@@ -126,7 +131,8 @@ element.onerror = () => {
   fetchPreview();
 };
 element.onloadedmetadata = () => {
-  if (!element.videoWidth) element.onerror(); // It knows the sound's codec alone.
+  if (!element.videoWidth)
+    element.onerror(); // It knows the sound's codec alone.
   else if (!coming) fulfil();
 };
 element.onended = () => {

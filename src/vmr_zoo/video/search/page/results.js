@@ -18,14 +18,20 @@ function draw() {
   const { answer, isLoading, newer } = search;
   const all = answer?.hits.slice(0, hitCount()) ?? [];
   const hits = all.filter((hit) => !(hit.weak && place.hide_weak));
-  const cards = list($("hits"), hits, (hit) => [hit.id, hit.start, hit.end], (hit) => card(hit.id, (hit.start + hit.end) / 2));
+  const cards = list(
+    $("hits"),
+    hits,
+    (hit) => [hit.id, hit.start, hit.end],
+    (hit) => card(hit.id, (hit.start + hit.end) / 2),
+  );
   cards.forEach((item, n) => fill(item.firstElementChild, hits[n], answer.videos[hits[n].id].duration));
   $("hits").ariaBusy = isLoading;
   say($("status"), ...status(hits));
   list($("notes"), answer?.notes ?? [], String, (note) => make("li", {}, note));
   $("newer").hidden = !newer;
   $("csv").hidden = !hits.length && !isLoading;
-  const mayHaveMore = all.length === hitCount() && hitCount() < library.most_hits && !(place.hide_weak && all.at(-1).weak);
+  const mayHaveMore =
+    all.length === hitCount() && hitCount() < library.most_hits && !(place.hide_weak && all.at(-1).weak);
   $("more").hidden = !mayHaveMore || isLoading;
   if (isLoading || firstOfMore === null) return;
   if (document.activeElement === document.body) cards[firstOfMore]?.firstElementChild.focus({ preventScroll: true });
@@ -38,7 +44,10 @@ function status(hits) {
   if (!library.videos) return ["The folder has no videos. Those that you copy into it appear here."];
   if (!search.answer) return ["Type a sentence, such as “a dog jumps into the lake”, or drop or paste a picture."];
   const query = search.picture ? `the picture ${quote(search.picture.name)}` : quote(place.q);
-  if (!hits.length) return [`Nothing matches ${query} well. Try other words${search.answer.hits.length ? ", or show the weak matches" : ""}.`];
+  if (!hits.length)
+    return [
+      `Nothing matches ${query} well. Try other words${search.answer.hits.length ? ", or show the weak matches" : ""}.`,
+    ];
   if (hits.every((hit) => hit.weak)) return [`Nothing matches ${query} well. These are the nearest moments.`];
   return [`${hits.length === 1 ? "The best moment" : `The ${hits.length} best moments`} for ${query}.`];
 }
@@ -46,12 +55,18 @@ function status(hits) {
 function fill(element, hit, duration) {
   const part = (selector) => element.querySelector(selector);
   const [key, own] = [hitKey(hit), labelOf(hit)];
-  const [first, ...others] = new Set([...(own ? [own] : []), ...labelsOf(hit.hash).filter((label) => iou(label, hit) > 0)]);
+  const [first, ...others] = new Set([
+    ...(own ? [own] : []),
+    ...labelsOf(hit.hash).filter((label) => iou(label, hit) > 0),
+  ]);
   const elsewhere = labelsOf(hit.hash).length;
   showPath(part(".name"), hit.video);
   say(part(".when"), times(hit));
   say(part(".score"), hit.score.toFixed(2));
-  say(part(".labelled"), first ? `${times(first)}${others.length ? ` +${others.length}` : ""}\n${quote(first.query, 45)}` : "");
+  say(
+    part(".labelled"),
+    first ? `${times(first)}${others.length ? ` +${others.length}` : ""}\n${quote(first.query, 45)}` : "",
+  );
   say(part(".elsewhere"), !first && elsewhere ? `${count(elsewhere, "label")} elsewhere in it` : "");
   part(".mark.weak").hidden = !hit.weak;
   part(".mark.missing").hidden = !hit.isGone;

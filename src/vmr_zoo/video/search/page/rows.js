@@ -16,7 +16,10 @@ export function card(videoId, time) {
 
 // `moment` has a sentence and times. `details` go under them, and `actions` beside.
 export function row(moment, onclick, details, actions) {
-  const parts = [make("span", { className: "sentence" }, moment.query || "(no sentence)"), make("span", { className: "when" }, times(moment))];
+  const parts = [
+    make("span", { className: "sentence" }, moment.query || "(no sentence)"),
+    make("span", { className: "when" }, times(moment)),
+  ];
   const main = button("", onclick, { className: "open", title: moment.query });
   main.append(...parts, ...details);
   return make("li", {}, main, ...actions);
@@ -27,7 +30,10 @@ export const pathOf = (video) => showPath(make("span", { className: "name" }), v
 export function labelRow(label, namesVideo) {
   const details = namesVideo ? [pathOf(label.video)] : [];
   if (namesVideo && !label.video_id) details.push(make("span", { className: "mark missing" }, "video missing"));
-  const remove = button("Remove", () => removeLabel(label), { className: "quiet remove", ariaLabel: `Remove ${label.query}` });
+  const remove = button("Remove", () => removeLabel(label), {
+    className: "quiet remove",
+    ariaLabel: `Remove ${label.query}`,
+  });
   return row(label, () => openLabel(label), details, [remove]);
 }
 
@@ -41,14 +47,20 @@ export class Pager {
       element.parentElement.scrollIntoView({ block: "start" });
     };
     Object.assign(this, { element, size });
-    element.append(button("Previous", turn(-1), { className: "previous" }), make("span"), button("Next", turn(1), { className: "next" }));
+    element.append(
+      button("Previous", turn(-1), { className: "previous" }),
+      make("span"),
+      button("Next", turn(1), { className: "next" }),
+    );
   }
 
   // A list that has shrunk may no longer reach the page that was shown.
   fit(total) {
     const [previous, text, next] = this.element.children;
     this.offset = Math.max(Math.min(this.offset, (Math.ceil(total / this.size) - 1) * this.size), 0);
-    const [first, last, all] = [this.offset + 1, Math.min(this.offset + this.size, total), total].map((x) => x.toLocaleString("en"));
+    const [first, last, all] = [this.offset + 1, Math.min(this.offset + this.size, total), total].map((x) =>
+      x.toLocaleString("en"),
+    );
     this.element.hidden = total <= this.size;
     previous.disabled = this.offset === 0;
     next.disabled = this.offset + this.size >= total;

@@ -43,9 +43,15 @@ async function request(more, signal) {
   if (!place.picture) return [parameters, { signal }];
   const picture = await findPicture(place.picture);
   signal?.throwIfAborted();
-  if (!picture) throw new Error("This search was by a picture, which a link cannot carry. Choose, drop or paste the picture again.");
+  if (!picture)
+    throw new Error(
+      "This search was by a picture, which a link cannot carry. Choose, drop or paste the picture again.",
+    );
   if (!search.picture) update({ picture });
-  return [{ ...parameters, q: picture.name }, { method: "POST", body: picture.content, signal }];
+  return [
+    { ...parameters, q: picture.name },
+    { method: "POST", body: picture.content, signal },
+  ];
 }
 
 function follow() {
@@ -77,9 +83,15 @@ async function refresh() {
     const today = new Map(newer.hits.map((hit) => [hit.id, hit]));
     for (const { id } of answer.hits) if (!today.has(id)) today.set(id, await findVideo({ id }, "", signal));
     signal.throwIfAborted();
-    const hits = answer.hits.map((hit) => ({ ...hit, video: today.get(hit.id)?.video ?? hit.video, isGone: !today.get(hit.id) }));
+    const hits = answer.hits.map((hit) => ({
+      ...hit,
+      video: today.get(hit.id)?.video ?? hit.video,
+      isGone: !today.get(hit.id),
+    }));
     const outline = (hits) => JSON.stringify(hits.map(({ id, start, end }) => [id, start, end]));
-    update(outline(hits) === outline(newer.hits) ? { answer: newer, newer: null } : { answer: { ...answer, hits }, newer });
+    update(
+      outline(hits) === outline(newer.hits) ? { answer: newer, newer: null } : { answer: { ...answer, hits }, newer },
+    );
   } catch (error) {
     if (!signal.aborted) update({ error });
   }

@@ -56,13 +56,19 @@ function frame() {
 
 // An end that has reached the strip's edge needs more room, but not while it is held.
 function draw() {
-  const isCramped = (view.start > 0 && work.start < view.start + SHORTEST) || (view.end < framedFor && work.end > view.end - SHORTEST);
+  const isCramped =
+    (view.start > 0 && work.start < view.start + SHORTEST) || (view.end < framedFor && work.end > view.end - SHORTEST);
   if (framedFor !== work.video.duration || (isCramped && !drag)) frame();
   lay($("overview").querySelector(".span"), work, whole());
   lay($("detail").querySelector(".span"), work, view);
   for (const end of ["start", "end"]) {
     $(end).style.left = `${100 * clamp(share(work[end], view), 0, 1)}%`;
-    Object.assign($(end), { ariaValueMin: 0, ariaValueMax: work.video.duration, ariaValueNow: work[end], ariaValueText: clock(work[end]) });
+    Object.assign($(end), {
+      ariaValueMin: 0,
+      ariaValueMax: work.video.duration,
+      ariaValueNow: work[end],
+      ariaValueText: clock(work[end]),
+    });
   }
   drawLabels($("overview-labels"), whole());
   drawLabels($("detail-labels"), view);
@@ -75,7 +81,10 @@ function lay(element, span, range) {
 }
 
 function drawPlayhead() {
-  for (const [strip, range] of [[$("overview"), whole()], [$("detail"), view]]) {
+  for (const [strip, range] of [
+    [$("overview"), whole()],
+    [$("detail"), view],
+  ]) {
     const [playhead, at] = [strip.querySelector(".playhead"), share(player.now(), range)];
     playhead.hidden = at < 0 || at > 1;
     playhead.style.left = `${100 * at}%`;
@@ -85,7 +94,8 @@ function drawPlayhead() {
 // Labels that overlap go in rows of their own. The list under the editor has them for the keyboard.
 function drawLabels(lane, range) {
   const shown = labelsOf(work.video.hash).filter((label) => iou(label, range) > 0);
-  const build = (label) => button(label.query, () => openLabel(label), { title: `${times(label)}  ${label.query}`, tabIndex: -1 });
+  const build = (label) =>
+    button(label.query, () => openLabel(label), { title: `${times(label)}  ${label.query}`, tabIndex: -1 });
   const rowEnds = [];
   list(lane, shown, (label) => label, build).forEach((element, n) => {
     const label = shown[n];
@@ -145,7 +155,11 @@ for (const end of ["start", "end"]) {
   handle.onpointerdown = (event) => {
     if (event.button) return;
     handle.setPointerCapture(event.pointerId);
-    drag = { x: event.clientX, offset: timeAt(event, $("detail"), view) - work[end], moment: { start: work.start, end: work.end } };
+    drag = {
+      x: event.clientX,
+      offset: timeAt(event, $("detail"), view) - work[end],
+      moment: { start: work.start, end: work.end },
+    };
   };
   handle.onpointermove = (event) => {
     if (!drag || event.clientX === drag.x) return;
@@ -159,10 +173,20 @@ for (const end of ["start", "end"]) {
   handle.onclick = (event) => event.stopPropagation();
   handle.onkeydown = (event) => {
     const step = event.shiftKey ? 1 : 0.1;
-    const change = { ArrowLeft: -step, ArrowDown: -step, ArrowRight: step, ArrowUp: step, Home: -Infinity, End: Infinity }[event.key];
+    const change = {
+      ArrowLeft: -step,
+      ArrowDown: -step,
+      ArrowRight: step,
+      ArrowUp: step,
+      Home: -Infinity,
+      End: Infinity,
+    }[event.key];
     if (!change || event.altKey || event.metaKey) return;
     event.preventDefault();
-    const room = end === "start" ? { start: 0, end: tenths(work.end - SHORTEST) } : { start: tenths(work.start + SHORTEST), end: work.video.duration };
+    const room =
+      end === "start"
+        ? { start: 0, end: tenths(work.end - SHORTEST) }
+        : { start: tenths(work.start + SHORTEST), end: work.video.duration };
     move(end, within(work[end] + change, room));
   };
 }
@@ -170,7 +194,11 @@ for (const end of ["start", "end"]) {
 $("detail").onclick = (event) => player.seek(within(timeAt(event, $("detail"), view), view));
 $("overview").onclick = (event) => {
   const length = work.end - work.start;
-  const start = clamp(Math.round(timeAt(event, $("overview"), whole()) - length / 2), 0, Math.max(tenths(work.video.duration - length), 0));
+  const start = clamp(
+    Math.round(timeAt(event, $("overview"), whole()) - length / 2),
+    0,
+    Math.max(tenths(work.video.duration - length), 0),
+  );
   work.set({ start, end: Math.min(tenths(start + length), work.video.duration) });
   player.play(work.start, work.end);
 };

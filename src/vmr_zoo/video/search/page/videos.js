@@ -30,7 +30,15 @@ function setHomeless(given) {
 function attach(given, video) {
   const end = Math.min(given.end, video.duration);
   const start = given.start < end ? given.start : Math.max(end - (given.end - given.start), 0);
-  given.set({ video, start, end, label: given.isCorrection ? given.label : null, hit: null, isMoved: true, failure: "" });
+  given.set({
+    video,
+    start,
+    end,
+    label: given.isCorrection ? given.label : null,
+    hit: null,
+    isMoved: true,
+    failure: "",
+  });
   open(given);
 }
 
@@ -43,7 +51,10 @@ async function load() {
     pager.fit(answer.total);
     if (pager.offset !== offset) return load();
     videos = answer.videos;
-    say($("video-status"), name ? `${count(answer.total, "video")} with ${quote(name, 30)}` : count(answer.total, "video"));
+    say(
+      $("video-status"),
+      name ? `${count(answer.total, "video")} with ${quote(name, 30)}` : count(answer.total, "video"),
+    );
     draw();
   } catch (error) {
     if (!signal.aborted) say($("video-status"), error.message, "error");
@@ -51,7 +62,12 @@ async function load() {
 }
 
 function draw() {
-  list($("videos"), videos, (video) => video.id, (video) => card(video.id, video.duration / 2)).forEach((item, n) => {
+  list(
+    $("videos"),
+    videos,
+    (video) => video.id,
+    (video) => card(video.id, video.duration / 2),
+  ).forEach((item, n) => {
     const [video, element] = [videos[n], item.firstElementChild];
     const labelled = labelsOf(video.hash).length;
     showPath(element.querySelector(".name"), video.video);

@@ -17,11 +17,13 @@ const next = latest();
 let fetched = {}; // The scores of a video that is no hit, with its `id` and their sentence `q`.
 let opener = null; // Where the focus returns when the panel closes.
 
-const scoresOf = (id) => search.answer?.videos[id]?.scores ?? (fetched.id === id && fetched.q === place.q ? fetched.scores : null);
+const scoresOf = (id) =>
+  search.answer?.videos[id]?.scores ?? (fetched.id === id && fetched.q === place.q ? fetched.scores : null);
 
 function draw() {
   const { video } = work;
   showPath($("name"), video.video);
+  say($("missing"), `The folder no longer has this video. Put it back, or attach ${times(work)} to another.`);
   $("missing").hidden = Boolean(video.id);
   for (const part of document.querySelectorAll(".needs-video")) part.hidden = !video.id;
   say($("times"), times(work));

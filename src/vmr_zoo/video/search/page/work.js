@@ -98,11 +98,23 @@ export class Work {
   #conflict() {
     const label = labels.get(this.label.id) ?? null;
     if (!label) return { label, failure: "The label has been removed meanwhile." };
-    return { label, opened: content(label), failure: `The label has been changed meanwhile, to ${quote(label.query)} at ${times(label)}.` };
+    return {
+      label,
+      opened: content(label),
+      failure: `The label has been changed meanwhile, to ${quote(label.query)} at ${times(label)}.`,
+    };
   }
 
   #become(label, takesContent) {
-    const state = { label, opened: content(label), newId: newId(), isEdit: false, isMoved: false, isWanted: false, failure: "" };
+    const state = {
+      label,
+      opened: content(label),
+      newId: newId(),
+      isEdit: false,
+      isMoved: false,
+      isWanted: false,
+      failure: "",
+    };
     this.set({ ...state, ...(takesContent && content(label)) });
   }
 }
@@ -123,7 +135,12 @@ function distance(a, b) {
     for (let j = 1; j <= b.length; j++) {
       const isSwap = i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1];
       const replaced = table[i - 1][j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1);
-      table[i][j] = Math.min(table[i - 1][j] + 1, table[i][j - 1] + 1, replaced, isSwap ? table[i - 2][j - 2] + 1 : Infinity);
+      table[i][j] = Math.min(
+        table[i - 1][j] + 1,
+        table[i][j - 1] + 1,
+        replaced,
+        isSwap ? table[i - 2][j - 2] + 1 : Infinity,
+      );
     }
   }
   return table[a.length][b.length];
