@@ -1,9 +1,11 @@
 """The JSON API over one folder of videos and its labels."""
 
 import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
-from threading import Event, Lock
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ from vmr_zoo.video.search.scores import WEAK, image_query
 from vmr_zoo.video.search.searcher import LONGEST_SENTENCE, Searcher
 from vmr_zoo.video.search.snapshot import Snapshot, Video
 from vmr_zoo.video.search.watching import Watcher
-from vmr_zoo.video.search.work import Check, Queue, TemporaryVideo
+from vmr_zoo.video.search.work import Check, Queue, T, TemporaryVideo, release_threads
 
 _MOST_HITS = 500
 _MOST_VIDEOS = 1000
@@ -69,8 +71,9 @@ class Site:
         self.watcher = Watcher(videos, library, searcher.encoder, labels.follow)
         self._name = readable(self.watcher.root.resolve().name)
         self._searches, self._thumbnails, self._previews, self._cuts = (Queue(x, self.stopping) for x in (1, 4, 2, 2))
-        self._encoding = Lock()  # A tokenizer may not be shared between threads.
-        searcher.matches(library, searcher.queries(["a video"]), SearchOptions(1))  # The first query is the slowest.
+        self._thinker = ThreadPoolExecutor(1)  # torch is quickest on one thread, and a tokenizer may not be shared.
+        release_threads()
+        self._thinker.submit(searcher.search, library, "a video", top_k=1).result()  # The first query is the slowest.
 
     def routes(self) -> list[Route]:
         return [
@@ -130,7 +133,7 @@ class Site:
             videos = {video.id: {"duration": video.duration, "scores": _rounded(x)} for video, x in curves.items()}
             return as_json(hits=hits, videos=videos, notes=notes)
 
-        return await self._searches.run(request, answer)
+        return await self._think(request, answer)
 
     def list_videos(self, request: Request) -> Response:
         offset = _whole_number(request, "offset", 0, 0, 10**9)
@@ -144,11 +147,10 @@ class Site:
             return as_json(**_described(video))
 
         def scores(_: Check) -> list[float]:
-            with self._encoding:
-                (query,) = self.searcher.queries([text])
-            return _rounded(query.scores(self.watcher.snapshot.library.cache.read(video.digest)))
+            (query,) = self.searcher.queries([text])
+            return _rounded(query.scores(self.watcher.snapshot.library.cache.mapped(video.digest)))
 
-        return as_json(**_described(video), scores=await self._searches.run(request, scores))
+        return as_json(**_described(video), scores=await self._think(request, scores))
 
     def file(self, request: Request) -> Response:
         path = self._video(request.path_params["id"]).file.path
@@ -205,6 +207,9 @@ class Site:
     def restore_label(self, request: Request) -> Response:
         return self._saved(self.labels.restore(request.path_params["id"], self.watcher.snapshot))
 
+    async def _think(self, request: Request, job: Callable[[Check], T]) -> T:
+        return await self._searches.run(request, lambda check: self._thinker.submit(job, check).result())
+
     def _saved(self, label: Label, **others: Any) -> Response:
         return as_json(label=_label(label), file=readable(str(self.labels.path)), moments=len(self.labels), **others)
 
@@ -213,24 +218,23 @@ class Site:
     ) -> tuple[list[tuple[Match, Video]], list[str]]:
         """The hits, under their names within the folder, and notes for the user."""
         notes = []
-        with self._encoding:
-            if image is None:
-                (query,) = self.searcher.queries([text])
-                if not self.searcher.encoder.reads_whole(text):
-                    notes.append("The sentence is too long, so its end was not read.")
-            else:
-                query = image_query(text or "image", self.searcher.encoder.images([BytesIO(image)])[0].numpy())
+        if image is None:
+            (query,) = self.searcher.queries([text])
+            if not self.searcher.encoder.reads_whole(text):
+                notes.append("The sentence is too long, so its end was not read.")
+        else:
+            query = image_query(text or "image", self.searcher.encoder.images([BytesIO(image)])[0].numpy())
 
-            def search(snapshot: Snapshot) -> tuple[list[tuple[Match, Video]], bool]:
-                check()
-                matches = self.searcher.matches(snapshot.library, [query], options) if snapshot.videos else []
-                gone = {x for x in {x.file for x in matches} if not self.watcher.is_intact(x)}
-                found = [(x, snapshot.by_path[x.file.path]) for x in matches if x.file not in gone]
-                return [(x._replace(hit=x.hit._replace(video=readable(v.name))), v) for x, v in found], bool(gone)
+        def search(snapshot: Snapshot) -> tuple[list[tuple[Match, Video]], bool]:
+            check()
+            matches = self.searcher.matches(snapshot.library, [query], options) if snapshot.videos else []
+            gone = {x for x in {x.file for x in matches} if not self.watcher.is_intact(x)}
+            found = [(x, snapshot.by_path[x.file.path]) for x in matches if x.file not in gone]
+            return [(x._replace(hit=x.hit._replace(video=readable(v.name))), v) for x, v in found], bool(gone)
 
-            found, is_stale = search(snapshot := self.watcher.snapshot)
-            if is_stale and (fresh := self.watcher.refresh()) is not snapshot:
-                found, is_stale = search(fresh)
+        found, is_stale = search(snapshot := self.watcher.snapshot)
+        if is_stale and (fresh := self.watcher.refresh()) is not snapshot:
+            found, is_stale = search(fresh)
         if is_stale:
             notes.append("Some videos have just moved or changed, so their hits are left out.")
         return found, notes

@@ -23,6 +23,7 @@ from vmr_zoo.video.folders import Listing, list_videos
 from vmr_zoo.video.jobs import Outcome, encode_missing
 from vmr_zoo.video.search.library import Library
 from vmr_zoo.video.search.snapshot import Snapshot, Video
+from vmr_zoo.video.search.work import release_threads
 
 _TICK = 0.25  # Seconds, as are the next four.
 _LEAST_PAUSE = 1.0
@@ -134,6 +135,7 @@ class Watcher:
             try:
                 if step():
                     continue
+                release_threads()
             except _Abandoned:
                 continue
             except Exception as error:  # The folder may come back, or the disk get room.

@@ -1,10 +1,11 @@
 """Work for a request, which ends when nobody waits for it, and leaves no file behind."""
 
+import ctypes
 import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 from threading import Event
@@ -66,6 +67,17 @@ class Queue:
         if not results:
             raise error
         return results[0]
+
+
+def release_threads() -> None:
+    """End the OpenMP threads that torch keeps for this thread.
+
+    GNU OpenMP keeps a team for each thread that has computed. With more threads than cores, a team sleeps between
+    operations, which doubles a search's time.
+    """
+    if sys.platform == "linux":
+        with suppress(AttributeError):  # A build of torch may lack OpenMP.
+            ctypes.CDLL(None).omp_pause_resource_all(1)
 
 
 @contextmanager
