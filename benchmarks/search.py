@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -37,6 +38,7 @@ from vmr_zoo.video.search.scores import Scale
 
 HITS = 10
 SCENE_CLIPS = 10
+TURN = 8  # Queries to one server, before it is the next one's turn.
 SENTENCES = [*ORDINARY, *SPOKEN]
 
 
@@ -80,10 +82,12 @@ def speed(options: Namespace, folder: Path) -> None:
         print(f"Start, with the index built: {servers['This version'].cpu_seconds():.0f} CPU s")
         if options.baseline:
             servers["Baseline"] = stack.enter_context(Server(folder, options.encoder, options.baseline))
-        answers = zip(*([server.ask(x) for server in servers.values()] for x in SENTENCES), strict=True)  # In turns.
-        walls, found = {}, []
-        for (name, server), its_answers in zip(servers.items(), answers, strict=True):
-            times, hits = zip(*its_answers, strict=True)
+        answers, walls, found = defaultdict(list), {}, []
+        for first in range(0, len(SENTENCES), TURN):
+            for name, server in servers.items():
+                answers[name] += [server.ask(x, options.pause) for x in SENTENCES[first : first + TURN]]
+        for name, server in servers.items():
+            times, hits = zip(*answers[name], strict=True)
             walls[name], found = median(times), found or hits
             memory = server.process.memory_info().rss / 1e9
             print(f"{name}: median {1000 * median(times):.0f} ms, slowest {1000 * max(times):.0f} ms, {memory:.1f} GB")
@@ -113,9 +117,9 @@ class Server(subprocess.Popen):
     def cpu_seconds(self) -> float:
         return sum(self.process.cpu_times()[:2])
 
-    def ask(self, sentence: str) -> tuple[float, set[tuple[str, float, float]]]:
+    def ask(self, sentence: str, pause: float) -> tuple[float, set[tuple[str, float, float]]]:
         """The wall time until the whole answer is there, and its hits."""
-        time.sleep(0.2)  # The other server's threads spin for a while after its query.
+        time.sleep(pause)
         query = urlencode({"q": sentence, "top_k": HITS} | dict(parse_qsl(self.address.query)))
         opener, began = build_opener(ProxyHandler({})), time.perf_counter()
         with opener.open(self.address._replace(path="/api/search", query=query).geturl()) as reply:
@@ -172,7 +176,7 @@ def joined(options: Namespace) -> None:
     baseline, ours, theirs = Similarity(clips.shape[1], clips.shape[1]), [], []
     for label in labels:
         (query,) = searcher.queries([label.query])
-        ours.append(MomentFinder(torch.from_numpy(clips), len(clips), 1, query).take()[:2])
+        ours.append(MomentFinder(query.scores(clips), lambda a, b: clips[a:b], len(clips), 1, query).take()[:2])
         theirs.append(baseline.retrieve(clips, query.vector[None], len(clips))[0][:2])
     for name, spans in {"labels": [x.windows[0] for x in labels], "search": ours, "Similarity": theirs}.items():
         print(f"{name}: median {median(end - start for start, end in spans):.1f} s")
@@ -185,6 +189,7 @@ if __name__ == "__main__":
     part.add_argument("--hours", type=float, default=1000, help="it writes 6 GB for 1,000")
     part.add_argument("--seconds", type=int, default=3600, help="the length of each video")
     part.add_argument("--encoder", default=DEFAULT_ENCODER)
+    part.add_argument("--pause", type=float, default=0, help="seconds before each query")
     part.add_argument("--baseline", type=Path, metavar="SRC", help="another version's source, to be asked in turns")
     part.set_defaults(run=partial(in_scratch, speed))
     part = parts.add_parser("recall", help=recall.__doc__)

@@ -7,7 +7,6 @@ import av
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
@@ -180,7 +179,9 @@ def test_an_image_is_a_query(film, encoder, search, tmp_path):
 
 
 def all_moments(features, query, clip_seconds=1, length=None):
-    finder = MomentFinder(torch.from_numpy(features), len(features) * clip_seconds, clip_seconds, query, length)
+    finder = MomentFinder(
+        query.scores(features), lambda a, b: features[a:b], len(features) * clip_seconds, clip_seconds, query, length
+    )
     while np.isfinite(finder.next_score):
         yield finder.take()
 

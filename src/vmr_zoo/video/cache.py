@@ -10,11 +10,10 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import av
 import numpy as np
-import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
@@ -148,21 +147,25 @@ class VideoCache:
 
     def read(self, digest: str) -> np.ndarray:
         """(clips, width) in float32."""
-        return self.mapped(digest).float().numpy()  # NumPy converts far more slowly.
-
-    def mapped(self, digest: str) -> torch.Tensor:
-        """(clips, width) in float16. The disk is read only for the clips that are used."""
         if made := self._unsaved.get(digest):
-            return torch.from_numpy(made.features)
-        with self._opened(digest, "pt") as file:
-            return file.get_tensor("features")
+            return made.features.astype(np.float32)
+        with self._needed(), safe_open(self._path(digest), "pt") as file:
+            return file.get_tensor("features").float().numpy()  # NumPy converts far more slowly.
 
-    def excerpts(self, digest: str, parts: Iterable[slice]) -> list[np.ndarray]:
-        """A few clips each, in float16. This is twice as fast as slicing `mapped`."""
+    def parts(self, digest: str, width: int, parts: Iterable[tuple[int, int]]) -> Iterator[np.ndarray]:
+        """(clips, width) in float16, from each first clip to each stop that the video has.
+
+        safetensors would map the file, which takes twice as long as reading it.
+        """
         if made := self._unsaved.get(digest):
-            return [made.features[x] for x in parts]
-        with self._opened(digest, "np") as file:
-            return [file.get_slice("features")[x] for x in parts]
+            yield from (made.features[first:stop] for first, stop in parts)
+            return
+        with self._needed(), self._path(digest).open("rb", 0) as file:
+            start = 8 + int.from_bytes(file.read(8), "little")  # The header begins with its own length.
+            for first, stop in parts:
+                clips = np.empty((stop - first, width), np.float16)
+                file.seek(start + first * clips.strides[0])
+                yield clips[: file.readinto(clips.data) // clips.strides[0]]
 
     def write(self, digest: str, made: VideoFeatures) -> None:
         made = VideoFeatures(np.ascontiguousarray(made.features, np.float16), made.duration)
@@ -209,10 +212,9 @@ class VideoCache:
         return True
 
     @contextmanager
-    def _opened(self, digest: str, framework: str) -> Iterator[Any]:
+    def _needed(self) -> Iterator[None]:
         try:
-            with safe_open(self._path(digest), framework) as file:
-                yield file
+            yield
         except (OSError, SafetensorError):
             raise InputError(f"The cache in {self.folder} has lost features. Run the command again.") from None
 

@@ -106,7 +106,9 @@ class Encoder:
                 if length > limit:
                     log.warning(f'The encoder reads just {limit} of the {length} tokens of "{text:.40}…".')
             batch = tokenizer(texts, padding="max_length", truncation=True, max_length=limit, return_tensors="pt")
-            yield self._model.get_text_features(**batch.to(self.device)), lengths
+            with torch.inference_mode():
+                output = self._model.get_text_features(**batch.to(self.device))
+            yield output, lengths
 
 
 def _distinct(images: Iterable[np.ndarray], repeats: list[int]) -> Iterator[np.ndarray]:

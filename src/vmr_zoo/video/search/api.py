@@ -9,8 +9,8 @@ from threading import Event
 from typing import Any
 
 import numpy as np
+import orjson
 from anyio import to_thread
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -130,7 +130,7 @@ class Site:
                 return Response(as_webvtt([x for x, video in found if video.id == only.id]), media_type="text/vtt")
             hits = [x.hit._asdict() | {"weak": x.is_weak, "id": video.id, "hash": video.digest} for x, video in found]
             curves = {video: x.curve for x, video in found}
-            videos = {video.id: {"duration": video.duration, "scores": _rounded(x)} for video, x in curves.items()}
+            videos = {video.id: {"duration": video.duration, "scores": x.round(2)} for video, x in curves.items()}
             return as_json(hits=hits, videos=videos, notes=notes)
 
         return await self._think(request, answer)
@@ -146,9 +146,9 @@ class Site:
         if not (text := request.query_params.get("q")):
             return as_json(**_described(video))
 
-        def scores(_: Check) -> list[float]:
+        def scores(_: Check) -> np.ndarray:
             (query,) = self.searcher.queries([text])
-            return _rounded(query.scores(self.watcher.snapshot.library.cache.mapped(video.digest)))
+            return query.scores(self.watcher.snapshot.library.cache.read(video.digest)).round(2)
 
         return as_json(**_described(video), scores=await self._think(request, scores))
 
@@ -259,12 +259,8 @@ class Site:
 
 
 def as_json(status: int = 200, /, **content: Any) -> Response:
-    """The standard library takes three times as long over a search's scores."""
-    return Response(to_json(content, inf_nan_mode="null"), status, media_type="application/json")
-
-
-def _rounded(scores: np.ndarray) -> list[float]:
-    return scores.astype(float).round(2).tolist()
+    """The standard library takes ten times as long over a search's scores."""
+    return Response(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY), status, media_type="application/json")
 
 
 def _described(video: Video) -> dict[str, Any]:

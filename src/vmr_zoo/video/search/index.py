@@ -86,7 +86,7 @@ class Index:
         return _Shard(digests, np.cumsum([0, *(len(_firsts(x)) for x in clips[:-1])]), means)
 
     def _build(self, digests: list[str]) -> _Means:
-        videos = [_pooled(self._cache.mapped(x)) for x in digests]
+        videos = [_pooled(torch.from_numpy(self._cache.read(x))) for x in digests]
         centre, offsets = np.mean([x.mean(0) for x in videos], 0), TurboQuantIndex(bit_width=4)
         for means in videos:
             offsets.add(_padded(means - centre))

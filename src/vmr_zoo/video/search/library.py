@@ -18,6 +18,7 @@ _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
 _SAMPLED = 16  # With an index, so many videos are sampled for a query, and two more for each hit.
 _PLACES_IN_A_VIDEO = 4
+_BLOCK = 1024  # Clips that stay in the CPU's cache while they are scored.
 _KINDS = 8  # Suffixes that a summary names.
 
 
@@ -60,6 +61,11 @@ class Library:
             work += f" Files left out by their suffix: {self.left_out.total():,} ({listed})."
         return f"Videos in the index: {len(self):,} ({length}). {work}"
 
+    def curve(self, digest: str, query: Query) -> np.ndarray:
+        """(clips,): the score of each clip of a video."""
+        blocks = ((x, x + _BLOCK) for x in range(0, self.extents[digest].clips, _BLOCK))
+        return np.concatenate([*map(query.scores, self.cache.parts(digest, len(query.vector), blocks))])
+
     def shortlist(self, query: Query, count: int, length: float | None) -> list[str]:
         """The digests of the videos that may hold the best `count` moments of about that length."""
         if not self.index:
@@ -68,10 +74,9 @@ class Library:
         sampled = (_SAMPLED + 2 * count) * POOLED_CLIPS**2 // size**2  # A mean hides a shorter peak.
         digests, excerpts = [], []
         for digest, firsts in _spread(self.index.places(query.direction, sampled), sampled).items():
-            clips = self.extents[digest].clips
             # Each part has every peak that overlaps its mean.
-            parts = [slice(max(x - size + 1, 0), min(x + POOLED_CLIPS + size - 1, clips)) for x in firsts]
-            excerpts += self.cache.excerpts(digest, parts)
+            parts = [(max(x - size + 1, 0), x + POOLED_CLIPS + size - 1) for x in firsts]
+            excerpts += self.cache.parts(digest, len(query.vector), parts)
             digests += [digest] * len(parts)
         curves = np.split(query.scores(np.concatenate(excerpts)), np.cumsum([*map(len, excerpts)])[:-1])
         order = np.argsort([-peaks(x, size).max() for x in curves], kind="stable")

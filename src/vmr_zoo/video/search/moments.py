@@ -4,12 +4,15 @@ It is made of the same components, without the LightningModule, whose import wou
 """
 
 import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from vmr_zoo.components.alignment import Aligned
 from vmr_zoo.components.span_lattice import LONGEST, SpanLattice
 from vmr_zoo.components.zero_shot import EXACTNESS, USUAL_LENGTH, Variation, span_logits
 from vmr_zoo.postprocessing import Candidates, Voting
@@ -22,6 +25,16 @@ _PEAK_CLIPS = 4
 _WHOLE = 6  # A video of up to so many usual lengths is read whole.
 _MARGIN = 0.4  # In usual lengths, on either side of a longer one's peak. With more, a whole scene wins over its action.
 _PLATEAU = 0.9  # A peak reaches as far as it keeps this much of its height over the video's median.
+_BATCH_CLIPS = 512
+
+
+class _Chunk(NamedTuple):
+    """Where a moment is sought. Spans are in the video's clips."""
+
+    clips: Tensor
+    first: int
+    touched: tuple[int, int]  # The moment overlaps this,
+    taken: list[tuple[int, int]]  # and none of these.
 
 
 def peak_clips(length: float | None, clip_seconds: float) -> int:
@@ -46,37 +59,51 @@ class MomentFinder:
     is known before it is sought, and a library is ranked at the cost of one search for each hit.
 
     Args:
-        clips: (clips, width) features.
+        curve: (clips,), the score of each clip.
+        read: Gives the (clips, width) features from a first clip to a stop.
         length: How long a moment usually is, in seconds.
 
     Attributes:
-        curve: (clips,), the score of each clip.
         next_score: That of the moment which `take` would give, or -inf if none is left.
     """
 
     def __init__(
-        self, clips: Tensor, duration: float, clip_seconds: float, query: Query, length: float | None = None
+        self,
+        curve: np.ndarray,
+        read: Callable[[int, int], np.ndarray],
+        duration: float,
+        clip_seconds: float,
+        query: Query,
+        length: float | None = None,
     ) -> None:
-        self.curve = query.scores(clips)
-        self._clips, self._duration, self._clip_seconds, self._query = clips, duration, clip_seconds, query
+        self.curve = curve
+        self._read, self._duration, self._clip_seconds, self._query = read, duration, clip_seconds, query
         # From here on, times are in clips.
         self._length = _in_clips(length, clip_seconds)
         self._size = min(peak_clips(length, clip_seconds), len(self.curve))
         self._peaks = peaks(self.curve, self._size)
         self._is_free = np.ones(len(self._peaks), bool)
         self._taken: list[tuple[int, int]] = []
+        self._span: tuple[int, int] | None = None  # The next moment, once it has been sought.
         self.next_score = float(self._peaks.max())
 
     def take(self) -> Moment:
-        peak = int(np.where(self._is_free, self._peaks, -np.inf).argmax())
-        first, stop = self._vote(peak, *self._chunk(peak))
+        (first, stop), score = self._span or _vote([self._chunk()], self._query, self._length)[0], self.next_score
+        self._span = None
         self._taken.append((first, stop))
         self._is_free[max(first - self._size + 1, 0) : stop] = False
         self.next_score = float(self._peaks.max(where=self._is_free, initial=-np.inf))
         start, end = (round(float(x * self._clip_seconds), 4) for x in (first, stop))
-        return Moment(start, min(end, self._duration), float(self._peaks[peak]))
+        return Moment(start, min(end, self._duration), score)
 
-    def _chunk(self, peak: int) -> tuple[int, int]:
+    def _chunk(self) -> _Chunk:
+        peak = int(np.where(self._is_free, self._peaks, -np.inf).argmax())
+        first, stop = self._around(peak)
+        is_anywhere = not self._taken and stop - first == len(self.curve)  # As a short video's first moment may be.
+        touched = (first, stop) if is_anywhere else (peak, peak + self._size)
+        return _Chunk(torch.from_numpy(self._read(first, stop)), first, touched, self._taken)
+
+    def _around(self, peak: int) -> tuple[int, int]:
         if len(self.curve) <= _WHOLE * self._length:
             return 0, len(self.curve)
         level = _PLATEAU * self._peaks[peak] + (1 - _PLATEAU) * np.median(self._peaks)
@@ -86,18 +113,36 @@ class MomentFinder:
         stop = min(lows.min(where=lows > peak, initial=len(self._peaks)), peak + reach) + self._size - 1
         return max(math.floor(first - margin), 0), min(math.ceil(stop + margin), len(self.curve))
 
-    @torch.inference_mode()
-    def _vote(self, peak: int, first: int, stop: int) -> tuple[int, int]:
-        clips, sentence = unit(self._clips[first:stop]), unit(torch.from_numpy(self._query.direction))
-        edges = torch.arange(len(clips) + 1.0)
-        batch = Batch.of_one(clips, sentence[None], duration=edges[-1], clip_spans=edges.unfold(0, 2, 1))
-        lattice, varying = SpanLattice(batch, self._length), Variation(batch.video, batch.video_mask)
-        found = varying.relevance(Aligned(*batch.shared_space).products)
-        spans, logits = lattice.flattened(span_logits(lattice, found, varying.boundaries()))
-        spans = spans + first
-        for span in self._taken:
-            logits = logits.masked_fill(intersection(spans, torch.tensor(span)) > 0, -torch.inf)
-        if self._taken or stop - first < len(self.curve):  # A short video's first moment may lie anywhere.
-            logits = logits.masked_fill(intersection(spans, torch.tensor([peak, peak + self._size])) <= 0, -torch.inf)
-        winner = Voting(exactness=EXACTNESS).rank(Candidates(spans, logits, logits), 1).spans[0, 0]
-        return int(winner[0]), int(winner[1])
+
+def prepare(finders: Sequence[MomentFinder]) -> None:
+    """Seek the next moments of one query's finders together. That takes a third of the time of one after another."""
+    chunks = [x._chunk() for x in finders]
+    size = max(_BATCH_CLIPS // max((len(x.clips) for x in chunks), default=1), 1)
+    for first in range(0, len(finders), size):
+        spans = _vote(chunks[first : first + size], finders[0]._query, finders[0]._length)
+        for finder, span in zip(finders[first:], spans, strict=False):
+            finder._span = span
+
+
+@torch.inference_mode()
+def _vote(chunks: Sequence[_Chunk], query: Query, length: float) -> list[tuple[int, int]]:
+    """The winning span of each, in its video's clips."""
+    clips, counts = unit(pad_sequence([x.clips for x in chunks], True)), torch.tensor([len(x.clips) for x in chunks])
+    edges, sentence = torch.arange(clips.shape[1] + 1.0), unit(torch.from_numpy(query.direction))
+    batch = replace(
+        Batch.of_one(clips[0], sentence[None], edges[-1], edges),
+        video=clips,
+        video_mask=edges[:-1] < counts[:, None],
+        duration=counts.float(),
+        clip_spans=edges.unfold(0, 2, 1).expand(len(chunks), -1, -1),
+    )
+    lattice, varying = SpanLattice(batch, length), Variation(batch.video, batch.video_mask)
+    found = varying.relevance(clips @ sentence)
+    spans, logits = lattice.flattened(span_logits(lattice, found, varying.boundaries()))
+    spans = spans + torch.tensor([x.first for x in chunks])[:, None, None]
+    logits.masked_fill_(intersection(spans, torch.tensor([x.touched for x in chunks])[:, None]) <= 0, -torch.inf)
+    for chunk, its_spans, its_logits in zip(chunks, spans, logits, strict=True):
+        for span in chunk.taken:
+            its_logits.masked_fill_(intersection(its_spans, torch.tensor(span)) > 0, -torch.inf)
+    winners = Voting(exactness=EXACTNESS).rank(Candidates(spans, logits, logits), 1).spans[:, 0]
+    return [(first, stop) for first, stop in winners.long().tolist()]

@@ -15,7 +15,7 @@ from vmr_zoo.types import Moment
 from vmr_zoo.video import Hit
 from vmr_zoo.video.cache import VideoFeatures, VideoFile
 from vmr_zoo.video.search.library import Library
-from vmr_zoo.video.search.moments import MomentFinder
+from vmr_zoo.video.search.moments import MomentFinder, prepare
 from vmr_zoo.video.search.scores import WEAK, Query
 
 
@@ -73,11 +73,16 @@ def rank(library: Library, query: Query, options: SearchOptions, reranker: Reran
 
 def _scan(library: Library, query: Query, count: int, length: float | None) -> list[_Found]:
     def finder(digest: str) -> tuple[str, MomentFinder]:
-        clips, duration = library.cache.mapped(digest), library.extents[digest].duration
-        return digest, MomentFinder(clips, duration, library.cache.clip_seconds, query, length)
+        def read(first: int, stop: int) -> np.ndarray:
+            (clips,) = library.cache.parts(digest, len(query.vector), [(first, stop)])
+            return clips
+
+        curve, duration = library.curve(digest, query), library.extents[digest].duration
+        return digest, MomentFinder(curve, read, duration, library.cache.clip_seconds, query, length)
 
     shortlist = library.shortlist(query, count, length)
     finders = heapq.nlargest(count, map(finder, shortlist), key=lambda x: x[1].next_score)
+    prepare([x for _, x in finders])
     found: list[_Found] = []
     while finders and len(found) < count:
         digest, best = max(finders, key=lambda x: x[1].next_score)

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
-from torch import Tensor
 
 from vmr_zoo import vectors
 from vmr_zoo.video.cache import VideoCache, short_hash
@@ -29,7 +28,6 @@ _SPOKEN = 0.3, 0.7  # The probe's values over which the correction sets in.
 # The direction tells how much a clip looks like a home video, but noisily. So most of the correction is a constant.
 _PHRASING, _SPOKEN_OFFSET = 0.4, 0.3
 _OTHER_SCENES = 0.7  # Their cosine with a picture. Two pictures are always far closer than a picture and a sentence.
-_BLOCK = 256  # Clips that stay in the CPU's cache once they are in float32.
 
 
 class Query(NamedTuple):
@@ -41,10 +39,10 @@ class Query(NamedTuple):
     offset: float = 0.0
     is_image: bool = False
 
-    def scores(self, clips: np.ndarray | Tensor) -> np.ndarray:
+    def scores(self, clips: np.ndarray) -> np.ndarray:
         """(clips, width) features to (clips,)."""
-        direction, blocks = torch.from_numpy(self.direction), (x.float() for x in torch.as_tensor(clips).split(_BLOCK))
-        return torch.cat([x @ direction * vectors.inverse_norm(x)[:, 0] for x in blocks]).numpy() + self.offset
+        rows = torch.from_numpy(clips).float()
+        return (rows @ torch.from_numpy(self.direction) * vectors.inverse_norm(rows)[..., 0]).numpy() + self.offset
 
 
 class Scale(NamedTuple):
