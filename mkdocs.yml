@@ -64,6 +64,7 @@ nav:
           - stages.md
           - lighthouse.md
           - videos.md
+          - page.md
           - converting.md
           - export.md
           - reproducing.md
@@ -80,6 +81,7 @@ nav:
           - predictions.md
           - experiments.md
           - search.md
+          - server.md
   - Models:
       - drnet.md
       - ddcnet.md

@@ -118,41 +118,78 @@ def test_slurm_tasks_start_apart(film, index, tmp_path, monkeypatch):
     assert index().encoded == ["2.mp4", "3.mp4", "0.mp4", "1.mp4"]
 
 
-def stored_videos(count, rng):
-    """Each is a run of scenes, and a scene is a random direction."""
+def stored(videos):
     cache, outcome = VideoCache("made", 1), Outcome()
-    for _ in range(count):
-        scenes = np.repeat(rng.normal(size=(4, 24)), rng.integers(7, 14, 4), axis=0)
-        digest = short_hash(scenes.tobytes())
-        cache.write(digest, VideoFeatures(scenes + 0.2 * rng.normal(size=scenes.shape), len(scenes)))
+    for features in videos:
+        digest = short_hash(features.tobytes())
+        cache.write(digest, VideoFeatures(features, len(features)))
         outcome.videos.append(VideoFile(Path(digest), digest, FileState(0, 0, 0)))
         outcome.extents[digest] = cache.extent(digest)
     return cache, outcome
 
 
-def test_the_index_gives_the_hits_of_an_exact_scan_and_reads_a_part(tmp_path, monkeypatch):
+def scenes(count, rng, width=24):
+    """Each video is a run of scenes, and a scene is a random direction."""
+    for _ in range(count):
+        clips = np.repeat(rng.normal(size=(4, width)), rng.integers(7, 14, 4), axis=0)
+        yield clips + 0.2 * rng.normal(size=clips.shape)
+
+
+@pytest.fixture
+def exact_and_indexed(tmp_path, monkeypatch):
+    def make(videos):
+        cache, outcome = stored(videos)
+        exact = libraries.Library(outcome, cache, tmp_path)
+        monkeypatch.setattr(libraries, "_BUDGET", 0)
+        indexed = libraries.Library(outcome, cache, tmp_path)
+        assert indexed.index and not exact.index
+        return exact, indexed
+
+    return make
+
+
+@pytest.mark.parametrize(("width", "length"), [(24, None), (21, 2), (64, 40)])
+def test_the_index_gives_the_hits_of_an_exact_scan_and_reads_a_part(width, length, exact_and_indexed):
     rng = np.random.default_rng(0)
-    cache, outcome = stored_videos(90, rng)
-    exact = libraries.Library(outcome, cache, tmp_path)
-    monkeypatch.setattr(libraries, "_BUDGET", 15 * libraries._VISIT)
-    indexed = libraries.Library(outcome, cache, tmp_path)
-    assert indexed.index and not exact.index
+    exact, indexed = exact_and_indexed(scenes(90, rng, width))
     for _ in range(5):
-        query = image_query("", rng.normal(size=24).astype("f4"))
-        assert len([*indexed.shortlist(query, 3)]) < 20
-        ours, theirs = ([x.hit for x in rank(library, query, SearchOptions(3))] for library in (indexed, exact))
+        query = image_query("", rng.normal(size=width).astype("f4"))
+        assert len(indexed.shortlist(query, 3, length)) == 3
+        ours, theirs = ([x.hit for x in rank(y, query, SearchOptions(3, length))] for y in (indexed, exact))
         assert ours == theirs
 
 
+def test_the_index_finds_a_peak_at_any_clip_of_a_video_of_any_length(exact_and_indexed):
+    rng, spikes = np.random.default_rng(0), np.eye(64, dtype="f4")
+    places = [(clips, first) for clips in range(1, 12) for first in range(max(clips - 3, 1))]
+    videos = [0.1 * rng.normal(size=(clips, 64)) for clips, _ in places]
+    for video, spike, (_, first) in zip(videos, spikes, places, strict=False):
+        video[first : first + 4] += spike
+    exact, indexed = exact_and_indexed(videos)
+    for digest, spike in zip(exact.files, spikes, strict=False):
+        assert indexed.shortlist(image_query("", spike), 1, None) == [digest]
+
+
+def test_parts_of_a_cache_file_are_those_that_safetensors_reads():
+    cache, outcome = stored([np.random.default_rng(0).normal(size=(9, 5))])
+    (digest,), parts = outcome.extents, [(0, 9), (3, 4), (7, 20), (0, 2)]
+    for (first, stop), clips in zip(parts, cache.parts(digest, 5, parts), strict=True):
+        np.testing.assert_array_equal(clips, cache.read(digest)[first:stop])
+
+
 def test_a_new_video_rebuilds_one_shard_and_a_removed_one_is_gone(tmp_path, monkeypatch):
-    cache, outcome = stored_videos(20, np.random.default_rng(1))
+    cache, outcome = stored(scenes(20, np.random.default_rng(1)))
     *_, newest = outcome.extents
     earlier = {digest: x for digest, x in outcome.extents.items() if digest != newest}
-    query, built, build = image_query("", cache.read(newest)[:4].mean(0)), [], Index._build
+    direction, built, build = cache.read(newest)[:4].mean(0), [], Index._build
     Index(earlier, cache, tmp_path)
     monkeypatch.setattr(Index, "_build", lambda self, digests: built.append(digests) or build(self, digests))
-    assert Index(outcome.extents, cache, tmp_path).shortlist(query)[0] == newest and len(built) == 1
-    assert set(Index(earlier, cache, tmp_path).shortlist(query)) == earlier.keys()
+    assert next(Index(outcome.extents, cache, tmp_path).places(direction, 1))[0] == newest and len(built) == 1
+    assert {x for x, _ in Index(earlier, cache, tmp_path).places(direction, 500)} == earlier.keys()
+
+    for path in cache.folder.glob("index-*/*/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+    assert next(Index(outcome.extents, cache, tmp_path).places(direction, 1))[0] == newest
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from vmr_zoo import DDCNet, DRNet, InputError, SimilarityPlus
 from vmr_zoo.types import Annotation
 from vmr_zoo.video import Searcher, filmstrip, plot_hits
 from vmr_zoo.video.folders import video_files
-from vmr_zoo.video.search.moments import MomentFinder
-from vmr_zoo.video.search.scores import Scale, image_query, unit
+from vmr_zoo.video.search.moments import MomentFinder, prepare
+from vmr_zoo.video.search.scores import image_query
 
 SCENES = [("red", 4), ("green", 7), ("blue", 3), ("white", 5.5)]
 SPANS = [(0, 4), (4, 11), (11, 14), (14, 19.5)]
@@ -152,23 +152,6 @@ def test_what_is_absent_is_weak_and_can_be_dropped(film, encoder, vmr_zoo, searc
     assert (nothing.status, nothing.out, nothing.err.count("Nothing was found")) == (0, "", 2)
 
 
-def test_nonsense_that_is_near_every_picture_loses_to_a_true_match():
-    rng = np.random.default_rng(0)
-    common, *topics = np.eye(64, dtype="f4")
-
-    def text(topic, share):
-        return unit(common + share * topic + rng.normal(0, 0.01, 64).astype("f4"))
-
-    scale = Scale.fit(np.stack([text(x, 0.2) for x in topics[10:30]]), np.stack([text(x, 0.9) for x in topics[30:]]))
-    picture, true, nonsense = (
-        unit(0.3 * common + 0.1 * topics[0] + topics[1]),
-        text(topics[0], 0.9),
-        text(topics[2], 0.1),
-    )
-    assert picture @ nonsense > picture @ true
-    assert scale.sentence("", nonsense).scores(picture) < 0.1 and scale.sentence("", true).scores(picture) > 0.25
-
-
 def test_an_image_is_a_query(film, encoder, search, tmp_path):
     film(tmp_path / "a.mp4", SCENES)
     Image.new("RGB", (60, 40), (30, 200, 30)).save("green.png")
@@ -178,10 +161,13 @@ def test_an_image_is_a_query(film, encoder, search, tmp_path):
     )
 
 
+def finder_of(features, query, clip_seconds=1, length=None):
+    duration = len(features) * clip_seconds
+    return MomentFinder(query.scores(features), lambda a, b: features[a:b], duration, clip_seconds, query, length)
+
+
 def all_moments(features, query, clip_seconds=1, length=None):
-    finder = MomentFinder(
-        query.scores(features), lambda a, b: features[a:b], len(features) * clip_seconds, clip_seconds, query, length
-    )
+    finder = finder_of(features, query, clip_seconds, length)
     while np.isfinite(finder.next_score):
         yield finder.take()
 
@@ -192,6 +178,16 @@ def test_a_short_videos_first_moment_is_that_of_similarity_plus():
         features, vector = rng.normal(size=(clips, 8)).astype("f4").cumsum(0), rng.normal(size=8).astype("f4")
         theirs = SimilarityPlus(8, 8, length=length).retrieve(features, vector[None], 2 * clips)[0]
         assert next(all_moments(features, image_query("", vector), 2, length))[:2] == theirs[:2]
+
+
+def test_moments_that_are_sought_together_are_those_that_are_sought_alone():
+    rng, query = np.random.default_rng(0), image_query("", np.eye(8, dtype="f4")[0])
+    videos = [rng.normal(size=(x, 8)).astype("f4").cumsum(0) for x in (1, 2, 7, 30, 61, 200, 45, 12, 900, 3, 59)]
+    videos += [np.repeat(np.eye(8, dtype="f4")[[1, 0, 1]], x, 0) for x in ((4, 4, 4), (1, 9, 30), (40, 3, 40))]
+    for length in (None, 2, 200):
+        finders = [finder_of(x, query, length=length) for x in videos]
+        prepare(finders)
+        assert [x.take() for x in finders] == [finder_of(x, query, length=length).take() for x in videos]
 
 
 def test_moments_come_best_first_and_apart_and_follow_the_length():

@@ -130,4 +130,6 @@ def test_the_default_encoder_in_int8_is_near_float32():
     ours, theirs = quick.frames(images), exact.frames(images)
     assert torch.cosine_similarity(ours, theirs).min() > 0.99 and error(ours, theirs) > 1e-3
     assert torch.cosine_similarity(quick.frames(images[1:2]), ours[1:2]) > 0.9999
+    ours, theirs = (x.sentences(["a dog jumps into the lake", "my sister at her wedding"]) for x in (quick, exact))
+    assert torch.cosine_similarity(ours, theirs).min() > 0.999 and error(ours, theirs) > 1e-3
     assert quick.fingerprint == exact.fingerprint

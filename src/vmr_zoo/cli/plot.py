@@ -80,10 +80,14 @@ def _query(options: Namespace) -> None:
 def _filmed(annotation: "Annotation", videos: Path, count: int) -> tuple["Annotation", list[Any]]:
     """The record, with the file's duration if it had none, and its filmstrip."""
     from vmr_zoo.annotations.checks import check_durations
-    from vmr_zoo.video.folders import match
+    from vmr_zoo.video.naming import attach
     from vmr_zoo.video.pictures import filmstrip, video_duration
 
-    path = videos if videos.is_file() else match([annotation.vid], videos)[annotation.vid]
+    path = videos
+    if not videos.is_file():
+        found = attach([annotation], videos)
+        require(bool(found.paths), " ".join(found.absent.values()))
+        (path,) = found.paths.values()
     if duration := video_duration(path):
         for warning in check_durations([annotation], {annotation.vid: duration}, "the labels"):
             log.warning(warning)

@@ -1,8 +1,7 @@
 """Finding video files."""
 
 import os
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -141,22 +140,3 @@ def _is_video(path: str, suffix: str) -> bool:
                 return False
         _known_videos.add(path)
     return True
-
-
-def match(vids: Sequence[str], folder: Path) -> dict[str, Path]:
-    """The file of each vid that has one. A vid is its path within the folder, or else its name; the suffix may lack."""
-    by_path, by_name = defaultdict(set), defaultdict(set)
-    for path in video_files(folder):
-        within = path.relative_to(folder if folder.is_dir() else folder.parent)
-        for form in (within, within.with_suffix("")):
-            by_path[_composed(form.as_posix())].add(path)
-            by_name[_composed(form.name)].add(path)
-    found = {vid: sorted(by_path[_composed(vid)] or by_name[_composed(vid)]) for vid in vids}
-    for vid, paths in found.items():
-        require(len(paths) < 2, f"The vid {vid} could be {' or '.join(map(str, paths))}. Give its path and suffix.")
-    require(any(found.values()), f"No video in {folder} is named after a vid, such as {vids[0]}.")
-    return {vid: paths[0] for vid, paths in found.items() if paths}
-
-
-def _composed(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS stores an accent apart from its letter.

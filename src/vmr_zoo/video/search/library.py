@@ -72,7 +72,8 @@ class Library:
             return [*self.files]
         size = peak_clips(length, self.cache.clip_seconds)
         sampled = (_SAMPLED + 2 * count) * POOLED_CLIPS**2 // size**2  # A mean hides a shorter peak.
-        digests, excerpts = [], []
+        digests: list[str] = []
+        excerpts: list[np.ndarray] = []
         for digest, firsts in _spread(self.index.places(query.direction, sampled), sampled).items():
             # Each part has every peak that overlaps its mean.
             parts = [(max(x - size + 1, 0), x + POOLED_CLIPS + size - 1) for x in firsts]
