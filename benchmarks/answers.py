@@ -53,7 +53,7 @@ def main() -> None:
     searcher, labels, rng = Searcher(encoder=options.encoder), read_annotations(options.labels), random.Random(7)
     encode = searcher.encoder.sentences
     encode_once = cache(lambda sentence: encode([sentence]))
-    searcher.encoder.sentences = lambda sentences: torch.cat([*map(encode_once, sentences)])
+    searcher.encoder.sentences = lambda sentences, **_: torch.cat([*map(encode_once, sentences)])
     files = {x.vid: options.videos / f"{x.vid}.mp4" for x in labels}
 
     within = [searcher.search(files[x.vid], x.query, top_k=1)[0] for x in labels]

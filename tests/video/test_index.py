@@ -18,6 +18,7 @@ from vmr_zoo.errors import InputError
 from vmr_zoo.video import Encoder, Searcher
 from vmr_zoo.video.cache import FileState, VideoCache, VideoFeatures, VideoFile, short_hash
 from vmr_zoo.video.jobs import Outcome
+from vmr_zoo.video.search import index as indexes
 from vmr_zoo.video.search import library as libraries
 from vmr_zoo.video.search.index import Index
 from vmr_zoo.video.search.ranking import SearchOptions, rank
@@ -140,8 +141,9 @@ def exact_and_indexed(tmp_path, monkeypatch):
     def make(videos):
         cache, outcome = stored(videos)
         exact = libraries.Library(outcome, cache, tmp_path)
-        monkeypatch.setattr(libraries, "_BUDGET", 0)
-        indexed = libraries.Library(outcome, cache, tmp_path)
+        with monkeypatch.context() as patch:
+            patch.setattr(libraries, "_BUDGET", 0)
+            indexed = libraries.Library(outcome, cache, tmp_path)
         assert indexed.index and not exact.index
         return exact, indexed
 
@@ -172,9 +174,25 @@ def test_the_index_finds_a_peak_at_any_clip_of_a_video_of_any_length(exact_and_i
 
 def test_parts_of_a_cache_file_are_those_that_safetensors_reads():
     cache, outcome = stored([np.random.default_rng(0).normal(size=(9, 5))])
-    (digest,), parts = outcome.extents, [(0, 9), (3, 4), (7, 20), (0, 2)]
+    (digest,), parts = outcome.extents, [(0, 9), (3, 4), (7, 9), (0, 2)]
     for (first, stop), clips in zip(parts, cache.parts(digest, 5, parts), strict=True):
         np.testing.assert_array_equal(clips, cache.read(digest)[first:stop])
+    with pytest.raises(InputError, match="has lost features"):
+        next(cache.parts(digest, 5, [(7, 10)]))
+
+
+def test_a_video_that_matches_throughout_hides_no_other_and_a_nan_stops_nothing(exact_and_indexed, monkeypatch):
+    monkeypatch.setattr(indexes, "_SHARDS", 1)
+    rng, topic = np.random.default_rng(0), np.eye(24)[0]
+    videos = [*scenes(60, rng), topic + 0.01 * rng.normal(size=(400, 24))]
+    exact, indexed = exact_and_indexed(videos)
+    query = image_query("", topic.astype("f4"))
+    ours, theirs = ([x.hit for x in rank(y, query, SearchOptions(sys.maxsize, 200))] for y in (indexed, exact))
+    assert ours == theirs and len({x.video for x in ours[:6]}) > 1
+    assert indexed.shortlist(query, 4, None) == [*dict.fromkeys(x.video for x in theirs)][:4]
+
+    videos[0][3] = np.nan
+    assert exact_and_indexed(videos)[1].shortlist(query, 1, None) == [theirs[0].video]
 
 
 def test_a_new_video_rebuilds_one_shard_and_a_removed_one_is_gone(tmp_path, monkeypatch):
@@ -184,12 +202,12 @@ def test_a_new_video_rebuilds_one_shard_and_a_removed_one_is_gone(tmp_path, monk
     direction, built, build = cache.read(newest)[:4].mean(0), [], Index._build
     Index(earlier, cache, tmp_path)
     monkeypatch.setattr(Index, "_build", lambda self, digests: built.append(digests) or build(self, digests))
-    assert next(Index(outcome.extents, cache, tmp_path).places(direction, 1))[0] == newest and len(built) == 1
-    assert {x for x, _ in Index(earlier, cache, tmp_path).places(direction, 500)} == earlier.keys()
+    assert next(Index(outcome.extents, cache, tmp_path).places(direction))[0] == newest and len(built) == 1
+    assert {x for x, _ in Index(earlier, cache, tmp_path).places(direction)} == earlier.keys()
 
     for path in cache.folder.glob("index-*/*/*"):
         path.write_bytes(path.read_bytes()[:-9])
-    assert next(Index(outcome.extents, cache, tmp_path).places(direction, 1))[0] == newest
+    assert next(Index(outcome.extents, cache, tmp_path).places(direction))[0] == newest
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 from filelock import FileLock
 
 from vmr_zoo.annotations import read_annotations
+from vmr_zoo.video.naming import attach
 from vmr_zoo.video.search import label_file
 
 RELEASED = Path(__file__).parents[1] / "released/74614ac/videos"
@@ -272,6 +273,47 @@ def test_labels_follow_their_videos_and_only_moved_ones_get_a_hash(client, serve
         assert [x["video_id"] and x["video"] for x in each.labels()] == ["b.mp4", "c.mp4", None, "b.mp4"]
     orphan = client.labels()[2]
     assert change(client, orphan, id=client.videos()["c.mp4"]["id"], end=5).json()["label"]["video"] == "c.mp4"
+
+
+def test_an_old_label_goes_to_no_namesake_and_waits_for_its_video(file, served, tmp_path):
+    videos = tmp_path / "videos"
+    (videos / "sub/c.mp4").rename(videos / "sub/a.mp4")
+    file.write_text(line(0, "a.mp4"))
+    client = served()
+    (videos / "a.mp4").rename(tmp_path / "away.mp4")
+    client.site.watcher.refresh()
+    (videos / "b.mp4").rename(videos / "a.mp4")
+    client.site.watcher.refresh()
+    assert [x.labels()[0]["video_id"] for x in (client, served())] == [None, None]
+    (tmp_path / "away.mp4").rename(videos / "back.mp4")
+    assert served().labels()[0]["video"] == "back.mp4"
+
+
+def test_a_vid_that_is_edited_by_hand_overrules_the_hash(client, file):
+    make(client, "x")
+    (row,) = rows(file)
+    file.write_text("\n".join(map(json.dumps, [row, row | {"qid": 9, "vid": "b.mp4", "vmr_zoo_format": "2"}])))
+    assert [x["video"] for x in client.labels()] == ["a.mp4", "b.mp4"]
+    assert [x.name for x in attach(read_annotations(file), file.with_name("videos")).paths.values()] == [
+        "a.mp4",
+        "b.mp4",
+    ]
+    change(client, client.labels()[1], end=3)
+    assert [x["vmr_zoo_hash"] for x in rows(file)] == [client.videos()[x]["hash"] for x in ("a.mp4", "b.mp4")]
+
+
+def test_an_edit_of_a_label_that_was_moved_to_another_video_is_refused(client):
+    label = make(client, "x").json()["label"]
+    change(client, label, id=client.videos()["b.mp4"]["id"])
+    assert change(client, label, id=label["video_id"], end=5, was=label).status_code == 409
+    assert client.request("DELETE", "/api/labels/x", json={"was": label}).status_code == 409
+
+
+def test_a_folder_that_has_moved_is_not_made_again(file, served, tmp_path):
+    client = served(tmp_path / "videos/labels.jsonl")
+    label = make(client, "x").json()["label"]
+    (tmp_path / "videos").rename(tmp_path / "moved")
+    assert "has gone or moved" in remove(client, label).json()["error"] and not (tmp_path / "videos").exists()
 
 
 @pytest.mark.slow

@@ -21,8 +21,7 @@ from starlette.testclient import TestClient
 
 from vmr_zoo.annotations import read_annotations
 from vmr_zoo.errors import InputError
-from vmr_zoo.files import VIDEO_SUFFIXES
-from vmr_zoo.video.search import api, server
+from vmr_zoo.video.search import server
 from vmr_zoo.video.search.access import Token
 from vmr_zoo.video.search.server import application
 
@@ -216,10 +215,6 @@ def test_the_page_has_its_own_media_types_and_is_revalidated(client, monkeypatch
     assert [client.get("/page.js", headers={"If-None-Match": x}).status_code for x in tags] == [304, 200]
     for path in (Path(server.__file__).parent / "page").iterdir():
         assert client.get(f"/{path.name}").content == path.read_bytes()
-
-
-def test_each_video_suffix_has_a_media_type():
-    assert api._MEDIA_TYPES.keys() == {*VIDEO_SUFFIXES.split()}
 
 
 def test_an_unexpected_error_is_json_too(client, site, monkeypatch):

@@ -245,3 +245,16 @@ def test_extract_replaces_only_features_of_the_wrong_track(encoder, tmp_path):
     for path, wanted in zip(paths, [-right[0], right[1]], strict=True):
         with np.load(path) as arrays:
             np.testing.assert_array_equal(arrays["features"], wanted)
+
+
+def test_a_cut_of_an_avi_with_reordered_frames_has_them_all(tmp_path):
+    with av.open(tmp_path / "a.avi", "w") as file:
+        stream = file.add_stream("libx264", 10, options={"x264-params": "bframes=2:b-adapt=0:keyint=10:scenecut=0"})
+        stream.width = stream.height = 32
+        for level in range(0, 240, 4):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 32, 3), level, np.uint8))))
+        file.mux(stream.encode())
+    cut(Hit(str(tmp_path / "a.avi"), "", 3.5, 5.5, 0), tmp_path / "cut.mp4")
+    with av.open(tmp_path / "cut.mp4") as file:
+        levels = [x.to_ndarray(format="rgb24").mean() for x in file.decode(video=0)]
+    assert levels == pytest.approx(range(140, 220, 4), abs=7) and sorted(levels) == levels

@@ -45,7 +45,7 @@ from vmr_zoo.types import Annotation, HighlightAnnotation
 
 RATINGS = ("relevant_clip_ids", "saliency_scores")
 
-OWN_KEYS = HASH_KEY, IDS_KEY, FORMAT_KEY = "vmr_zoo_hash", "vmr_zoo_ids", "vmr_zoo_format"
+OWN_KEYS = HASH_KEY, VID_KEY, IDS_KEY, FORMAT_KEY = "vmr_zoo_hash", "vmr_zoo_vid", "vmr_zoo_ids", "vmr_zoo_format"
 """What the search page adds to a line: its video's content hash, its windows by id, and the version of this form."""
 FORMAT_VERSION = 2
 
@@ -131,12 +131,16 @@ def read_objects(
 
 
 def video_hash(row: dict[str, Any]) -> str | None:
-    """That of the video which the search page labelled. A line that a later release wrote is refused."""
-    if (version := row.get(FORMAT_KEY)) is not None:  # pandas writes 2 as 2.0 in a column that has gaps.
-        check_format_version(int(version) if version in (1, FORMAT_VERSION) else version, FORMAT_VERSION, "it")
+    """That of the video which the search page labelled, unless someone has since given the line another vid.
+
+    A line that a later release wrote is refused.
+    """
+    if (version := row.get(FORMAT_KEY)) is not None:  # A table's export may have made it 2.0 or "2".
+        text = str(version).removesuffix(".0")
+        check_format_version(int(text) if text.isdecimal() else version, FORMAT_VERSION, "it")
     if (digest := row.get(HASH_KEY)) is not None and not (isinstance(digest, str) and _HASH.fullmatch(digest)):
         raise InputError(f"{HASH_KEY} must be 32 hex digits, but is {digest!r:.60}. Delete it to go by the vid.")
-    return digest
+    return digest if row.get(VID_KEY) is None or str(row[VID_KEY]) == str(row.get("vid", row[VID_KEY])) else None
 
 
 @lru_cache

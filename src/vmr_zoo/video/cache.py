@@ -153,19 +153,21 @@ class VideoCache:
             return file.get_tensor("features").float().numpy()  # NumPy converts far more slowly.
 
     def parts(self, digest: str, width: int, parts: Iterable[tuple[int, int]]) -> Iterator[np.ndarray]:
-        """(clips, width) in float16, from each first clip to each stop that the video has.
+        """(clips, width) in float16, from each first clip to each stop.
 
         safetensors would map the file, which takes twice as long as reading it.
         """
         if made := self._unsaved.get(digest):
             yield from (made.features[first:stop] for first, stop in parts)
             return
-        with self._needed(), self._path(digest).open("rb", 0) as file:
+        with self._needed(), self._path(digest).open("rb") as file:
             start = 8 + int.from_bytes(file.read(8), "little")  # The header begins with its own length.
             for first, stop in parts:
                 clips = np.empty((stop - first, width), np.float16)
                 file.seek(start + first * clips.strides[0])
-                yield clips[: file.readinto(clips.data) // clips.strides[0]]
+                if file.readinto(clips.data) < clips.nbytes:
+                    raise OSError("truncated")
+                yield clips
 
     def write(self, digest: str, made: VideoFeatures) -> None:
         made = VideoFeatures(np.ascontiguousarray(made.features, np.float16), made.duration)

@@ -179,8 +179,11 @@ def _timed(file: InputContainer, tracks: list[Any], is_at_start: bool) -> Iterat
             frames = track.decode(packet)
         except av.FFmpegError:  # It may be damaged, or a seek may have landed within it.
             continue
+        # AVI numbers its frames as they are stored, and FFmpeg does not mend that where these codecs reorder them.
+        is_counted = file.format.name == "avi" and track.name in ("h264", "hevc") and track.has_b_frames
         for frame in frames:
-            start = ends.get(track.index) if frame.pts is None else float(frame.pts * track.time_base) - origin
+            follows = frame.pts is None or (is_counted and track.index in ends)
+            start = ends.get(track.index) if follows else float(frame.pts * track.time_base) - origin
             if start is not None:
                 ends[track.index] = start + _seconds(frame, track)
                 yield start, frame

@@ -70,9 +70,9 @@ class Encoder:
         return self.frames(map(read_image, sources))
 
     @torch.no_grad()
-    def sentences(self, sentences: Sequence[str]) -> Tensor:
-        """(sentences, width). The encoder reads a fixed number of tokens, and warns of a sentence with more."""
-        return torch.cat([output.pooler_output.cpu().clone() for output, _ in self._read(sentences)])
+    def sentences(self, sentences: Sequence[str], *, quiet: bool = False) -> Tensor:
+        """(sentences, width). It reads a fixed number of tokens, and unless `quiet` warns of a sentence with more."""
+        return torch.cat([output.pooler_output.cpu().clone() for output, _ in self._read(sentences, quiet)])
 
     @torch.no_grad()
     def tokens(self, sentences: Sequence[str]) -> list[Tensor]:
@@ -94,7 +94,7 @@ class Encoder:
             with _QUANTISING:
                 quantisation.quantise(tower.encoder)
 
-    def _read(self, sentences: Sequence[str]) -> Iterator[tuple[Any, list[int]]]:
+    def _read(self, sentences: Sequence[str], quiet: bool = False) -> Iterator[tuple[Any, list[int]]]:
         """The text tower's output for each batch, with each sentence's count of tokens."""
         tokenizer, limit = self._processor.tokenizer, self._model.config.text_config.max_position_embeddings
         self._speed_up(self._model.text_model)
@@ -103,7 +103,7 @@ class Encoder:
             texts = [x.lower() for x in sentences[first : first + self._sentences_at_once]]
             lengths = [len(tokens) for tokens in tokenizer(texts, verbose=False)["input_ids"]]
             for text, length in zip(texts, lengths, strict=True):
-                if length > limit:
+                if length > limit and not quiet:
                     log.warning(f'The encoder reads just {limit} of the {length} tokens of "{text:.40}…".')
             batch = tokenizer(texts, padding="max_length", truncation=True, max_length=limit, return_tensors="pt")
             with torch.inference_mode():

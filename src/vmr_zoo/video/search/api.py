@@ -22,7 +22,7 @@ from vmr_zoo.video import Hit
 from vmr_zoo.video.cutting import cut
 from vmr_zoo.video.pictures import thumbnail
 from vmr_zoo.video.search.label_file import LABEL_ID
-from vmr_zoo.video.search.labels import Content, Label, Labels, span
+from vmr_zoo.video.search.labels import Content, Label, Labels, Was, span
 from vmr_zoo.video.search.ranking import Match, SearchOptions
 from vmr_zoo.video.search.results import as_csv, as_cue, as_webvtt, cut_name, readable
 from vmr_zoo.video.search.scores import WEAK, image_query
@@ -35,24 +35,12 @@ _MOST_HITS = 500
 _MOST_VIDEOS = 1000
 _MOST_FAILURES = 20
 _LARGEST_BODY = 32_000_000
-_SUFFIXES = {
+_SUFFIXES = {  # Of the kinds that a browser may play.
     "video/mp4": ".mp4 .m4v .mov .qt .f4v .insv",  # Browsers that refuse video/quicktime play the same file as this.
     "video/webm": ".webm",
     "video/x-matroska": ".mkv",
     "video/ogg": ".ogv .ogm",
     "video/3gpp": ".3gp .3gpp",
-    "video/3gpp2": ".3g2 .3gp2",
-    "video/mpeg": ".mpg .mpeg .mpe .m2p .m2v .mod .vob .vro",
-    "video/mp2t": ".ts .mts .m2t .m2ts .tod",
-    "video/x-msvideo": ".avi .divx",
-    "video/x-ms-wmv": ".wmv",
-    "video/x-ms-asf": ".asf",
-    "video/x-ms-dvr": ".dvr-ms",
-    "video/x-ms-wtv": ".wtv",
-    "video/x-flv": ".flv",
-    "video/dv": ".dv",
-    "application/vnd.rn-realmedia": ".rm .rmvb",
-    "application/mxf": ".mxf",
 }
 _MEDIA_TYPES = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
 
@@ -319,6 +307,7 @@ def _new_content(given: dict[str, Any]) -> Content:
     return content
 
 
-def _was(given: dict[str, Any]) -> Content | None:
-    was = given.get("was")
-    return None if was is None else _content(was, "was is null, or an object with query, start and end.")
+def _was(given: dict[str, Any]) -> Was | None:
+    if (was := given.get("was")) is None:
+        return None
+    return Was(_content(was, "was is null, or an object with query, start and end."), was.get("hash"))

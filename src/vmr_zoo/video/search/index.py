@@ -1,5 +1,6 @@
 """Where a query's best moments may lie: turbovec indexes of the mean of every few clips."""
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -23,7 +24,7 @@ POOLED_CLIPS = 4
 _FORMAT_VERSION = 2
 _SHARDS = 16  # A new video costs the rebuilding of one.
 _STRIDE = 2  # Means overlap, as one that straddles a peak would hide it.
-_NEIGHBOURS = 64  # Per shard.
+_NEIGHBOURS = 64  # Per shard, at first.
 
 
 class _Means(NamedTuple):
@@ -35,6 +36,22 @@ class _Shard(NamedTuple):
     digests: list[str]
     firsts: np.ndarray  # Where each video's means begin.
     means: _Means
+
+    def places(self, direction: np.ndarray) -> Iterator[tuple[float, str, int]]:
+        """Each mean's product, video and first clip, best first. The search widens when its results are used up."""
+        (centre, offsets), count, given = self.means, _NEIGHBOURS, set()
+        while True:
+            (products,), (rows,) = offsets.search(_padded(direction[None]), count)
+            videos = self.firsts.searchsorted(rows, "right") - 1
+            firsts = (rows - self.firsts[videos]) * _STRIDE
+            products = products + direction @ centre
+            for product, video, first in zip(products.tolist(), videos.tolist(), firsts.tolist(), strict=True):
+                if (video, first) not in given:
+                    given.add((video, first))
+                    yield product, self.digests[video], first
+            if len(rows) < count:
+                return
+            count *= 8
 
 
 class Index:
@@ -61,18 +78,9 @@ class Index:
                 for number, digests in tracked(bars, members.items(), "index", len(members))
             ]
 
-    def places(self, direction: np.ndarray, least: int) -> Iterator[tuple[str, int]]:
+    def places(self, direction: np.ndarray) -> Iterator[tuple[str, int]]:
         """A video's digest and the first of a few of its clips, in the order of their mean's product with a vector."""
-        query, found, products = _padded(direction[None]), [], []
-        for shard in self._shards:
-            (scores,), (rows,) = shard.means.offsets.search(query, max(_NEIGHBOURS, least))
-            found.append(rows)
-            products.append(scores + direction @ shard.means.centre)
-        shards, rows = np.repeat(np.arange(len(found)), [*map(len, found)]), np.concatenate(found)
-        for place in np.argsort(-np.concatenate(products)):
-            shard = self._shards[shards[place]]
-            video = shard.firsts.searchsorted(rows[place], "right") - 1
-            yield shard.digests[video], int(rows[place] - shard.firsts[video]) * _STRIDE
+        return (x[1:] for x in heapq.merge(*(x.places(direction) for x in self._shards), reverse=True))
 
     def _shard(self, number: int, digests: list[str]) -> _Shard:
         clips = [self._extents[x].clips for x in digests]
@@ -108,7 +116,7 @@ def _pooled(clips: Tensor) -> np.ndarray:
     """A last group that is not full reaches back, so that one odd frame at a video's end does not stand alone."""
     size = min(POOLED_CLIPS, len(clips))
     firsts = torch.tensor(_firsts(len(clips))).clamp(max=len(clips) - size)
-    return F.embedding_bag(firsts[:, None] + torch.arange(size), unit(clips), mode="mean").numpy()
+    return F.embedding_bag(firsts[:, None] + torch.arange(size), unit(clips).nan_to_num(), mode="mean").numpy()
 
 
 def _padded(rows: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from filelock import FileLock, Timeout
 
 from vmr_zoo import limits
-from vmr_zoo.annotations.json_labels import FORMAT_KEY, FORMAT_VERSION, HASH_KEY, IDS_KEY, video_hash
+from vmr_zoo.annotations.json_labels import FORMAT_KEY, FORMAT_VERSION, HASH_KEY, IDS_KEY, VID_KEY, video_hash
 from vmr_zoo.annotations.rows import located, number_rows, qid_of
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.files import atomic, make_folder, parse_json
@@ -50,7 +50,7 @@ class Line(NamedTuple):
 
     @property
     def digest(self) -> str | None:
-        return self.row.get(HASH_KEY)
+        return video_hash(self.row)
 
 
 class LabelFile:
@@ -66,7 +66,7 @@ class LabelFile:
         self.path = path
         self.lines: list[Line] = []
         self.version, self._encoding, self._mark, self._ending = _version(b""), "utf-8", "", "\n"
-        self._next_qid = 0
+        self._next_qid, self._had_folder = 0, path.resolve().parent.is_dir()
         self.read()
 
     def stored_version(self) -> str:
@@ -97,7 +97,9 @@ class LabelFile:
     def locked(self) -> Iterator[list[Line]]:
         """The lines of now, which no other server changes until the block ends."""
         lock = self._beside("lock")
+        require(lock.parent.is_dir() or not self._had_folder, f"Nothing was saved, as {lock.parent} has gone or moved.")
         make_folder(lock.parent)
+        self._had_folder = True
         with ExitStack() as held:
             try:
                 # It holds nothing, and whoever may save labels must be able to open it, whatever their group.
@@ -114,6 +116,8 @@ class LabelFile:
     def line(self, row: Row, labels: dict[str, Window]) -> Line:
         """That row with these labels, as the page writes it."""
         require(len(labels) <= limits.WINDOWS, f"A sentence may have up to {limits.WINDOWS:,} windows in a video.")
+        if row.get(HASH_KEY):
+            row = row | {VID_KEY: row["vid"]}
         if labels:
             row = row | {"relevant_windows": [*labels.values()], IDS_KEY: labels}
         row = row | {FORMAT_KEY: FORMAT_VERSION}

@@ -9,7 +9,7 @@ from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
-from vmr_zoo.annotations.json_labels import HASH_KEY, OWN_KEYS, RATINGS
+from vmr_zoo.annotations.json_labels import HASH_KEY, OWN_KEYS, RATINGS, VID_KEY
 from vmr_zoo.errors import InputError, require
 from vmr_zoo.video.search.label_file import LabelFile, Line, Row, Window
 from vmr_zoo.video.search.results import readable
@@ -37,6 +37,16 @@ class Content(NamedTuple):
     end: float
 
 
+class Was(NamedTuple):
+    """A label as a client last saw it."""
+
+    content: Content
+    digest: str | None  # None if the client does not say.
+
+    def fits(self, label: "Label") -> bool:
+        return label.content == self.content and (None in (self.digest, label.digest) or self.digest == label.digest)
+
+
 class Label(NamedTuple):
     id: str
     content: Content
@@ -59,7 +69,6 @@ class Labels:
         self.path, self._file, self._lock = path, LabelFile(path), Lock()
         self._removed: dict[str, _Removal] = {}
         self._seen: dict[str, str] = {}  # For the text of a line with no hash, that of the file which its vid named.
-        self._displaced: set[str] = set()  # Such lines whose name has passed to another video of the folder.
         self._complaint = ""
 
     def __len__(self) -> int:
@@ -75,7 +84,7 @@ class Labels:
         with self._lock:
             return [self._label(x, key, snapshot) for x in self._file.read() for key in x.labels], self._file.version
 
-    def put(self, key: str, video: Video | None, content: Content, was: Content | None, snapshot: Snapshot) -> Label:
+    def put(self, key: str, video: Video | None, content: Content, was: Was | None, snapshot: Snapshot) -> Label:
         """Make a label, or change the one that is as `was` says. With no video, it keeps its own."""
         with self._editing() as lines:
             number = _find(lines, key)
@@ -85,11 +94,12 @@ class Labels:
             require(bool(video or old), "A new label needs the id of its video.")
             video = video or (old.video if old else None)
             has_same_video = bool(old and (not video or video.digest == old.digest))
-            if not (was and has_same_video and content[1:] == was[1:]):  # Times that are not edited are not rounded.
+            # Times that are not edited are not rounded.
+            if not (was and has_same_video and content[1:] == was.content[1:]):
                 content = Content(content.query, *span(content.start, content.end, video))
             if old and old.content == content and has_same_video:
                 return old
-            if old and old.content != was:
+            if old and not (was and was.fits(old)):
                 raise Conflict("This label has been changed elsewhere." if was else "Another label has this id.")
             return self._store(lines, key, video, content, snapshot)
 
@@ -106,12 +116,12 @@ class Labels:
                 return self._store(lines, secrets.token_hex(8), video, content, snapshot), None
             return old if old.content == content else self._store(lines, old.id, video, content, snapshot), old
 
-    def remove(self, key: str, was: Content | None, snapshot: Snapshot) -> Label:
+    def remove(self, key: str, was: Was | None, snapshot: Snapshot) -> Label:
         with self._editing() as lines:
             if (number := _find(lines, key)) is None:
                 raise UnknownLabel("No label has this id.")
             line, old = lines[number], self._label(lines[number], key, snapshot)
-            if was and old.content != was:
+            if was and not was.fits(old):
                 raise Conflict("This label has been changed elsewhere.")
             had_own_qid = sum(x.qid == line.qid for x in lines) == 1
             after = self._without(line, key, snapshot)
@@ -151,34 +161,25 @@ class Labels:
             self._file.write(lines)
             return self._label(line, key, snapshot)
 
-    def follow(self, old: Snapshot, new: Snapshot, is_indexing: bool) -> None:
+    def follow(self, old: Snapshot, new: Snapshot) -> None:
         """Give its video's hash to each line that has none, and whose vid no longer names that video."""
         try:
             with self._lock:
-                for line in (x for x in self._file.read() if x.row and not x.digest):
-                    self._note(line, old, new, is_indexing)
+                for line in self._file.read():
+                    if line.row and not line.digest and (video := old.named(line.vid)):
+                        self._seen.setdefault(line.text, video.digest)
                 if not any(self._has_moved(x, new) for x in self._file.lines):
                     return
             with self._editing() as lines:
-                for number, line in enumerate(lines):
-                    if self._has_moved(line, new):
-                        lines[number] = self._file.line(self._row(line, new), line.labels)
-                self._file.write(lines)
+                moved = {x.text for x in lines if self._has_moved(x, new)}
+                self._file.write(
+                    [self._file.line(self._row(x, new), x.labels) if x.text in moved else x for x in lines]
+                )
+                self._seen = {text: x for text, x in self._seen.items() if text not in moved}
         except InputError as error:
             if self._complaint != str(error):
                 log.warning(f"Labels with no hash will not follow a renamed video after this run. {error}")
             self._complaint = str(error)
-
-    def _note(self, line: Line, old: Snapshot, new: Snapshot, is_indexing: bool) -> None:
-        if line.text not in self._seen and (before := old.named(line.vid)):
-            self._seen[line.text] = before.digest
-        seen, now = self._seen.get(line.text), new.named(line.vid)
-        if not seen or not now or new.with_digest(seen, "") or line.text in self._displaced:
-            return
-        if (known := old.with_digest(now.digest, line.vid)) and known.name != now.name:
-            self._displaced.add(line.text)
-        elif not is_indexing:  # Until then, the old content may still turn up under another name.
-            self._seen[line.text] = now.digest  # The file was replaced, as by a new encoding, and the name holds.
 
     @contextmanager
     def _editing(self) -> Iterator[list[Line]]:
@@ -242,10 +243,8 @@ class Labels:
                 raise Conflict("Another label has the same video, sentence and times.")
 
     def _video(self, line: Line, snapshot: Snapshot) -> Video | None:
-        if line.digest:
-            return snapshot.with_digest(line.digest, line.vid)
-        seen = snapshot.with_digest(self._seen.get(line.text, ""), line.vid)
-        return seen or (None if line.text in self._displaced else snapshot.named(line.vid))
+        digest = line.digest or self._seen.get(line.text)
+        return snapshot.with_digest(digest, line.vid) if digest else snapshot.named(line.vid)
 
     def _digest(self, line: Line, snapshot: Snapshot) -> str | None:
         return line.digest or (video.digest if (video := self._video(line, snapshot)) else self._seen.get(line.text))
@@ -256,10 +255,13 @@ class Labels:
 
     def _row(self, line: Line, snapshot: Snapshot) -> Row:
         """A copy, with its video's hash if that is known."""
-        return line.row | ({HASH_KEY: digest} if (digest := self._digest(line, snapshot)) else {})
+        row, digest = line.row, self._digest(line, snapshot)
+        return row | {HASH_KEY: digest} if digest else {x: row[x] for x in row if x not in (HASH_KEY, VID_KEY)}
 
     def _has_moved(self, line: Line, snapshot: Snapshot) -> bool:
-        return bool(line.row) and not line.digest and self._video(line, snapshot) != snapshot.named(line.vid)
+        if line.digest or not (seen := self._seen.get(line.text)):
+            return False
+        return not (video := snapshot.named(line.vid)) or video.digest != seen
 
     def _label(self, line: Line, key: str, snapshot: Snapshot) -> Label:
         video, content = self._video(line, snapshot), Content(readable(line.query), *line.labels[key])

@@ -2,7 +2,8 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ _BUDGET = 150_000  # What a query may read, in clips.
 _VISIT = 500  # What opening a video costs, in clips.
 _SAMPLED = 16  # With an index, so many videos are sampled for a query, and two more for each hit.
 _PLACES_IN_A_VIDEO = 4
+_MOST_PLACES = 100  # For each video to sample. Videos that fill so many have moments enough.
 _BLOCK = 1024  # Clips that stay in the CPU's cache while they are scored.
 _KINDS = 8  # Suffixes that a summary names.
 
@@ -61,23 +63,28 @@ class Library:
             work += f" Files left out by their suffix: {self.left_out.total():,} ({listed})."
         return f"Videos in the index: {len(self):,} ({length}). {work}"
 
+    def read(self, digest: str, query: Query, parts: Iterable[tuple[int, int]]) -> Iterator[np.ndarray]:
+        """The features from each first clip to each stop, as far as the video has them."""
+        clips = self.extents[digest].clips
+        return self.cache.parts(digest, len(query.vector), ((max(a, 0), min(b, clips)) for a, b in parts))
+
     def curve(self, digest: str, query: Query) -> np.ndarray:
         """(clips,): the score of each clip of a video."""
         blocks = ((x, x + _BLOCK) for x in range(0, self.extents[digest].clips, _BLOCK))
-        return np.concatenate([*map(query.scores, self.cache.parts(digest, len(query.vector), blocks))])
+        return np.concatenate([*map(query.scores, self.read(digest, query, blocks))])
 
     def shortlist(self, query: Query, count: int, length: float | None) -> list[str]:
         """The digests of the videos that may hold the best `count` moments of about that length."""
         if not self.index:
             return [*self.files]
         size = peak_clips(length, self.cache.clip_seconds)
-        sampled = (_SAMPLED + 2 * count) * POOLED_CLIPS**2 // size**2  # A mean hides a shorter peak.
+        # A mean hides a shorter peak.
+        sampled = min((_SAMPLED + 2 * count) * POOLED_CLIPS**2 // size**2, len(self.files))
         digests: list[str] = []
         excerpts: list[np.ndarray] = []
-        for digest, firsts in _spread(self.index.places(query.direction, sampled), sampled).items():
-            # Each part has every peak that overlaps its mean.
-            parts = [(max(x - size + 1, 0), x + POOLED_CLIPS + size - 1) for x in firsts]
-            excerpts += self.cache.parts(digest, len(query.vector), parts)
+        for digest, firsts in _spread(self.index.places(query.direction), sampled).items():
+            parts = [(x - size + 1, x + POOLED_CLIPS + size - 1) for x in firsts]  # Every peak that overlaps a mean.
+            excerpts += self.read(digest, query, parts)
             digests += [digest] * len(parts)
         curves = np.split(query.scores(np.concatenate(excerpts)), np.cumsum([*map(len, excerpts)])[:-1])
         order = np.argsort([-peaks(x, size).max() for x in curves], kind="stable")
@@ -87,7 +94,7 @@ class Library:
 def _spread(places: Iterator[tuple[str, int]], count: int) -> dict[str, list[int]]:
     """The first places, by video. No video gets so many that it crowds out the rest."""
     chosen: dict[str, list[int]] = defaultdict(list)
-    for digest, first in places:
+    for digest, first in islice(places, _MOST_PLACES * count):
         if len(chosen[digest]) < _PLACES_IN_A_VIDEO:
             chosen[digest].append(first)
         if len(chosen) == count:

@@ -74,7 +74,7 @@ def rank(library: Library, query: Query, options: SearchOptions, reranker: Reran
 def _scan(library: Library, query: Query, count: int, length: float | None) -> list[_Found]:
     def finder(digest: str) -> tuple[str, MomentFinder]:
         def read(first: int, stop: int) -> np.ndarray:
-            (clips,) = library.cache.parts(digest, len(query.vector), [(first, stop)])
+            (clips,) = library.read(digest, query, [(first, stop)])
             return clips
 
         curve, duration = library.curve(digest, query), library.extents[digest].duration

@@ -71,7 +71,7 @@ class Scale(NamedTuple):
         try:
             return cls(**load_file(path))
         except (OSError, SafetensorError):
-            scale = cls.fit(lambda sentences: encoder.sentences(sentences).numpy())
+            scale = cls.fit(lambda sentences: encoder.sentences(sentences, quiet=True).numpy())
             cache.save(path, save(scale._asdict()))
             return scale
 

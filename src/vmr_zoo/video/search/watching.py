@@ -65,11 +65,11 @@ class Watcher:
     Args:
         videos: The folder, or one file.
         library: What has been indexed of it.
-        on_change: Given the old snapshot and the new, before anyone sees the new one, and whether files still wait.
+        on_change: Given the old snapshot and the new, before anyone sees the new one.
     """
 
     def __init__(
-        self, videos: Path, library: Library, encoder: Encoder, on_change: Callable[[Snapshot, Snapshot, bool], None]
+        self, videos: Path, library: Library, encoder: Encoder, on_change: Callable[[Snapshot, Snapshot], None]
     ) -> None:
         self._videos, self.root = videos.expanduser(), root_of(videos)
         self._cache, self._extents, self._digests = library.cache, dict(library.extents), Digests()
@@ -279,7 +279,7 @@ class Watcher:
             if videos != [*old.videos.values()]:
                 new = Snapshot(videos, self._library(videos, old.library))
                 self.ever_listed |= new.library.extents.keys()
-            self._on_change(old, new, progress.indexing > 0)
+            self._on_change(old, new)
         except Exception:
             self._has_news = True
             raise
