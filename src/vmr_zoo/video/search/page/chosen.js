@@ -2,7 +2,7 @@
 
 import { amend, moved, place } from "./address.js";
 import { fileName, iou, latest, signal } from "./common.js";
-import { drafts, findDraft, isOwn } from "./drafts.js";
+import { drafts, findDraft } from "./drafts.js";
 import { labels, labelsChanged, labelsOf } from "./labels.js";
 import { findVideo } from "./library.js";
 import { notify, notifyFailure, reviewNotice } from "./notice.js";
@@ -69,8 +69,7 @@ export function labelOf(hit) {
   return labels.get(labelsByHit.get(hitKey(hit))) ?? candidates.sort((a, b) => iou(b, hit) - iou(a, hit))[0];
 }
 
-// Not one of another tab, where the label would then seem to have changed already.
-const correctionOf = (label) => label && findDraft((x) => isOwn(x) && x.label?.id === label.id && x.isCorrection);
+const correctionOf = (label) => label && findDraft((x) => x.label?.id === label.id && x.isCorrection);
 
 function tellOf(left) {
   const failure = left.failure && `Your label on ${fileName(left.video.video)} was not saved. ${left.failure} `;

@@ -13,12 +13,11 @@ const PREFIX = `draft ${[...token].reduce((sum, letter) => (31 * sum + letter.ch
 export const drafts = new Map();
 export const draftsChanged = signal();
 
-const own = new WeakSet(); // Those that this tab has worked on.
+const own = new Set(); // The keys of those that this tab has worked on, also before a reload.
 let isMirroring = false;
 
-export const findDraft = (test) => [...drafts.values()].find(test);
-
-export const isOwn = (work) => own.has(work);
+// Only among this tab's own. Another tab's is opened from the list alone, so that it is never taken over unawares.
+export const findDraft = (test) => [...drafts.values()].find((work) => own.has(work.key) && test(work));
 
 export function discard(work) {
   const copy = new Work({ ...work, key: newId() });
@@ -34,8 +33,12 @@ function keep(work) {
     work.key = newId(); // Two tabs that shared this draft now go their own ways.
   else return;
   if (!isMirroring) {
-    own.add(work);
-    inStorage((storage) => (work.isUnsaved ? storage.setItem(name, JSON.stringify(work)) : storage.removeItem(name)));
+    if (work.isUnsaved) own.add(work.key);
+    inStorage(() => {
+      if (work.isUnsaved) localStorage.setItem(name, JSON.stringify(work));
+      else localStorage.removeItem(name);
+      sessionStorage.setItem(PREFIX, JSON.stringify([...own].filter((key) => drafts.has(key))));
+    });
   }
   draftsChanged.emit();
 }
@@ -56,18 +59,21 @@ function mirror(name, text) {
 
 function inStorage(job) {
   try {
-    job(localStorage);
+    job();
   } catch {
     // The storage is off or full. The work is still in memory, and leaving the page asks first.
   }
 }
 
-inStorage((storage) => Object.entries(storage).forEach(([name, text]) => mirror(name, text)));
+inStorage(() => {
+  for (const key of JSON.parse(sessionStorage.getItem(PREFIX)) ?? []) own.add(key);
+  for (const [name, text] of Object.entries(localStorage)) mirror(name, text);
+});
 addEventListener("storage", (event) => mirror(event.key, event.newValue));
 workChanged.on(keep);
 labelsChanged.on(() => drafts.forEach((work) => work.followLabels()));
 
 // A private window forgets its storage, and a server on another port cannot see it.
 addEventListener("beforeunload", (event) => {
-  if (findDraft(isOwn)) event.preventDefault();
+  if (findDraft(() => true)) event.preventDefault();
 });
