@@ -26,6 +26,7 @@ export function open(chosen, isAsked = true) {
   const left = work;
   nextRestoring();
   work = chosen;
+  if (work) tieToHit(work);
   record();
   opened.emit(isAsked);
   reviewNotice();
@@ -44,9 +45,9 @@ export function openHit(hit, duration, isAsked) {
   open(findDraft((x) => x.hit === key) ?? correctionOf(label) ?? fresh, isAsked);
 }
 
-export function openLabel(label, isAsked) {
+export function openLabel(label) {
   const isSameVideo = work?.video.id && work.video.hash === label.hash;
-  open(correctionOf(label) ?? Work.of(label, { isEdit: true, ...(isSameVideo && { video: work.video }) }), isAsked);
+  open(correctionOf(label) ?? Work.of(label, { isEdit: true, ...(isSameVideo && { video: work.video }) }));
 }
 
 export const openVideo = (video) => open(findDraft((x) => x.video.hash === video.hash) ?? blank(video, 0));
@@ -63,10 +64,14 @@ export function blank(video, time) {
 
 // The label that a hit has become, if any. One with another sentence is not it, since the user may want both.
 export function labelOf(hit) {
-  const isAbout = (label) =>
-    place.picture ? iou(label, hit) > 0.5 : label.query.toLowerCase().includes(hit.query.toLowerCase());
+  const plain = ({ query }) => query.toLowerCase().replace(/[\p{P}\s]+$/u, "");
+  const isAbout = (label) => (place.picture ? iou(label, hit) > 0.5 : plain(label) === plain(hit));
   const candidates = labelsOf(hit.hash).filter((label) => iou(label, hit) > 0 && isAbout(label));
   return labels.get(labelsByHit.get(hitKey(hit))) ?? candidates.sort((a, b) => iou(b, hit) - iou(a, hit))[0];
+}
+
+function tieToHit({ hit, label }) {
+  if (hit && label && !labels.has(labelsByHit.get(hit))) labelsByHit.set(hit, label.id);
 }
 
 const correctionOf = (label) => label && findDraft((x) => x.label?.id === label.id && x.isCorrection);
@@ -85,8 +90,10 @@ function tellOf(left) {
 
 function fields() {
   if (!work) return { video: "", at: "", label: "", draft: "" };
-  const { video, opened, hit, label } = work;
-  const at = hit && !label ? `${opened.start}-${opened.end}` : "";
+  const { video, hit, label } = work;
+  const [hash, start, end] = JSON.parse(hit) ?? [];
+  const isOfThisSearch = hit === hitKey({ hash, start, end, query: place.q });
+  const at = hit && (isOfThisSearch || !label) ? `${start}-${end}` : "";
   return { video: video.id ?? "", at, label: label?.id ?? "", draft: work.isUnsaved ? work.key : "" };
 }
 
@@ -97,13 +104,17 @@ async function restore() {
   const signal = nextRestoring();
   if (Object.entries(fields()).every(([name, value]) => place[name] === value)) return;
   if (drafts.has(place.draft)) return open(drafts.get(place.draft), false);
-  if (labels.has(place.label)) return openLabel(labels.get(place.label), false);
+  const [start, end] = place.at.split("-").map(Number);
+  const label = labels.get(place.label);
+  if (label) {
+    const hit = start < end ? hitKey({ hash: label.hash, start, end, query: place.q }) : null;
+    return open(correctionOf(label) ?? Work.of(label, { hit }), false);
+  }
   if (!place.video) return close(false);
   try {
     const video = await findVideo({ id: place.video }, "", signal);
     signal.throwIfAborted();
     if (!video) throw new Error("The folder no longer has it.");
-    const [start, end] = place.at.split("-").map(Number);
     if (start >= 0 && start < end && start < video.duration) {
       openHit({ ...video, query: place.q, start, end: Math.min(end, video.duration) }, video.duration, false);
     } else open(blank(video, 0), false);
@@ -129,8 +140,7 @@ moved.on((isArrival) => {
 });
 labelsChanged.on(() => work?.followLabels());
 workChanged.on((changed) => {
-  if (changed.hit && changed.label && !labels.has(labelsByHit.get(changed.hit)))
-    labelsByHit.set(changed.hit, changed.label.id);
+  tieToHit(changed);
   reviewNotice();
   if (changed === work) record();
   else if (changed.failure) tellOf(changed);
