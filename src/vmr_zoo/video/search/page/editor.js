@@ -1,6 +1,6 @@
 // The form that turns the open moment into a label. It always says what Save is about to do.
 
-import { blank, close, open, opened, work } from "./chosen.js";
+import { blank, open, opened, work } from "./chosen.js";
 import { $, count, fileName, list, quote, say, times } from "./common.js";
 import { discard } from "./drafts.js";
 import { labelFile, labels, labelsChanged, labelsOf, removeLabel } from "./labels.js";
@@ -12,8 +12,6 @@ import { workChanged } from "./work.js";
 
 const [ADD, CHANGE] = ["Save as a new label", "Change this label"];
 
-const isSaved = () => work.label && !work.isUnsaved;
-
 export const setAtPlayhead = (end) => setEnd(end, Math.round(10 * player.now()) / 10);
 
 export function startNew() {
@@ -21,7 +19,7 @@ export function startNew() {
 }
 
 function save(isCorrection) {
-  if (work.isSaving || isSaved() || !(isCorrection || work.video.id)) return;
+  if (work.isSaving || work.isSaved || !(isCorrection || work.video.id)) return;
   $("sentence").setCustomValidity(work.query.trim() ? "" : "Say what happens in this moment.");
   if ($("sentence").reportValidity()) work.save(isCorrection);
 }
@@ -30,12 +28,12 @@ function state() {
   const { label } = work;
   if (work.isSaving) return ["Saving…", "busy"];
   if (work.failure) return [`Not saved. ${work.failure} Your work is kept here.`, "error"];
-  if (isSaved()) return [`Saved in ${fileName(labelFile)}, which has ${count(labels.size, "label")}.`, "good"];
+  if (work.isSaved) return [`Saved in ${fileName(labelFile)}, which has ${count(labels.size, "label")}.`, "good"];
   if (!work.isUnsaved) return ["Not a label yet. Adjust the ends and the sentence, and save.", ""];
   if (!work.video.id && !work.isCorrection) return ["Unsaved. It needs a video before it can be saved.", "unsaved"];
   if (!label) return ["Unsaved. Saving adds a label.", "unsaved"];
   const old = `${quote(label.query, 40)} at ${times(label)}`;
-  if (work.isMoved) return [`Unsaved. Saving moves ${old} to this video.`, "unsaved"];
+  if (work.movedFrom) return [`Unsaved. Saving moves ${old} to this video.`, "unsaved"];
   return [
     work.isCorrection ? `Unsaved. Saving changes ${old}.` : `Unsaved. Saving adds a label, and keeps ${old}.`,
     "unsaved",
@@ -49,14 +47,14 @@ function draw() {
   $("sentence").setCustomValidity("");
   say($("state"), ...state());
   // A button that is truly disabled would drop the keyboard's focus.
-  $("save").ariaDisabled = Boolean(isSaving || isSaved() || !(isCorrection || video.id));
+  $("save").ariaDisabled = Boolean(isSaving || work.isSaved || !(isCorrection || video.id));
   $("save").textContent = isCorrection ? CHANGE : ADD;
   $("save-other").textContent = isCorrection ? ADD : "Change that label instead";
   $("save-other").hidden = !(label && isUnsaved && video.id) || isSaving;
   $("discard").hidden = !isUnsaved || isSaving;
-  $("remove").hidden = !isSaved();
-  $("new").hidden = !isSaved() || !video.id;
-  $("attach").hidden = Boolean(video.id);
+  $("remove").hidden = !work.isSaved;
+  $("new").hidden = !work.isSaved || !video.id;
+  $("attach").hidden = Boolean(video.id && !work.movedFrom && !work.isSaved) || isSaving;
   drawLabels();
 }
 
@@ -106,10 +104,8 @@ $("editor").onsubmit = (event) => {
 };
 $("save-other").onclick = () => save(!work.isCorrection);
 $("discard").onclick = () => {
-  const { isMoved } = work;
   discard(work);
-  if (isMoved) close();
-  else $("save").focus();
+  $("save").focus();
 };
 $("remove").onclick = () => {
   $("save").focus();

@@ -57,12 +57,15 @@ export async function removeLabel(label) {
   }
 }
 
+// The server refuses to touch a label that is no longer so.
+const asSeen = (label) => ({ ...content(label), hash: label.hash });
+
 const put = (id, videoId, wanted, was) =>
-  write("PUT", id, "", { id: videoId, ...content(wanted), was: was && content(was) });
+  write("PUT", id, "", { id: videoId, ...content(wanted), was: was && asSeen(was) });
 
 // A label that has gone already is as the user wants it.
 async function erase(label) {
-  await write("DELETE", label.id, "", { was: content(label) }).catch((error) => {
+  await write("DELETE", label.id, "", { was: asSeen(label) }).catch((error) => {
     if (error.status !== 404) throw error;
   });
 }

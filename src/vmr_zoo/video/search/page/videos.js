@@ -26,19 +26,8 @@ function setHomeless(given) {
   if (given) say($("attaching").firstElementChild, `Choose the video for ${quote(given.query)}.`);
 }
 
-// Nothing is saved yet: the user first sees the moment in the chosen video.
 function attach(given, video) {
-  const end = Math.min(given.end, video.duration);
-  const start = given.start < end ? given.start : Math.max(end - (given.end - given.start), 0);
-  given.set({
-    video,
-    start,
-    end,
-    label: given.isCorrection ? given.label : null,
-    hit: null,
-    isMoved: true,
-    failure: "",
-  });
+  given.moveTo(video);
   open(given);
 }
 

@@ -15,6 +15,7 @@ import { workChanged } from "./work.js";
 
 const next = latest();
 let fetched = {}; // The scores of a video that is no hit, with its `id` and their sentence `q`.
+let refreshedFor; // The hash of the video that was last asked about.
 let opener = null; // Where the focus returns when the panel closes.
 
 const scoresOf = (id) =>
@@ -36,6 +37,7 @@ async function refresh() {
   const [signal, asked, { q }] = [next(), work, place];
   if (!asked) return;
   const known = asked.video;
+  refreshedFor = known.hash;
   const id = known.id ?? labels.get(asked.label?.id)?.video_id;
   try {
     const found = await findVideo({ ...known, id }, scoresOf(id) ? "" : q, signal);
@@ -110,7 +112,11 @@ $("download").onclick = () => fetchFile($("download"), "cut", {}, ".mp4");
 $("vtt").onclick = () => fetchFile($("vtt"), "cue", { q: work.query.trim() || "A moment" }, ".vtt");
 
 opened.on(show);
-workChanged.on((changed) => changed === work && draw());
+workChanged.on((changed) => {
+  if (changed !== work) return;
+  draw();
+  if (work.video.hash !== refreshedFor) refresh();
+});
 searchChanged.on(() => work && draw());
 labelsChanged.on(() => work && !work.video.id && refresh());
 for (const news of [moved, folderChanged, reconnected]) news.on(refresh);

@@ -1,10 +1,13 @@
 // A moment with its sentence, as the editor holds it, and what saving it does.
 
-import { iou, newId, quote, signal, times } from "./common.js";
+import { fileName, iou, newId, quote, signal, times } from "./common.js";
 import { addLabel, changeLabel, content, isSame, labels, labelsOf } from "./labels.js";
 
 // Tells of each change to a `Work`, whether or not it is the open one.
 export const workChanged = signal();
+
+// The panel asks the server for the true duration.
+const videoOf = (label) => ({ id: label.video_id, hash: label.hash, video: label.video, duration: label.end });
 
 export class Work {
   key = newId(); // Its name among the drafts.
@@ -17,7 +20,7 @@ export class Work {
   hit = null; // The key of the hit that it was opened from.
   label = null; // The saved label that it began as, as it was then.
   isEdit = false; // The user chose that label, and did not just save it or come upon it.
-  isMoved = false; // The user gave it another video.
+  movedFrom = null; // If the user gave it another video: its video, label and hit before that.
   isWanted = false; // Save was pressed, and has not succeeded.
   failure = "";
   #isSaving = false;
@@ -27,8 +30,7 @@ export class Work {
   }
 
   static of(label, fields) {
-    const video = { id: label.video_id, hash: label.hash, video: label.video, duration: label.end };
-    return new Work({ video, ...content(label), label, ...fields });
+    return new Work({ video: videoOf(label), ...content(label), label, ...fields });
   }
 
   get isSaving() {
@@ -36,14 +38,18 @@ export class Work {
   }
 
   get isUnsaved() {
-    return this.isWanted || this.isMoved || !isSame(this, this.opened);
+    return this.isWanted || this.movedFrom !== null || !isSame(this, this.opened);
+  }
+
+  get isSaved() {
+    return this.label !== null && this.label.hash === this.video.hash && !this.isUnsaved;
   }
 
   // Whether Save changes the label, or leaves it and adds another. It changes only what is plainly being corrected,
   // since a label too many is seen at once, and one that was overwritten is not.
   get isCorrection() {
     if (!this.label) return false;
-    if (this.isMoved || isSame(this, this.label)) return true;
+    if (this.movedFrom || isSame(this, this.label)) return true;
     const [overlap, query] = [iou(this, this.label), this.query.trim()];
     if (query === this.label.query) return overlap > (this.isEdit ? 0 : 0.5);
     if (this.isEdit) return overlap > (isRespelling(query, this.label.query) ? 0 : 0.5);
@@ -57,7 +63,15 @@ export class Work {
   }
 
   revert() {
-    this.set({ ...this.opened, isWanted: false, isMoved: false, failure: "" });
+    this.set({ ...this.opened, ...this.movedFrom, isWanted: false, movedFrom: null, failure: "" });
+  }
+
+  // Nothing is saved yet: the user first sees the moment in the chosen video.
+  moveTo(video) {
+    const end = Math.min(this.end, video.duration);
+    const start = this.start < end ? this.start : Math.max(end - (this.end - this.start), 0);
+    const movedFrom = this.movedFrom ?? { video: this.video, label: this.label, hit: this.hit };
+    this.set({ video, start, end, label: this.isCorrection ? this.label : null, hit: null, movedFrom, failure: "" });
   }
 
   // The user may go on editing, or open something else, while this waits.
@@ -67,7 +81,7 @@ export class Work {
     this.set({ isWanted: true, failure: "" });
     try {
       const label = isCorrection
-        ? await changeLabel(this.label, sent, this.isMoved ? this.video.id : null)
+        ? await changeLabel(this.label, sent, this.movedFrom ? this.video.id : null)
         : await addLabel(this.newId, this.video.id, sent);
       this.#isSaving = false;
       this.#become(label, isSame(this, sent));
@@ -91,13 +105,16 @@ export class Work {
   }
 
   get #isOutdated() {
-    return this.label !== null && !(labels.has(this.label.id) && isSame(labels.get(this.label.id), this.label));
+    const stored = labels.get(this.label?.id);
+    return this.label !== null && !(stored && isSame(stored, this.label) && stored.hash === this.label.hash);
   }
 
   // Once the user has been told, the next save goes by the file as it is now.
   #conflict() {
     const label = labels.get(this.label.id) ?? null;
     if (!label) return { label, failure: "The label has been removed meanwhile." };
+    if (label.hash !== this.label.hash && label.hash !== this.video.hash)
+      return { label: null, failure: `The label has been moved meanwhile, to ${fileName(label.video)}.` };
     return {
       label,
       opened: content(label),
@@ -111,11 +128,12 @@ export class Work {
       opened: content(label),
       newId: newId(),
       isEdit: false,
-      isMoved: false,
+      movedFrom: null,
       isWanted: false,
       failure: "",
     };
-    this.set({ ...state, ...(takesContent && content(label)) });
+    const elsewhere = label.hash !== this.video.hash && { video: videoOf(label), hit: null };
+    this.set({ ...state, ...elsewhere, ...(takesContent && content(label)) });
   }
 }
 
