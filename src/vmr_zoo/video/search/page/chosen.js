@@ -6,6 +6,7 @@ import { drafts, findDraft } from "./drafts.js";
 import { labels, labelsChanged, labelsOf } from "./labels.js";
 import { findVideo } from "./library.js";
 import { notify, notifyFailure, reviewNotice } from "./notice.js";
+import { remember, undo } from "./undo.js";
 import { Work, workChanged } from "./work.js";
 
 const FIRST_LENGTH = 5; // Seconds, for a moment that no hit suggests.
@@ -60,6 +61,38 @@ export function blank(video, time) {
     start,
     end: Math.min(Math.round(10 * (start + FIRST_LENGTH)) / 10, video.duration),
   });
+}
+
+export function discard(draft) {
+  const { drop, bringBack } = dropping(draft);
+  const what = `the unsaved work in ${fileName(draft.video.video)}`;
+  drop();
+  remember({ what: `discarding ${what}`, undo: bringBack, redo: drop }, `Discarded ${what}.`);
+}
+
+// While the open work is unsaved, that is what the user means, and no saved label.
+export function undoLast() {
+  if (work?.isSaving) return;
+  if (!work?.isUnsaved) return undo();
+  const { drop, bringBack } = dropping(work);
+  const step = { what: `the unsaved changes in ${fileName(work.video.video)}`, undo: drop, redo: bringBack };
+  remember(step);
+  undo(step);
+}
+
+function dropping(draft) {
+  let copy;
+  return {
+    drop() {
+      copy = draft.copy();
+      draft.revert();
+    },
+    bringBack() {
+      draft = copy;
+      draft.set({}); // It is among the drafts again.
+      open(draft);
+    },
+  };
 }
 
 // The label that a hit has become, if any. One with another sentence is not it, since the user may want both.

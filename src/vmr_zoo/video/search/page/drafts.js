@@ -1,9 +1,8 @@
 // Unsaved work. The browser stores it at each change, so it outlasts whatever the user does next.
 
 import { token } from "./api.js";
-import { newId, quote, signal } from "./common.js";
+import { newId, signal } from "./common.js";
 import { labelsChanged } from "./labels.js";
-import { announce, remember } from "./undo.js";
 import { Work, workChanged } from "./work.js";
 
 // Folders that are served in turn on one port share a storage. Their tokens tell them apart, but are not to be stored.
@@ -18,13 +17,6 @@ let isMirroring = false;
 
 // Only among this tab's own. Another tab's is opened from the list alone, so that it is never taken over unawares.
 export const findDraft = (test) => [...drafts.values()].find((work) => own.has(work.key) && test(work));
-
-export function discard(work) {
-  const copy = new Work({ ...work, key: newId() });
-  work.revert();
-  remember(`discarding ${copy.query.trim() ? quote(copy.query) : "a moment"}`, () => keep(copy));
-  announce("Discarded the unsaved work.");
-}
 
 function keep(work) {
   const name = PREFIX + work.key;

@@ -1,8 +1,7 @@
 // The form that turns the open moment into a label. It always says what Save is about to do.
 
-import { blank, open, opened, work } from "./chosen.js";
+import { blank, discard, open, opened, work } from "./chosen.js";
 import { $, count, fileName, list, quote, say, times } from "./common.js";
-import { discard } from "./drafts.js";
 import { labelFile, labels, labelsChanged, labelsOf, removeLabel } from "./labels.js";
 import * as player from "./player.js";
 import { labelRow } from "./rows.js";

@@ -1,10 +1,10 @@
 // The saved labels: a copy of the label file that follows it, and the requests that change it.
 
-import { ApiError, json, send } from "./api.js";
-import { $, quote, say, signal } from "./common.js";
+import { json, send } from "./api.js";
+import { $, fileName, quote, say, signal, times } from "./common.js";
 import { library, polled } from "./library.js";
-import { notifyFailure } from "./notice.js";
-import { announce, remember } from "./undo.js";
+import { notify, notifyFailure } from "./notice.js";
+import { forgetSteps, remember } from "./undo.js";
 
 // By id, in the file's order.
 export const labels = new Map();
@@ -31,30 +31,40 @@ export function loadLabels() {
 
 export async function addLabel(id, videoId, wanted) {
   const label = await put(id, videoId, wanted, null);
-  remember(`adding ${quote(label.query)}`, () => erase(label));
+  remember({ what: `adding ${named(label)}`, undo: () => erase(label), redo: () => restore(label) });
   return label;
 }
 
-// With a `videoId`, the label moves to that video.
+// With a `videoId`, the label moves to that video. That cannot be undone, as its former video is mostly missing.
 export async function changeLabel(old, wanted, videoId = null) {
   const label = await put(old.id, videoId, wanted, old);
-  // A move cannot be undone. It is a step all the same, or Undo would take back the one before it unasked.
-  if (videoId)
-    remember(`re-attaching ${quote(old.query)}`, () =>
-      Promise.reject(new ApiError("Its former video is missing.", 410)),
-    );
-  else if (!isSame(label, old)) remember(`changing ${quote(old.query)}`, () => put(old.id, null, old, label));
+  if (videoId && label.hash !== old.hash) {
+    forgetSteps();
+    notify(`Moved ${named(old)} to ${fileName(label.video)}${isSame(label, old) ? "" : `, ${difference(old, label)}`}.`);
+  } else if (!isSame(label, old)) {
+    const what = `${named(old)} ${difference(old, label)}`;
+    const [undo, redo] = [() => put(old.id, null, old, label), () => put(old.id, null, label, old)];
+    remember({ what: `changing ${what}`, undo, redo }, `Changed ${what}.`);
+  }
   return label;
 }
 
 export async function removeLabel(label) {
   try {
     await erase(label);
-    remember(`removing ${quote(label.query)}`, () => restore(label));
-    announce(`Removed ${quote(label.query)}.`);
+    const step = { what: `removing ${named(label)}`, undo: () => restore(label), redo: () => erase(label) };
+    remember(step, `Removed ${named(label)}.`);
   } catch (error) {
-    notifyFailure(`Could not remove ${quote(label.query)}.`, error);
+    notifyFailure(`Could not remove ${named(label)}.`, error);
   }
+}
+
+const named = (label) => `${quote(label.query)} in ${fileName(label.video)}`;
+
+function difference(old, label) {
+  const sentence = old.query !== label.query && `to ${quote(label.query)}`;
+  const window = (old.start !== label.start || old.end !== label.end) && `from ${times(old)} to ${times(label)}`;
+  return [sentence, window].filter(Boolean).join(", and ");
 }
 
 // The server refuses to touch a label that is no longer so.

@@ -1,9 +1,9 @@
 // The list of all labels, and that of unsaved work.
 
 import { moved, place } from "./address.js";
-import { close, open, opened, openLabel, work } from "./chosen.js";
+import { close, discard, open, opened, openLabel, work } from "./chosen.js";
 import { $, button, count, list, make, say } from "./common.js";
-import { discard, drafts, draftsChanged } from "./drafts.js";
+import { drafts, draftsChanged } from "./drafts.js";
 import { labelFile, labels, labelsChanged } from "./labels.js";
 import { labelRow, Pager, pathOf, row } from "./rows.js";
 import { askForVideo } from "./videos.js";

@@ -4,12 +4,13 @@
 // The other modules each draw one part from that, and hand the user's actions back.
 
 import { arrive, go, moved, place } from "./address.js";
-import { work } from "./chosen.js";
-import { $, count, say } from "./common.js";
+import { opened, undoLast, work } from "./chosen.js";
+import { $, count, isTyping, say } from "./common.js";
 import { drafts, draftsChanged } from "./drafts.js";
 import { labels, labelsChanged, loadLabels } from "./labels.js";
 import { library, polled, watch } from "./library.js";
 import { notify } from "./notice.js";
+import { lastStep, redo, stepsChanged } from "./undo.js";
 import "./form.js";
 import "./lists.js";
 import "./results.js";
@@ -28,6 +29,19 @@ function drawTabs() {
   say($("draft-count"), String(drafts.size));
   $("unsaved-tab").hidden = !drafts.size && current !== $("unsaved-tab");
 }
+
+function drawUndo() {
+  const what = work?.isUnsaved ? "the unsaved changes" : lastStep()?.what;
+  Object.assign($("undo"), { disabled: !what, title: what ? `Undo ${what}` : "" });
+}
+
+$("undo").onclick = undoLast;
+addEventListener("keydown", (event) => {
+  if (event.key?.toLowerCase() !== "z" || !(event.ctrlKey || event.metaKey) || isTyping(event)) return;
+  event.preventDefault(); // The browser would undo typing in a field that has been left.
+  if (!event.repeat) (event.shiftKey ? redo : undoLast)();
+});
+for (const news of [opened, draftsChanged, stepsChanged]) news.on(drawUndo);
 
 for (const tab of tabs) tab.onclick = () => go({ view: tab.dataset.view });
 for (const news of [moved, polled, labelsChanged, draftsChanged]) news.on(drawTabs);

@@ -1,47 +1,48 @@
-// The steps that can be taken back, last first.
+// The steps that can be taken back, and those that have been and can be done again, last first.
+//
+// A step has `undo` and `redo`, and `what`, which completes "Undo ...".
 
-import { $, isTyping } from "./common.js";
+import { signal } from "./common.js";
 import { notify, notifyFailure } from "./notice.js";
 
-const steps = [];
+export const stepsChanged = signal();
+
+const done = [];
+const undone = []; // A new step does not empty it, since a label may have been undone unnoticed.
+const UNDO = { verb: "undo", past: "Undid", from: done, to: undone, back: (step) => ["Redo", () => redo(step)] };
+const REDO = { verb: "redo", past: "Redid", from: undone, to: done, back: (step) => ["Undo", () => undo(step)] };
 let queue = Promise.resolve();
 
-// `what` completes "Undo ...", and `revert` does it.
-export function remember(what, revert) {
-  steps.push({ what, revert });
-  draw();
+export const lastStep = () => done.at(-1);
+
+// With `news`, the user is told of it, and offered the way back.
+export function remember(step, news) {
+  done.push(step);
+  stepsChanged.emit();
+  if (news) notify(news, { action: REDO.back(step) });
 }
 
-// Say that the last step was done, with the way back.
-export function announce(text) {
-  const step = steps.at(-1);
-  notify(text, { action: ["Undo", () => undo(step)] });
+// After something that cannot be undone, Undo must not take back the step before it in its place.
+export function forgetSteps() {
+  done.length = 0;
+  stepsChanged.emit();
 }
 
-function undo(step) {
-  queue = queue.then(() => revert(step ?? steps.at(-1)));
-}
+export const undo = (step) => (queue = queue.then(() => take(UNDO, step)));
 
-async function revert(step) {
-  if (!steps.includes(step)) return;
+export const redo = (step) => (queue = queue.then(() => take(REDO, step)));
+
+async function take({ verb, past, from, to, back }, step = from.at(-1)) {
+  if (!from.includes(step)) return;
   try {
-    await step.revert();
-    notify(`Undid ${step.what}.`);
+    await step[verb]();
+    to.push(step);
+    notify(`${past} ${step.what}.`, { action: back(step) });
   } catch (error) {
-    notifyFailure(`Could not undo ${step.what}.`, error);
+    notifyFailure(`Could not ${verb} ${step.what}.`, error);
     // A label that someone else has changed would bar the way to the earlier steps for good.
     if (![404, 409, 410].includes(error.status)) return;
   }
-  steps.splice(steps.indexOf(step), 1);
-  draw();
+  if (from.includes(step)) from.splice(from.indexOf(step), 1);
+  stepsChanged.emit();
 }
-
-function draw() {
-  $("undo").disabled = !steps.length;
-  $("undo").title = steps.length ? `Undo ${steps.at(-1).what}` : "";
-}
-
-$("undo").onclick = () => undo();
-addEventListener("keydown", (event) => {
-  if (event.key === "z" && (event.ctrlKey || event.metaKey) && !isTyping(event)) undo();
-});

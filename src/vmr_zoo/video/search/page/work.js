@@ -33,6 +33,11 @@ export class Work {
     return new Work({ video: videoOf(label), ...content(label), label, ...fields });
   }
 
+  // It shares no id with this one, which may yet become a label of its own.
+  copy() {
+    return new Work({ ...this, key: newId(), newId: newId() });
+  }
+
   get isSaving() {
     return this.#isSaving;
   }
