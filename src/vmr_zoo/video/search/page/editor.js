@@ -2,14 +2,20 @@
 
 import { blank, discard, open, opened, work } from "./chosen.js";
 import { $, count, fileName, list, quote, say, times } from "./common.js";
-import { labelFile, labels, labelsChanged, labelsOf, removeLabel } from "./labels.js";
+import { content, isSame, labelFile, labels, labelsChanged, labelsOf, removeLabel } from "./labels.js";
 import * as player from "./player.js";
 import { labelRow } from "./rows.js";
 import { setEnd } from "./strip.js";
 import { askForVideo } from "./videos.js";
 import { workChanged } from "./work.js";
 
-const [ADD, CHANGE] = ["Save as a new label", "Change this label"];
+const ENDS = ["start", "end"];
+const SAVE = { add: "Save as a new label", change: "Change this label", ask: "Save…" };
+
+let asked = null; // The sentence and times that the question is about, while it shows.
+
+// Where the panel's keys work, and Space presses no button.
+export const focusHandle = (end = "start") => $(work.video.id ? end : "viewer").focus({ preventScroll: true });
 
 export const setAtPlayhead = (end) => setEnd(end, Math.round(10 * player.now()) / 10);
 
@@ -17,10 +23,24 @@ export function startNew() {
   open(blank(work.video, work.label ? Math.max(work.end, player.now()) : player.now()));
 }
 
-function save(isCorrection) {
-  if (work.isSaving || work.isSaved || !(isCorrection || work.video.id)) return;
+async function save(intent) {
+  const saved = work;
+  if (work.isSaving || (intent === "add" && !work.video.id)) return;
+  if (work.isSaved) return focusHandle();
   $("sentence").setCustomValidity(work.query.trim() ? "" : "Say what happens in this moment.");
-  if ($("sentence").reportValidity()) work.save(isCorrection);
+  if (!$("sentence").reportValidity()) return;
+  if (intent === "ask") return ask(content(work));
+  asked = null;
+  focusHandle(); // At once, or an N that follows the Enter would end up in the sentence.
+  await saved.save(intent === "change");
+  if (saved === work && saved.failure && document.activeElement === $("start")) $("save").focus();
+}
+
+// The focus goes to neither answer, so that a second Enter gives none. Null withdraws the question.
+function ask(about) {
+  asked = about;
+  draw();
+  $(asked ? "question" : "sentence").focus();
 }
 
 function state() {
@@ -29,10 +49,11 @@ function state() {
   if (work.failure) return [`Not saved. ${work.failure} Your work is kept here.`, "error"];
   if (work.isSaved) return [`Saved in ${fileName(labelFile)}, which has ${count(labels.size, "label")}.`, "good"];
   if (!work.isUnsaved) return ["Not a label yet. Adjust the ends and the sentence, and save.", ""];
-  if (!work.video.id && !work.isCorrection) return ["Unsaved. It needs a video before it can be saved.", "unsaved"];
+  if (!work.video.id && work.intent === "add") return ["Unsaved. It needs a video before it can be saved.", "unsaved"];
   if (!label) return ["Unsaved. Saving adds a label.", "unsaved"];
   const old = `${quote(label.query, 40)} at ${times(label)}`;
   if (work.movedFrom) return [`Unsaved. Saving moves ${old} to this video.`, "unsaved"];
+  if (work.intent === "ask") return [asked ? "Unsaved." : `Unsaved. Saving asks whether to keep ${old}.`, "unsaved"];
   return [
     work.isCorrection ? `Unsaved. Saving changes ${old}.` : `Unsaved. Saving adds a label, and keeps ${old}.`,
     "unsaved",
@@ -41,25 +62,34 @@ function state() {
 
 function draw() {
   if (!work) return;
-  const { isCorrection, isUnsaved, isSaving, label, video } = work;
+  const { intent, isSaved, isUnsaved, isSaving, label, video } = work;
+  if (asked && !(intent === "ask" && isSame(asked, work))) asked = null;
   if ($("sentence").value !== work.query) $("sentence").value = work.query;
   $("sentence").setCustomValidity("");
   say($("state"), ...state());
   // A button that is truly disabled would drop the keyboard's focus.
-  $("save").ariaDisabled = Boolean(isSaving || work.isSaved || !(isCorrection || video.id));
-  $("save").textContent = isCorrection ? CHANGE : ADD;
-  $("save-other").textContent = isCorrection ? ADD : "Change that label instead";
-  $("save-other").hidden = !(label && isUnsaved && video.id) || isSaving;
+  $("save").ariaDisabled = isSaving || (intent === "add" && !video.id);
+  $("save").hidden = isSaved;
+  $("save").textContent = SAVE[intent];
+  $("save-other").textContent = intent === "change" ? SAVE.add : "Change that label instead";
+  $("save-other").hidden = !(label && isUnsaved && video.id) || isSaving || intent === "ask";
   $("discard").hidden = !isUnsaved || isSaving;
-  $("remove").hidden = !work.isSaved;
-  $("new").hidden = !work.isSaved || !video.id;
-  $("attach").hidden = Boolean(video.id && !work.movedFrom && !work.isSaved) || isSaving;
+  Object.assign($("remove"), { hidden: !label, disabled: !isSaved }); // It keeps its place for as long as it can.
+  $("new").hidden = !isSaved || !video.id;
+  $("attach").hidden = Boolean(video.id && !work.movedFrom && !isSaved) || isSaving;
+  $("actions").hidden = Boolean(asked);
+  $("question").hidden = !asked;
+  if (asked) {
+    say($("earlier"), `${quote(label.query, Infinity)} at ${times(label)}`);
+    say($("later"), `${quote(asked.query, Infinity)} at ${times(asked)}`);
+    $("keep-both").disabled = !video.id;
+  }
   drawLabels();
 }
 
 // Apart from the rest, so that news from the server cannot overwrite a time that is being typed.
 function drawTimes(isForced) {
-  for (const end of ["start", "end"]) {
+  for (const end of ENDS) {
     const input = $(`${end}-time`);
     if (isForced || input.dataset.shown !== String(work[end])) input.value = input.dataset.shown = work[end];
   }
@@ -79,7 +109,7 @@ function drawLabels() {
   });
 }
 
-for (const end of ["start", "end"]) {
+for (const end of ENDS) {
   const input = $(`${end}-time`);
   $(`${end}-here`).onclick = () => setAtPlayhead(end);
   // A half-typed number must not push the other end, so such a time waits until the field is left.
@@ -99,21 +129,32 @@ for (const end of ["start", "end"]) {
 $("sentence").oninput = () => work.set({ query: $("sentence").value });
 $("editor").onsubmit = (event) => {
   event.preventDefault();
-  save(work.isCorrection);
+  save(work.intent);
 };
-$("save-other").onclick = () => save(!work.isCorrection);
+$("save-other").onclick = () => save(work.isCorrection ? "add" : "change");
+$("correct").onclick = () => save("change");
+$("keep-both").onclick = () => save("add");
+$("question").onkeydown = (event) => {
+  const act = { 1: () => save("change"), 2: () => save("add"), Escape: () => ask(null), Enter: () => {} }[event.key];
+  if (!act || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.key === "Enter" && event.target.matches("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+  act();
+};
 $("discard").onclick = () => {
   discard(work);
-  $("save").focus();
+  focusHandle();
 };
 $("remove").onclick = () => {
-  $("save").focus();
+  focusHandle();
   removeLabel(labels.get(work.label.id));
 };
 $("new").onclick = startNew;
 $("attach").onclick = () => askForVideo(work);
 
 opened.on(() => {
+  asked = null;
   draw();
   if (work) drawTimes(true);
 });

@@ -4,7 +4,7 @@ import { moved, place } from "./address.js";
 import { blob, download } from "./api.js";
 import { close, opened, work } from "./chosen.js";
 import { $, fileName, isTyping, latest, say, showPath, times } from "./common.js";
-import { setAtPlayhead, startNew } from "./editor.js";
+import { focusHandle, setAtPlayhead, startNew } from "./editor.js";
 import { labels, labelsChanged } from "./labels.js";
 import { findVideo, folderChanged, reconnected } from "./library.js";
 import { notifyFailure } from "./notice.js";
@@ -65,7 +65,7 @@ function show(isAsked) {
   // A video that was opened by name has no moment yet, and plays on.
   player.play(work.start, work.hit || work.label || work.isUnsaved ? work.end : Infinity);
   if (!hadFocus) opener = document.activeElement;
-  (work.video.id ? $("start") : $("viewer")).focus({ preventScroll: true });
+  focusHandle();
   $("viewer").scrollTop = 0;
   $("viewer").scrollIntoView({ block: "nearest" });
 }

@@ -50,15 +50,17 @@ export class Work {
     return this.label !== null && this.label.hash === this.video.hash && !this.isUnsaved;
   }
 
-  // Whether Save changes the label, or leaves it and adds another. It changes only what is plainly being corrected,
-  // since a label too many is seen at once, and one that was overwritten is not.
+  // What Save does with the label: "change" it, leave it and "add" another, or "ask". Spelling cannot tell a corrected
+  // sentence from another one: "locks" and "unlocks" are as close as a typing error.
+  get intent() {
+    if (!this.label) return "add";
+    if (this.movedFrom) return "change";
+    if (iou(this, this.label) <= (this.isEdit ? 0 : 0.5)) return "add";
+    return this.isEdit || this.query.trim() === this.label.query.trim() ? "change" : "ask";
+  }
+
   get isCorrection() {
-    if (!this.label) return false;
-    if (this.movedFrom || isSame(this, this.label)) return true;
-    const [overlap, query] = [iou(this, this.label), this.query.trim()];
-    if (query === this.label.query) return overlap > (this.isEdit ? 0 : 0.5);
-    if (this.isEdit) return overlap > (isRespelling(query, this.label.query) ? 0 : 0.5);
-    return overlap >= 0.8 && isRespelling(query, this.label.query);
+    return this.intent === "change";
   }
 
   set(changes) {
@@ -140,31 +142,4 @@ export class Work {
     const elsewhere = label.hash !== this.video.hash && { video: videoOf(label), hit: null };
     this.set({ ...state, ...elsewhere, ...(takesContent && content(label)) });
   }
-}
-
-// Whether two sentences differ as by typing errors, and not by a word: "opens the door" is not "closes the door".
-function isRespelling(a, b) {
-  const [first, second] = [a, b].map((text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? []);
-  if (first.length !== second.length) return distance(first.join(""), second.join("")) <= 3;
-  return first.every((word, n) => distance(word, second[n]) <= (Math.max(word.length, second[n].length) > 6 ? 2 : 1));
-}
-
-// The fewest letters to add, drop, replace or swap, or Infinity if they are plainly many.
-function distance(a, b) {
-  if (Math.abs(a.length - b.length) > 3) return Infinity;
-  const table = [Array.from({ length: b.length + 1 }, (_, j) => j)];
-  for (let i = 1; i <= a.length; i++) {
-    table[i] = [i];
-    for (let j = 1; j <= b.length; j++) {
-      const isSwap = i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1];
-      const replaced = table[i - 1][j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1);
-      table[i][j] = Math.min(
-        table[i - 1][j] + 1,
-        table[i][j - 1] + 1,
-        replaced,
-        isSwap ? table[i - 2][j - 2] + 1 : Infinity,
-      );
-    }
-  }
-  return table[a.length][b.length];
 }
