@@ -48,6 +48,16 @@ for (const news of [moved, polled, labelsChanged, draftsChanged]) news.on(drawTa
 // On a phone the open moment lies between the form and the results.
 $("search").addEventListener("submit", () => work && $("tabs").scrollIntoView({ block: "nearest" }));
 
+// A button's first click changes what lies under the pointer, so the second of a double click would hit something else.
+// So would an Enter that is held.
+function ignoreRepeat(event) {
+  const isRepeat = event.detail > 1 ? event.target.closest("button") : event.repeat && event.key === "Enter";
+  if (!isRepeat || event.target.closest(".pager, #toggle")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+for (const type of ["mousedown", "click", "keydown"]) addEventListener(type, ignoreRepeat, { capture: true });
+
 await watch();
 await loadLabels();
 $("main").hidden = false;

@@ -106,6 +106,12 @@ $("viewer").onkeydown = (event) => {
   event.preventDefault();
   KEYS[key]();
 };
+// After a click, Space is to pause, and not to press that button again.
+$("viewer").onclick = (event) => {
+  const control = event.target.closest("button, summary");
+  if (work && event.detail && control && [control, $("viewer"), document.body].includes(document.activeElement))
+    focusHandle(control === $("end-here") ? "end" : "start");
+};
 $("close").onclick = () => close();
 $("play").onclick = playMoment;
 $("download").onclick = () => fetchFile($("download"), "cut", {}, ".mp4");
