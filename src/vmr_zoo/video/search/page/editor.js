@@ -26,6 +26,7 @@ export function startNew() {
 async function save(intent) {
   const saved = work;
   if (work.isSaving || (intent === "add" && !work.video.id)) return;
+  if (refusedField()) return refusedField().focus();
   if (work.isSaved) return focusHandle();
   $("sentence").setCustomValidity(work.query.trim() ? "" : "Say what happens in this moment.");
   if (!$("sentence").reportValidity()) return;
@@ -46,6 +47,10 @@ function ask(about) {
 function state() {
   const { label } = work;
   if (work.isSaving) return ["Saving…", "busy"];
+  if (refusedField()) {
+    const length = Math.round(10 * work.video.duration) / 10;
+    return [`The video lasts ${length} s. The moment must lie within it, so ${refusedField().value} is refused.`, "error"];
+  }
   if (work.failure) return [`Not saved. ${work.failure} Your work is kept here.`, "error"];
   if (work.isSaved) return [`Saved in ${fileName(labelFile)}, which has ${count(labels.size, "label")}.`, "good"];
   if (!work.isUnsaved) return ["Not a label yet. Adjust the ends and the sentence, and save.", ""];
@@ -88,11 +93,22 @@ function draw() {
 }
 
 // Apart from the rest, so that news from the server cannot overwrite a time that is being typed.
-function drawTimes(isForced) {
+function drawTimes(forced = []) {
   for (const end of ENDS) {
     const input = $(`${end}-time`);
-    if (isForced || input.dataset.shown !== String(work[end])) input.value = input.dataset.shown = work[end];
+    if (!forced.includes(end) && input.dataset.shown === String(work[end])) continue;
+    input.value = input.dataset.shown = work[end];
+    input.ariaInvalid = null;
   }
+}
+
+// A time outside the video stays in its field, and bars saving until it is mended.
+const refusedField = () => (work.video.id ? $("editor").querySelector("[aria-invalid]") : null);
+
+// The clock shows tenths, so the video's end may be typed as it is shown.
+function isInVideo(end, time) {
+  const { duration } = work.video;
+  return end === "start" ? time >= 0 && time < duration - 0.05 : time > 0 && time <= duration + 0.05;
 }
 
 function drawLabels() {
@@ -112,19 +128,28 @@ function drawLabels() {
 for (const end of ENDS) {
   const input = $(`${end}-time`);
   $(`${end}-here`).onclick = () => setAtPlayhead(end);
+  let before = null; // The time before the typing began. On its way to 10, it has passed through 1.
   // A half-typed number must not push the other end, so such a time waits until the field is left.
   input.oninput = () => {
+    before ??= work[end];
     const typed = { start: work.start, end: work.end, [end]: input.valueAsNumber };
     if (!(typed.start >= 0 && typed.start < typed.end && typed.end <= work.video.duration)) return;
     input.dataset.shown = typed[end];
+    input.ariaInvalid = null;
     work.set(typed);
   };
   input.onchange = () => {
     if (!work) return;
-    if (Number.isFinite(input.valueAsNumber)) setEnd(end, Math.round(1000 * input.valueAsNumber) / 1000);
-    drawTimes(true);
+    const typed = Math.round(1000 * input.valueAsNumber) / 1000;
+    if (isInVideo(end, typed)) setEnd(end, typed);
+    else work.set({ [end]: (input.dataset.shown = before ?? work[end]) });
+    before = null;
+    if (isInVideo(end, typed) || Number.isNaN(typed)) drawTimes([end]);
+    else input.ariaInvalid = "true";
+    draw();
     player.show(work[end]);
   };
+  input.onblur = () => (before = null);
 }
 $("sentence").oninput = () => work.set({ query: $("sentence").value });
 $("editor").onsubmit = (event) => {
@@ -143,6 +168,7 @@ $("question").onkeydown = (event) => {
   act();
 };
 $("discard").onclick = () => {
+  drawTimes(ENDS);
   discard(work);
   focusHandle();
 };
@@ -155,12 +181,12 @@ $("attach").onclick = () => askForVideo(work);
 
 opened.on(() => {
   asked = null;
+  if (work) drawTimes(ENDS);
   draw();
-  if (work) drawTimes(true);
 });
 workChanged.on((changed) => {
   if (changed !== work) return;
+  drawTimes();
   draw();
-  drawTimes(false);
 });
 labelsChanged.on(draw);
