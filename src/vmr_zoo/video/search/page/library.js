@@ -72,3 +72,7 @@ function showTrouble(error) {
 }
 
 cutOff.on(showTrouble);
+// What else sticks to the window's top does so under the banner.
+new ResizeObserver(() => {
+  document.documentElement.style.setProperty("--banner", `${$("trouble").offsetHeight}px`);
+}).observe($("trouble"));

@@ -2,13 +2,16 @@
 
 import { moved, place } from "./address.js";
 import { close, discard, open, opened, openLabel, work } from "./chosen.js";
-import { $, button, count, list, make, say } from "./common.js";
+import { $, button, count, latest, list, make, say } from "./common.js";
 import { drafts, draftsChanged } from "./drafts.js";
 import { labelFile, labels, labelsChanged } from "./labels.js";
+import { findVideo, folderChanged } from "./library.js";
 import { labelRow, Pager, pathOf, row } from "./rows.js";
 import { askForVideo } from "./videos.js";
 
 const pager = new Pager($("label-pager"), 50, drawLabels);
+const names = new Map(); // Today's paths of the drafts' videos, by id.
+const nextNames = latest();
 
 // Only one page is ever drawn, so ten thousand labels are as quick as ten.
 function drawLabels() {
@@ -47,16 +50,28 @@ function buildLabel(label) {
 
 function drawDrafts() {
   if (place.view !== "unsaved") return;
-  list($("drafts"), [...drafts.values()], (draft) => draft, buildDraft);
+  list($("drafts"), [...drafts.values()], (draft) => [draft, names.get(draft.video.id)], buildDraft);
   say(
     $("draft-status"),
     drafts.size ? "These are kept in this browser, and are not in the label file." : "Everything is saved.",
   );
 }
 
+// A draft has the name that its video had when it was last open.
+async function learnNames() {
+  const signal = nextNames();
+  if (place.view !== "unsaved") return;
+  for (const { video } of [...drafts.values()]) {
+    const found = await findVideo(video, "", signal).catch(() => null); // The banner says what is wrong.
+    if (signal.aborted) return;
+    if (found && video.id) names.set(video.id, found.video);
+  }
+  drawDrafts();
+}
+
 function buildDraft({ key, video, failure, ...moment }) {
   const details = [
-    pathOf(video.video),
+    pathOf(names.get(video.id) ?? video.video),
     ...(failure ? [make("span", { className: "failure" }, `Not saved. ${failure}`)] : []),
   ];
   const drop = () => {
@@ -74,3 +89,4 @@ $("label-filter").oninput = $("missing-only").onchange = () => {
 
 for (const news of [moved, opened, labelsChanged]) news.on(drawLabels);
 for (const news of [moved, draftsChanged]) news.on(drawDrafts);
+for (const news of [moved, folderChanged]) news.on(learnNames);

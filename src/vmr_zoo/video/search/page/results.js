@@ -27,6 +27,7 @@ function draw() {
   cards.forEach((item, n) => fill(item.firstElementChild, hits[n], answer.videos[hits[n].id].duration));
   $("hits").ariaBusy = isLoading;
   say($("status"), ...status(hits));
+  $("hint").hidden = !(all.length && all.every((hit) => hit.weak)) || Boolean(place.picture) || isLoading;
   list($("notes"), answer?.notes ?? [], String, (note) => make("li", {}, note));
   $("newer").hidden = !newer;
   $("csv").hidden = !hits.length && !isLoading;
@@ -63,6 +64,7 @@ function fill(element, hit, duration) {
   showPath(part(".name"), hit.video);
   say(part(".when"), times(hit));
   say(part(".score"), hit.score.toFixed(2));
+  part(".score").title = `The score: 0 is no match, and 1 a clear one. Under ${library.weak_below} it is weak.`;
   say(
     part(".labelled"),
     first ? `${times(first)}${others.length ? ` +${others.length}` : ""}\n${quote(first.query, 45)}` : "",
