@@ -75,7 +75,8 @@ export function undoLast() {
   if (work?.isSaving) return;
   if (!work?.isUnsaved) return undo();
   const { drop, bringBack } = dropping(work);
-  const step = { what: `the unsaved changes in ${fileName(work.video.video)}`, undo: drop, redo: bringBack };
+  const what = `the unsaved changes in ${fileName(work.video.video)}`;
+  const step = { what, undo: drop, redo: bringBack, isOnce: true }; // Once it is back, it is unsaved work again.
   remember(step);
   undo(step);
 }

@@ -48,8 +48,8 @@ function state() {
   const { label } = work;
   if (work.isSaving) return ["Saving…", "busy"];
   if (refusedField()) {
-    const length = Math.round(10 * work.video.duration) / 10;
-    return [`The video lasts ${length} s. The moment must lie within it, so ${refusedField().value} is refused.`, "error"];
+    const [length, end] = [Math.round(10 * work.video.duration) / 10, refusedField().id.split("-")[0]];
+    return [`The video lasts ${length} s, so the moment cannot ${end} at ${refusedField().value} s.`, "error"];
   }
   if (work.failure) return [`Not saved. ${work.failure} Your work is kept here.`, "error"];
   if (work.isSaved) return [`Saved in ${fileName(labelFile)}, which has ${count(labels.size, "label")}.`, "good"];

@@ -40,7 +40,8 @@ export async function changeLabel(old, wanted, videoId = null) {
   const label = await put(old.id, videoId, wanted, old);
   if (videoId && label.hash !== old.hash) {
     forgetSteps();
-    notify(`Moved ${named(old)} to ${fileName(label.video)}${isSame(label, old) ? "" : `, ${difference(old, label)}`}.`);
+    const more = isSame(label, old) ? "" : `, and changed it ${difference(old, label)}`;
+    notify(`Moved ${named(old)} to ${fileName(label.video)}${more}.`);
   } else if (!isSame(label, old)) {
     const what = `${named(old)} ${difference(old, label)}`;
     const [undo, redo] = [() => put(old.id, null, old, label), () => put(old.id, null, label, old)];

@@ -1,6 +1,6 @@
 // The steps that can be taken back, and those that have been and can be done again, last first.
 //
-// A step has `undo` and `redo`, and `what`, which completes "Undo ...".
+// A step has `undo` and `redo`, and `what`, which completes "Undo ...". One that `isOnce` ends with its redo.
 
 import { signal } from "./common.js";
 import { notify, notifyFailure } from "./notice.js";
@@ -36,8 +36,9 @@ async function take({ verb, past, from, to, back }, step = from.at(-1)) {
   if (!from.includes(step)) return;
   try {
     await step[verb]();
-    to.push(step);
-    notify(`${past} ${step.what}.`, { action: back(step) });
+    const isKept = !(step.isOnce && to === done);
+    if (isKept) to.push(step);
+    notify(`${past} ${step.what}.`, { action: isKept ? back(step) : [] });
   } catch (error) {
     notifyFailure(`Could not ${verb} ${step.what}.`, error);
     // A label that someone else has changed would bar the way to the earlier steps for good.
