@@ -1,7 +1,7 @@
 // The form that turns the open moment into a label. It always says what Save is about to do.
 
 import { blank, discard, open, opened, work } from "./chosen.js";
-import { $, count, fileName, list, quote, say, times } from "./common.js";
+import { $, count, fileName, list, make, quote, say, times } from "./common.js";
 import { content, isSame, labelFile, labels, labelsChanged, labelsOf, removeLabel } from "./labels.js";
 import * as player from "./player.js";
 import { labelRow } from "./rows.js";
@@ -42,6 +42,7 @@ function ask(about) {
   asked = about;
   draw();
   $(asked ? "question" : "sentence").focus();
+  if (asked) $("question").scrollIntoView({ block: "nearest" });
 }
 
 function state() {
@@ -85,8 +86,8 @@ function draw() {
   $("actions").hidden = Boolean(asked);
   $("question").hidden = !asked;
   if (asked) {
-    say($("earlier"), `${quote(label.query, Infinity)} at ${times(label)}`);
-    say($("later"), `${quote(asked.query, Infinity)} at ${times(asked)}`);
+    for (const [id, moment] of Object.entries({ earlier: label, later: asked }))
+      $(id).replaceChildren(`“${moment.query}” `, make("span", { className: "when" }, `at ${times(moment)}`));
     $("keep-both").disabled = !video.id;
   }
   drawLabels();
