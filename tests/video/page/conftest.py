@@ -158,8 +158,13 @@ class Page:
         pixels = round(change * self.find("#detail").rect["width"] / (last - first))
         ActionChains(self.browser, 0).drag_and_drop_by_offset(self.find(f"#{end}"), pixels, 0).perform()
 
-    def save(self):
+    def focus(self):
+        return self.run("return document.activeElement.id")
+
+    def save(self, answer=None):
         self.click("#save")
+        if answer:
+            self.click("#question button", answer)
         self.says("#state", "Saved in")
 
     def clock(self):

@@ -59,3 +59,14 @@ def test_new_renamed_and_removed_videos(page, server, new, film, tmp_path):
     page.wait(lambda: not page.shows("#missing"))
     page.save()
     assert (f"{FOLDER}/{second}", "not yet saved", 9, 11) in server.labels() and len(server.labels()) == 3
+
+
+def test_unsaved_work_shows_its_videos_new_name(page, new, film, tmp_path):
+    new.mkdir(parents=True)
+    shutil.copy(film(tmp_path / "new.mp4", [("green", 6), ("white", 5)]), new / "before.mp4")
+    page.open_video("before.mp4")
+    page.type("#sentence", "not yet saved")
+    page.click("#close")
+    page.view("Unsaved")
+    (new / "before.mp4").rename(new / "after.mp4")
+    page.says("#drafts .name", "after.mp4")

@@ -21,8 +21,8 @@ def test_a_label_is_shown_corrected_removed_and_brought_back(page, server):
     page.type("#sentence", "a bleu scene")
     page.save()
     page.type("#sentence", BLUE)
-    assert page.texts("#save") == ["Change this label"] and "Saved" not in page.texts("#state")[0]
-    page.save()
+    assert page.texts("#save") == ["Save…"] and "Saved" not in page.texts("#state")[0]
+    page.save("Correct")
     assert server.labels() == [("blue.mp4", BLUE, 7, 11)]
 
     page.click("#close")
@@ -62,7 +62,7 @@ def test_the_next_moment_never_overwrites_the_last(page, server):
     assert [x[2:] for x in server.labels()] == [pytest.approx(x, abs=0.11) for x in sorted(windows)]
 
     page.type("#sentence", "she closes the door")
-    page.save()
+    page.save("Keep both")
     page.adjust(0, 12)
     page.save()
     assert len(server.labels()) == 4 and server.labels()[0] == ("blue.mp4", "she closes the door", 0, 12)
@@ -112,6 +112,7 @@ def test_unsaved_work_outlasts_everything(page, server):
     page.click("#discard")
     assert not page.shows("#unsaved-tab")
     page.click("#undo")
+    page.wait(is_kept)
     page.view("Unsaved")
     page.click("#drafts .open")
     assert is_kept() and server.labels() == [] and page.fits()
@@ -149,7 +150,7 @@ def test_another_writer_is_followed_and_never_overwritten_unasked(page, server):
     with page.other_tab(page.browser.current_url):
         page.says("#state", "Saved")
         page.type("#sentence", "theirs")
-        page.save()
+        page.save("Correct")
     page.wait(lambda: page.value("#sentence") == "theirs")
 
     link = page.browser.current_url

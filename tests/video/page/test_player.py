@@ -47,7 +47,7 @@ def test_labelling_by_keyboard(page, server):
     page.press("jjo", "jjjji", Keys.ENTER, Keys.ENTER)
     page.says("#state", "Saved")
     assert server.labels() == [("blue.mp4", "a blue scene", 14, 18)]
-    page.press(Keys.ESCAPE, Keys.ESCAPE)
+    page.press(Keys.ENTER, Keys.ESCAPE, Keys.ESCAPE)
     assert not page.shows("#viewer") and page.browser.switch_to.active_element == page.find("#hits .card")
 
 
