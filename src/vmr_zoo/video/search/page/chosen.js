@@ -2,10 +2,11 @@
 
 import { amend, moved, place } from "./address.js";
 import { fileName, iou, latest, signal } from "./common.js";
-import { drafts, findDraft, isOwn } from "./drafts.js";
+import { drafts, findDraft } from "./drafts.js";
 import { labels, labelsChanged, labelsOf } from "./labels.js";
 import { findVideo } from "./library.js";
 import { notify, notifyFailure, reviewNotice } from "./notice.js";
+import { remember, undo } from "./undo.js";
 import { Work, workChanged } from "./work.js";
 
 const FIRST_LENGTH = 5; // Seconds, for a moment that no hit suggests.
@@ -26,6 +27,7 @@ export function open(chosen, isAsked = true) {
   const left = work;
   nextRestoring();
   work = chosen;
+  if (work) tieToHit(work);
   record();
   opened.emit(isAsked);
   reviewNotice();
@@ -44,9 +46,9 @@ export function openHit(hit, duration, isAsked) {
   open(findDraft((x) => x.hit === key) ?? correctionOf(label) ?? fresh, isAsked);
 }
 
-export function openLabel(label, isAsked) {
+export function openLabel(label) {
   const isSameVideo = work?.video.id && work.video.hash === label.hash;
-  open(correctionOf(label) ?? Work.of(label, { isEdit: true, ...(isSameVideo && { video: work.video }) }), isAsked);
+  open(correctionOf(label) ?? Work.of(label, { isEdit: true, ...(isSameVideo && { video: work.video }) }));
 }
 
 export const openVideo = (video) => open(findDraft((x) => x.video.hash === video.hash) ?? blank(video, 0));
@@ -61,16 +63,52 @@ export function blank(video, time) {
   });
 }
 
+export function discard(draft) {
+  const { drop, bringBack } = dropping(draft);
+  const what = `the unsaved work in ${fileName(draft.video.video)}`;
+  drop();
+  remember({ what: `discarding ${what}`, undo: bringBack, redo: drop }, `Discarded ${what}.`);
+}
+
+// While the open work is unsaved, that is what the user means, and no saved label.
+export function undoLast() {
+  if (work?.isSaving) return;
+  if (!work?.isUnsaved) return undo();
+  const { drop, bringBack } = dropping(work);
+  const what = `the unsaved changes in ${fileName(work.video.video)}`;
+  const step = { what, undo: drop, redo: bringBack, isOnce: true }; // Once it is back, it is unsaved work again.
+  remember(step);
+  undo(step);
+}
+
+function dropping(draft) {
+  let copy;
+  return {
+    drop() {
+      copy = draft.copy();
+      draft.revert();
+    },
+    bringBack() {
+      draft = copy;
+      draft.set({}); // It is among the drafts again.
+      open(draft);
+    },
+  };
+}
+
 // The label that a hit has become, if any. One with another sentence is not it, since the user may want both.
 export function labelOf(hit) {
-  const isAbout = (label) =>
-    place.picture ? iou(label, hit) > 0.5 : label.query.toLowerCase().includes(hit.query.toLowerCase());
+  const plain = ({ query }) => query.toLowerCase().replace(/[\p{P}\s]+$/u, "");
+  const isAbout = (label) => (place.picture ? iou(label, hit) > 0.5 : plain(label) === plain(hit));
   const candidates = labelsOf(hit.hash).filter((label) => iou(label, hit) > 0 && isAbout(label));
   return labels.get(labelsByHit.get(hitKey(hit))) ?? candidates.sort((a, b) => iou(b, hit) - iou(a, hit))[0];
 }
 
-// Not one of another tab, where the label would then seem to have changed already.
-const correctionOf = (label) => label && findDraft((x) => isOwn(x) && x.label?.id === label.id && x.isCorrection);
+function tieToHit({ hit, label }) {
+  if (hit && label && !labels.has(labelsByHit.get(hit))) labelsByHit.set(hit, label.id);
+}
+
+const correctionOf = (label) => label && findDraft((x) => x.label?.id === label.id && x.isCorrection);
 
 function tellOf(left) {
   const failure = left.failure && `Your label on ${fileName(left.video.video)} was not saved. ${left.failure} `;
@@ -86,8 +124,10 @@ function tellOf(left) {
 
 function fields() {
   if (!work) return { video: "", at: "", label: "", draft: "" };
-  const { video, opened, hit, label } = work;
-  const at = hit && !label ? `${opened.start}-${opened.end}` : "";
+  const { video, hit, label } = work;
+  const [hash, start, end] = JSON.parse(hit) ?? [];
+  const isOfThisSearch = hit === hitKey({ hash, start, end, query: place.q });
+  const at = hit && (isOfThisSearch || !label) ? `${start}-${end}` : "";
   return { video: video.id ?? "", at, label: label?.id ?? "", draft: work.isUnsaved ? work.key : "" };
 }
 
@@ -98,13 +138,17 @@ async function restore() {
   const signal = nextRestoring();
   if (Object.entries(fields()).every(([name, value]) => place[name] === value)) return;
   if (drafts.has(place.draft)) return open(drafts.get(place.draft), false);
-  if (labels.has(place.label)) return openLabel(labels.get(place.label), false);
+  const [start, end] = place.at.split("-").map(Number);
+  const label = labels.get(place.label);
+  if (label) {
+    const hit = start < end ? hitKey({ hash: label.hash, start, end, query: place.q }) : null;
+    return open(correctionOf(label) ?? Work.of(label, { hit }), false);
+  }
   if (!place.video) return close(false);
   try {
     const video = await findVideo({ id: place.video }, "", signal);
     signal.throwIfAborted();
     if (!video) throw new Error("The folder no longer has it.");
-    const [start, end] = place.at.split("-").map(Number);
     if (start >= 0 && start < end && start < video.duration) {
       openHit({ ...video, query: place.q, start, end: Math.min(end, video.duration) }, video.duration, false);
     } else open(blank(video, 0), false);
@@ -130,8 +174,7 @@ moved.on((isArrival) => {
 });
 labelsChanged.on(() => work?.followLabels());
 workChanged.on((changed) => {
-  if (changed.hit && changed.label && !labels.has(labelsByHit.get(changed.hit)))
-    labelsByHit.set(changed.hit, changed.label.id);
+  tieToHit(changed);
   reviewNotice();
   if (changed === work) record();
   else if (changed.failure) tellOf(changed);

@@ -4,7 +4,7 @@ import { moved, place } from "./address.js";
 import { blob, download } from "./api.js";
 import { close, opened, work } from "./chosen.js";
 import { $, fileName, isTyping, latest, say, showPath, times } from "./common.js";
-import { setAtPlayhead, startNew } from "./editor.js";
+import { focusHandle, setAtPlayhead, startNew } from "./editor.js";
 import { labels, labelsChanged } from "./labels.js";
 import { findVideo, folderChanged, reconnected } from "./library.js";
 import { notifyFailure } from "./notice.js";
@@ -15,6 +15,7 @@ import { workChanged } from "./work.js";
 
 const next = latest();
 let fetched = {}; // The scores of a video that is no hit, with its `id` and their sentence `q`.
+let refreshedFor; // The hash of the video that was last asked about.
 let opener = null; // Where the focus returns when the panel closes.
 
 const scoresOf = (id) =>
@@ -36,6 +37,7 @@ async function refresh() {
   const [signal, asked, { q }] = [next(), work, place];
   if (!asked) return;
   const known = asked.video;
+  refreshedFor = known.hash;
   const id = known.id ?? labels.get(asked.label?.id)?.video_id;
   try {
     const found = await findVideo({ ...known, id }, scoresOf(id) ? "" : q, signal);
@@ -63,7 +65,7 @@ function show(isAsked) {
   // A video that was opened by name has no moment yet, and plays on.
   player.play(work.start, work.hit || work.label || work.isUnsaved ? work.end : Infinity);
   if (!hadFocus) opener = document.activeElement;
-  (work.video.id ? $("start") : $("viewer")).focus({ preventScroll: true });
+  focusHandle();
   $("viewer").scrollTop = 0;
   $("viewer").scrollIntoView({ block: "nearest" });
 }
@@ -104,13 +106,23 @@ $("viewer").onkeydown = (event) => {
   event.preventDefault();
   KEYS[key]();
 };
+// After a click, Space is to pause, and not to press that button again.
+$("viewer").onclick = (event) => {
+  const control = event.target.closest("button, summary");
+  if (work && event.detail && control && [control, $("viewer"), document.body].includes(document.activeElement))
+    focusHandle(control === $("end-here") ? "end" : "start");
+};
 $("close").onclick = () => close();
 $("play").onclick = playMoment;
 $("download").onclick = () => fetchFile($("download"), "cut", {}, ".mp4");
 $("vtt").onclick = () => fetchFile($("vtt"), "cue", { q: work.query.trim() || "A moment" }, ".vtt");
 
 opened.on(show);
-workChanged.on((changed) => changed === work && draw());
+workChanged.on((changed) => {
+  if (changed !== work) return;
+  draw();
+  if (work.video.hash !== refreshedFor) refresh();
+});
 searchChanged.on(() => work && draw());
 labelsChanged.on(() => work && !work.video.id && refresh());
 for (const news of [moved, folderChanged, reconnected]) news.on(refresh);

@@ -1,10 +1,13 @@
 // A moment with its sentence, as the editor holds it, and what saving it does.
 
-import { iou, newId, quote, signal, times } from "./common.js";
+import { fileName, iou, newId, quote, signal, times } from "./common.js";
 import { addLabel, changeLabel, content, isSame, labels, labelsOf } from "./labels.js";
 
 // Tells of each change to a `Work`, whether or not it is the open one.
 export const workChanged = signal();
+
+// The panel asks the server for the true duration.
+const videoOf = (label) => ({ id: label.video_id, hash: label.hash, video: label.video, duration: label.end });
 
 export class Work {
   key = newId(); // Its name among the drafts.
@@ -17,7 +20,7 @@ export class Work {
   hit = null; // The key of the hit that it was opened from.
   label = null; // The saved label that it began as, as it was then.
   isEdit = false; // The user chose that label, and did not just save it or come upon it.
-  isMoved = false; // The user gave it another video.
+  movedFrom = null; // If the user gave it another video: its video, label and hit before that.
   isWanted = false; // Save was pressed, and has not succeeded.
   failure = "";
   #isSaving = false;
@@ -27,8 +30,12 @@ export class Work {
   }
 
   static of(label, fields) {
-    const video = { id: label.video_id, hash: label.hash, video: label.video, duration: label.end };
-    return new Work({ video, ...content(label), label, ...fields });
+    return new Work({ video: videoOf(label), ...content(label), label, ...fields });
+  }
+
+  // It shares no id with this one, which may yet become a label of its own.
+  copy() {
+    return new Work({ ...this, key: newId(), newId: newId() });
   }
 
   get isSaving() {
@@ -36,18 +43,24 @@ export class Work {
   }
 
   get isUnsaved() {
-    return this.isWanted || this.isMoved || !isSame(this, this.opened);
+    return this.isWanted || this.movedFrom !== null || !isSame(this, this.opened);
   }
 
-  // Whether Save changes the label, or leaves it and adds another. It changes only what is plainly being corrected,
-  // since a label too many is seen at once, and one that was overwritten is not.
+  get isSaved() {
+    return this.label !== null && this.label.hash === this.video.hash && !this.isUnsaved;
+  }
+
+  // What Save does with the label: "change" it, leave it and "add" another, or "ask". Spelling cannot tell a corrected
+  // sentence from another one: "locks" and "unlocks" are as close as a typing error.
+  get intent() {
+    if (!this.label) return "add";
+    if (this.movedFrom) return "change";
+    if (iou(this, this.label) <= (this.isEdit ? 0 : 0.5)) return "add";
+    return this.isEdit || this.query.trim() === this.label.query.trim() ? "change" : "ask";
+  }
+
   get isCorrection() {
-    if (!this.label) return false;
-    if (this.isMoved || isSame(this, this.label)) return true;
-    const [overlap, query] = [iou(this, this.label), this.query.trim()];
-    if (query === this.label.query) return overlap > (this.isEdit ? 0 : 0.5);
-    if (this.isEdit) return overlap > (isRespelling(query, this.label.query) ? 0 : 0.5);
-    return overlap >= 0.8 && isRespelling(query, this.label.query);
+    return this.intent === "change";
   }
 
   set(changes) {
@@ -57,7 +70,15 @@ export class Work {
   }
 
   revert() {
-    this.set({ ...this.opened, isWanted: false, isMoved: false, failure: "" });
+    this.set({ ...this.opened, ...this.movedFrom, isWanted: false, movedFrom: null, failure: "" });
+  }
+
+  // Nothing is saved yet: the user first sees the moment in the chosen video.
+  moveTo(video) {
+    const end = Math.min(this.end, video.duration);
+    const start = this.start < end ? this.start : Math.max(end - (this.end - this.start), 0);
+    const movedFrom = this.movedFrom ?? { video: this.video, label: this.label, hit: this.hit };
+    this.set({ video, start, end, label: this.isCorrection ? this.label : null, hit: null, movedFrom, failure: "" });
   }
 
   // The user may go on editing, or open something else, while this waits.
@@ -67,7 +88,7 @@ export class Work {
     this.set({ isWanted: true, failure: "" });
     try {
       const label = isCorrection
-        ? await changeLabel(this.label, sent, this.isMoved ? this.video.id : null)
+        ? await changeLabel(this.label, sent, this.movedFrom ? this.video.id : null)
         : await addLabel(this.newId, this.video.id, sent);
       this.#isSaving = false;
       this.#become(label, isSame(this, sent));
@@ -91,13 +112,16 @@ export class Work {
   }
 
   get #isOutdated() {
-    return this.label !== null && !(labels.has(this.label.id) && isSame(labels.get(this.label.id), this.label));
+    const stored = labels.get(this.label?.id);
+    return this.label !== null && !(stored && isSame(stored, this.label) && stored.hash === this.label.hash);
   }
 
   // Once the user has been told, the next save goes by the file as it is now.
   #conflict() {
     const label = labels.get(this.label.id) ?? null;
     if (!label) return { label, failure: "The label has been removed meanwhile." };
+    if (label.hash !== this.label.hash && label.hash !== this.video.hash)
+      return { label: null, failure: `The label has been moved meanwhile, to ${fileName(label.video)}.` };
     return {
       label,
       opened: content(label),
@@ -111,37 +135,11 @@ export class Work {
       opened: content(label),
       newId: newId(),
       isEdit: false,
-      isMoved: false,
+      movedFrom: null,
       isWanted: false,
       failure: "",
     };
-    this.set({ ...state, ...(takesContent && content(label)) });
+    const elsewhere = label.hash !== this.video.hash && { video: videoOf(label), hit: null };
+    this.set({ ...state, ...elsewhere, ...(takesContent && content(label)) });
   }
-}
-
-// Whether two sentences differ as by typing errors, and not by a word: "opens the door" is not "closes the door".
-function isRespelling(a, b) {
-  const [first, second] = [a, b].map((text) => text.toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? []);
-  if (first.length !== second.length) return distance(first.join(""), second.join("")) <= 3;
-  return first.every((word, n) => distance(word, second[n]) <= (Math.max(word.length, second[n].length) > 6 ? 2 : 1));
-}
-
-// The fewest letters to add, drop, replace or swap, or Infinity if they are plainly many.
-function distance(a, b) {
-  if (Math.abs(a.length - b.length) > 3) return Infinity;
-  const table = [Array.from({ length: b.length + 1 }, (_, j) => j)];
-  for (let i = 1; i <= a.length; i++) {
-    table[i] = [i];
-    for (let j = 1; j <= b.length; j++) {
-      const isSwap = i > 1 && j > 1 && a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1];
-      const replaced = table[i - 1][j - 1] + (a[i - 1] === b[j - 1] ? 0 : 1);
-      table[i][j] = Math.min(
-        table[i - 1][j] + 1,
-        table[i][j - 1] + 1,
-        replaced,
-        isSwap ? table[i - 2][j - 2] + 1 : Infinity,
-      );
-    }
-  }
-  return table[a.length][b.length];
 }
