@@ -97,7 +97,7 @@ def speed(options: Namespace, folder: Path) -> None:
     library = Library(outcome, cache, folder.resolve())
     library.index = None
     exact = ({(Path(x.hit.video).name, *x.hit[2:4]) for x in rank(library, q, SearchOptions(HITS))} for q in queries)
-    shared = [len(ours & theirs) / HITS for ours, theirs in zip(found, exact, strict=True)]
+    shared = [len(ours & theirs) / HITS for ours, theirs in zip(found[: options.checked], exact, strict=False)]
     print(f"{len(shared)} queries: {mean(shared):.1%} of the hits are an exact scan's")
 
 
@@ -189,6 +189,7 @@ if __name__ == "__main__":
     part.add_argument("--hours", type=float, default=1000, help="it writes 6 GB for 1,000")
     part.add_argument("--seconds", type=int, default=3600, help="the length of each video")
     part.add_argument("--encoder", default=DEFAULT_ENCODER)
+    part.add_argument("--checked", type=int, help="compare only so many queries with an exact scan")
     part.add_argument("--pause", type=float, default=0, help="seconds before each query")
     part.add_argument("--baseline", type=Path, metavar="SRC", help="another version's source, to be asked in turns")
     part.set_defaults(run=partial(in_scratch, speed))
