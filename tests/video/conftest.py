@@ -187,3 +187,11 @@ def search(vmr_zoo):
         return json.loads(result.out)
 
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A captured log may name a file that is not UTF-8, which xdist cannot send."""
+    report = yield
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
+    return report

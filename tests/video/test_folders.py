@@ -1,7 +1,6 @@
 """Which files of a folder are searched, and that one bad file stops no other."""
 
 import errno
-import logging
 import os
 import sys
 from pathlib import Path, PureWindowsPath
@@ -101,8 +100,7 @@ def test_an_output_that_fails_stops_no_other(film, encoder, vmr_zoo, tmp_path, m
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems take only Unicode names")
-def test_a_name_that_is_not_utf8_works_in_every_output(film, encoder, vmr_zoo, tmp_path, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("vmr_zoo"), "propagate", False)  # xdist cannot send such a captured log.
+def test_a_name_that_is_not_utf8_works_in_every_output(film, encoder, vmr_zoo, tmp_path):
     film(tmp_path / os.fsdecode(b"videos/caf\xe9.mp4"), [("red", 2)])
     sys.stderr.reconfigure(errors="backslashreplace")  # As it is outside pytest.
     (tmp_path / os.fsdecode(b"videos/a.\xe9")).touch()
