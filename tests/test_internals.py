@@ -112,7 +112,7 @@ def test_no_other_module_reaches_for_what_is_private_elsewhere(repository):
     used = {(name, x.attr) for name, x in nodes if isinstance(x, ast.Attribute)}
     used |= {(name, y.name) for name, x in nodes if isinstance(x, ast.ImportFrom) for y in x.names}
     own = {"_asdict", "_replace", "_fields"}  # A named tuple's, which are public.
-    own |= {x.name for _, x in nodes if isinstance(x, ast.FunctionDef | ast.ClassDef)}
+    own |= {x.name for _, x in nodes if isinstance(x, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)}
     stores = [x for _, x in nodes if isinstance(getattr(x, "ctx", None), ast.Store)]
     own |= {getattr(x, "attr", None) or getattr(x, "id", None) for x in stores}
     assert {(file, name) for file, name in used if name[0] == "_" and name[:2] != "__" and name not in own} == set()
